@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := runtime calibration models export training benchmarks
+
+# make demo SLIDE=path [MPP=0.5]
+SLIDE ?=
+MPP ?=
+DEMO_SLIDE := $(or $(SLIDE),demo/phantom.svs)
+PIXEL_SIZE := $(if $(MPP),--mpp $(MPP))
+
+.PHONY: demo test test-slow lint
+
+demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
+	$(BIN)/dbx-export starter -o demo/starter --device a2000 --device 3060
+	@# INT8 that did not fail is named, since an inconclusive one runs only then.
+	if $(BIN)/dbx-calibrate demo/starter --backend openvino $(if $(SLIDE),--data "$(SLIDE)" $(PIXEL_SIZE)); \
+	then path="--precision int8"; else path=; fi; \
+	$(BIN)/dbx-run "$(DEMO_SLIDE)" --model demo/starter -o demo/results --device cpu $$path $(PIXEL_SIZE) && \
+	$(BIN)/dbx-bench --device cpu --model demo/starter --baseline --rounds 2 $$path
+	@printf '\nThe heatmap is demo/results/%s/heatmap.png\n' "$$(basename "$(DEMO_SLIDE)")"
+
+test: lint
+	$(BIN)/pytest
+
+test-slow: .venv/test.stamp
+	$(BIN)/pytest -m slow
+
+lint: .venv/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@# mypy cannot follow setup.cfg's mapping of folders to packages, so it gets a tree of links.
+	mkdir -p build/links/dbx_edge
+	for package in $(PACKAGES); do ln -sfn ../../../$$package build/links/dbx_edge/$$package; done
+	MYPYPATH=build/links $(BIN)/mypy $(PACKAGES:%=-p dbx_edge.%)
+
+demo/phantom.svs: | .venv/demo.stamp
+	$(BIN)/python -m dbx_edge.calibration.phantom_slide $@
+
+.venv/demo.stamp: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[export,rtx]"
+	touch $@
+
+.venv/test.stamp: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[train,rtx,onnxruntime,dev]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip

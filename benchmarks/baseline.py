@@ -1,0 +1,76 @@
+"""The same model in PyTorch, run the way that other tools run it."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import openslide
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from dbx_edge.benchmarks.contenders import time_batches, timing_tiles
+from dbx_edge.models.checkpoint import Checkpoint
+from dbx_edge.models.weights import load_model
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.slides.cutter import resize
+
+_AUTOCAST = {"torch-fp32": None, "torch-bf16": torch.bfloat16}
+_SLIDE_BATCH = 32
+_MAX_WORKERS = 8
+
+
+class RegionDataset(Dataset[Tensor]):
+    """One level-0 `read_region` a tile."""
+
+    def __init__(self, slide: Path, origins: list[tuple[int, int]], size_px: tuple[int, int], tiling: Tiling) -> None:
+        self._path, self._origins, self._size_px, self._tiling = slide, origins, size_px, tiling
+        self._slide: openslide.AbstractSlide | None = None
+
+    def __len__(self) -> int:
+        return len(self._origins)
+
+    def __getitem__(self, index: int) -> Tensor:
+        # Opened on first use, in the worker: a handle cannot cross processes.
+        self._slide = self._slide or openslide.open_slide(self._path)
+        region = self._slide.read_region(self._origins[index], 0, self._size_px).convert("RGB")
+        return torch.from_numpy(np.array(resize(region, self._tiling)))
+
+
+class TorchContender:
+    def __init__(self, folder: Path) -> None:
+        checkpoint = Checkpoint.open(Bundle.open(folder).checkpoint_folder())
+        self._model, self._tiling = load_model(checkpoint), checkpoint.description.tiling
+        self._loader: DataLoader[Tensor] | None = None
+
+    def version(self) -> str:
+        return str(torch.__version__)
+
+    def has_native_bf16(self) -> bool:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+    def model_round(self, name: str, batch: int) -> list[float]:
+        tiles = torch.from_numpy(timing_tiles(batch, self._tiling))
+        return time_batches(lambda: self._run(name, tiles), batch)
+
+    def open_slide(self, slide: Path, origins: list[tuple[int, int]], size_px: tuple[int, int]) -> None:
+        """The baseline is handed its tissue tiles, and keeps its workers between rounds: neither is timed."""
+        dataset = RegionDataset(slide, origins, size_px, self._tiling)
+        workers = min(_MAX_WORKERS, os.cpu_count() or 1)
+        self._loader = DataLoader(dataset, _SLIDE_BATCH, num_workers=workers, persistent_workers=True)
+
+    def slide_round(self, name: str) -> list[float]:
+        assert self._loader is not None
+        started = time.perf_counter()
+        patches = sum(len(self._run(name, tiles)) for tiles in self._loader)
+        return [(time.perf_counter() - started) * 1e3 / patches]
+
+    def _run(self, name: str, tiles: Tensor) -> Tensor:
+        with (
+            torch.inference_mode(),
+            torch.autocast("cpu", _AUTOCAST[name], enabled=_AUTOCAST[name] is not None),
+        ):
+            probabilities: Tensor = self._model(tiles)
+        return probabilities

@@ -1,0 +1,52 @@
+"""`dbx-bench`."""
+
+from pathlib import Path
+
+import click
+
+from dbx_edge.benchmarks.bench import Plan, bench
+from dbx_edge.benchmarks.report import render
+from dbx_edge.runtime import options
+from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.manifest import BackendName, Precision
+from dbx_edge.runtime.selection import Request
+from dbx_edge.runtime.storage import write_text
+
+
+@click.command(context_settings=HELP_OPTIONS)
+@click.option("--device", required=True, help="cpu.")
+@click.option(
+    "--model",
+    metavar="BUNDLE",
+    type=click.Path(path_type=Path),
+    help="Default: the paper's architecture with random weights, exported once into the cache.",
+)
+@options.backend
+@options.precision
+@click.option(
+    "--slide",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Time the whole pipeline on this slide.",
+)
+@options.mpp
+@click.option("--baseline", is_flag=True, help="Also time PyTorch, in alternating rounds.")
+@click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True, help="After one of warm-up.")
+@click.option("--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the figures here.")
+@click.version_option(package_name="dbx-edge")
+def main(
+    device: str,
+    model: Path | None,
+    backend: BackendName | None,
+    precision: Precision | None,
+    slide: Path | None,
+    mpp: float | None,
+    baseline: bool,
+    rounds: int,
+    json_file: Path | None,
+) -> None:
+    """Measure a model's speed, work and memory on one device."""
+    with command() as reporter:
+        report = bench(Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds), reporter)
+        click.echo(render(report))
+        if json_file:
+            write_text(json_file, report.model_dump_json(indent=2) + "\n")

@@ -1,0 +1,85 @@
+"""The runtime as a contender. Each method runs one round, and returns samples of milliseconds a patch."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from dbx_edge.calibration.phantom import phantom_tiles
+from dbx_edge.runtime.analyzer import Analyzer
+from dbx_edge.runtime.arrays import Tiles
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.errors import SlideError
+from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.selection import open_backend
+
+ROUND_SECONDS = 1.0
+_DISTINCT_TILES = 8
+
+
+def timing_tiles(count: int, tiling: Tiling) -> Tiles:
+    return phantom_tiles(_DISTINCT_TILES, tiling, 3)[0][np.arange(count) % _DISTINCT_TILES]
+
+
+def time_batches(run: Callable[[], object], patches: int) -> list[float]:
+    """Run a batch again and again until the round is over."""
+    samples: list[float] = []
+    deadline = time.perf_counter() + ROUND_SECONDS
+    while (started := time.perf_counter()) < deadline or not samples:
+        run()
+        samples.append((time.perf_counter() - started) * 1e3 / patches)
+    return samples
+
+
+class ModelContender:
+    """The whole model, or one branch of it, on tiles that are already in memory."""
+
+    def __init__(self, folder: Path, path: ExecutionPath, branch: str | None) -> None:
+        bundle = Bundle.open(folder)
+        graphs = bundle.manifest.branch(branch) if branch else bundle.manifest.graphs
+        self._wanted = [graph.name for graph in graphs if graph.name in bundle.manifest.fusion.graphs]
+        self._backend = open_backend(bundle, path, graphs)
+        self._tiles = timing_tiles(self._backend.batch_size, bundle.manifest.tiling)
+
+    def facts(self) -> tuple[str, dict[str, str], int]:
+        return self._backend.hardware, self._backend.versions, self._backend.batch_size
+
+    def round(self) -> list[float]:
+        return time_batches(lambda: self._backend.submit(self._tiles, self._wanted).result(), len(self._tiles))
+
+
+class TimingAnalyzer(Analyzer):
+    _accepts_untrained = True
+
+
+class SlideContender:
+    """The whole pipeline: opening the slide, finding tissue, reading, resizing, inference and fusion."""
+
+    def __init__(self, folder: Path, path: ExecutionPath, slide: Path, mpp: float | None) -> None:
+        self._analyzer = TimingAnalyzer(folder, path.device, backend=path.backend, precision=path.precision)
+        self._slide, self._mpp = slide, mpp
+        self._origins: list[tuple[int, int]] = []
+        self._tile_px = (0, 0)
+
+    def facts(self) -> tuple[str, dict[str, str], int]:
+        return (
+            self._analyzer.provenance.hardware,
+            self._analyzer.provenance.versions,
+            self._analyzer.batch_size,
+        )
+
+    def tiles(self) -> tuple[list[tuple[int, int]], tuple[int, int]]:
+        """The origins of the last round's tissue tiles, and their size, in level-0 pixels."""
+        return self._origins, self._tile_px
+
+    def round(self) -> list[float]:
+        result = self._analyzer.analyze(self._slide, mpp=self._mpp)
+        if not result.scored or result.unreadable:
+            raise SlideError(f"{self._slide.name} has no tissue, or has unreadable tiles. Time another slide.")
+        self._origins, self._tile_px = (
+            [(x, y) for x, y, _, _ in result.boxes_px.tolist()],
+            result.grid.tile_px,
+        )
+        return [result.seconds * 1e3 / len(result.scored)]

@@ -1,0 +1,98 @@
+"""Changes a bundle atomically: new files go in fresh folders, and then the manifest is replaced."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import filelock
+
+from dbx_edge.runtime.bundle import MANIFEST, Bundle
+from dbx_edge.runtime.errors import BundleError
+from dbx_edge.runtime.manifest import GateRecord, Manifest, Variant
+from dbx_edge.runtime.storage import cache_folder, sha256, write_text
+
+_SCRATCH = ".scratch"
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> Bundle:
+    """Hash the files that are new, forget those no longer in use, and store the manifest."""
+    files = {name: manifest.files.get(name) or sha256(folder / name) for name in sorted(manifest.files_in_use())}
+    checked = Manifest.model_validate(manifest.model_dump() | {"files": files})
+    write_text(folder / MANIFEST, checked.model_dump_json(indent=2) + "\n")
+    return Bundle(folder, checked)
+
+
+def variant_in(bundle_folder: Path, name: str, graphs: Iterable[str]) -> Variant:
+    """Describe the ONNX files in one of a bundle's folders."""
+    weights = sorted(f"{name}/{file.name}" for file in (bundle_folder / name).glob("*.data"))
+    return Variant(graphs={graph: f"{name}/{graph}.onnx" for graph in graphs}, weights=tuple(weights))
+
+
+def merge_records(old: Iterable[GateRecord], new: Iterable[GateRecord]) -> tuple[GateRecord, ...]:
+    """Keep one record a path. Weaker evidence never replaces a verdict reached on real tiles."""
+    records = {record.path: record for record in old}
+    for record in new:
+        held = records.get(record.path)
+        if not (held and held.temperature == record.temperature and _settled(held) and not _settled(record)):
+            records[record.path] = record
+    return tuple(records.values())
+
+
+def _settled(record: GateRecord) -> bool:
+    return record.data == "real" and record.verdict != "inconclusive"
+
+
+class BundleEditor:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        self._adopted: list[str] = []
+
+    def scratch(self, name: str) -> Path:
+        """An empty folder on the bundle's disk, deleted unless it is adopted."""
+        folder = self.bundle.folder / _SCRATCH / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        return folder
+
+    def adopt(self, scratch: Path) -> str:
+        """Move a scratch folder into the bundle under a free name, and return that name."""
+        names = itertools.chain([scratch.name], (f"{scratch.name}.{number}" for number in itertools.count(2)))
+        name = next(name for name in names if not (self.bundle.folder / name).exists())
+        scratch.rename(self.bundle.folder / name)
+        self._adopted.append(name)
+        return name
+
+    def commit(self, changes: Mapping[str, object]) -> None:
+        """Store the manifest with these fields changed, then delete the files that it no longer lists."""
+        folder, before = self.bundle.folder, self.bundle.manifest
+        self.bundle = write_manifest(folder, before.model_copy(update=changes))
+        self._adopted.clear()
+        for name in before.files.keys() - self.bundle.manifest.files.keys():
+            with contextlib.suppress(OSError):
+                (folder / name).unlink()
+                (folder / name).parent.rmdir()
+
+    def discard(self) -> None:
+        for name in (_SCRATCH, *self._adopted):
+            shutil.rmtree(self.bundle.folder / name, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def editing(folder: Path) -> Iterator[BundleEditor]:
+    """Hold a bundle for changes. A second editor is refused, since it would undo the first one's work."""
+    Bundle.open(folder)
+    key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
+    lock = filelock.FileLock(cache_folder() / "locks" / key)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise BundleError(f"Another command is changing {folder}. Wait for it to finish.") from error
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(lock.release)
+        editor = BundleEditor(Bundle.open(folder))
+        cleanup.callback(editor.discard)
+        yield editor

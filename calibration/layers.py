@@ -1,0 +1,116 @@
+"""Finds the layers of an ONNX graph that can run in INT8, and records what flows into them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from dbx_edge.calibration.activations import watch
+from dbx_edge.runtime.arrays import Floats, Tiles
+from dbx_edge.runtime.progress import Reporter
+
+_KEPT_ROWS = 512
+_MIN_CHANNELS = 16
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Linear layers or convolutions that read one tensor, and so share its quantiser."""
+
+    source: ir.Value
+    nodes: tuple[ir.Node, ...]
+
+    @property
+    def name(self) -> str:
+        return str(self.nodes[0].name)
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.nodes[0].op_type == "Conv"
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A layer's input over the calibration tiles."""
+
+    low: Floats
+    high: Floats
+    """The extremes of each channel."""
+    rows: list[Floats]
+    """For each of the layer's nodes, a sample of what one output position reads: [rows,channels,taps]."""
+
+
+def constant(value: ir.Value | None) -> Floats:
+    assert value is not None and value.const_value is not None
+    return np.asarray(value.const_value.numpy(), np.float32)
+
+
+def weight_of(node: ir.Node) -> Floats:
+    """A node's weights as [outputs,channels,taps]. A linear layer has one tap."""
+    weight = constant(node.inputs[1])
+    return weight.reshape(*weight.shape[:2], -1) if node.op_type == "Conv" else weight.T[..., None]
+
+
+def find_layers(graph: ir.Graph) -> list[Layer]:
+    """Left in float: the convolution that reads pixels, depthwise ones, attention products and the heads."""
+    readers: dict[tuple[ir.Value, str], list[ir.Node]] = {}
+    for node in graph:
+        if node.op_type in ("MatMul", "Conv") and (source := node.inputs[0]) is not None and _is_wide(node):
+            readers.setdefault((source, node.op_type), []).append(node)
+    return [Layer(source, tuple(nodes)) for (source, _), nodes in readers.items()]
+
+
+def observe(file: Path, layers: Sequence[Layer], tiles: Tiles, reporter: Reporter) -> list[Observed]:
+    rng = np.random.default_rng(0)
+    count = -(-_KEPT_ROWS // len(tiles))
+    extremes: list[list[Floats]] = [[] for _ in layers]
+    rows: list[list[list[Floats]]] = [[[] for _ in layer.nodes] for layer in layers]
+    for done, values in enumerate(watch(file, [str(layer.source.name) for layer in layers], tiles), 1):
+        for layer, value, seen, kept in zip(layers, values, extremes, rows, strict=True):
+            channels_last = np.moveaxis(value, 1, -1) if layer.is_convolution else value
+            flat = channels_last.reshape(-1, channels_last.shape[-1])
+            seen += [flat.min(axis=0), flat.max(axis=0)]
+            if layer.is_convolution:
+                for node, windows in zip(layer.nodes, kept, strict=True):
+                    windows.append(_windows(node, value[0], count, rng))
+            else:
+                kept[0].append(flat[rng.integers(len(flat), size=count), :, None])
+        reporter.advance(f"Observing {file.stem}", done, len(tiles))
+    observed = []
+    for seen, kept in zip(extremes, rows, strict=True):
+        samples = [np.concatenate(parts) for parts in kept if parts]
+        # Linear layers with one source all read the same rows.
+        samples += samples[:1] * (len(kept) - len(samples))
+        observed.append(Observed(np.min(seen, axis=0), np.max(seen, axis=0), samples))
+        kept.clear()
+    return observed
+
+
+def positions(node: ir.Node) -> int:
+    """How many output positions a node has for one tile. The batch, being symbolic, counts as one."""
+    shape = list(node.outputs[0].shape or [])
+    sizes = shape[2:] if node.op_type == "Conv" else shape[:-1]
+    return int(np.prod([size for size in sizes if isinstance(size, int)]))
+
+
+def _is_wide(node: ir.Node) -> bool:
+    weight = node.inputs[1]
+    if weight is None or weight.const_value is None or positions(node) == 1:
+        return False
+    shape = weight.const_value.shape.numpy()
+    if node.op_type == "MatMul":
+        return len(shape) == 2 and shape[0] >= _MIN_CHANNELS
+    return len(shape) == 4 and shape[1] >= _MIN_CHANNELS and node.attributes.get_int("group", 1) == 1
+
+
+def _windows(node: ir.Node, image: Floats, count: int, rng: np.random.Generator) -> Floats:
+    kernel = constant(node.inputs[1]).shape[2:]
+    top, left, bottom, right = node.attributes.get_ints("pads", (0, 0, 0, 0))
+    down, across = node.attributes.get_ints("dilations", (1, 1))
+    padded = np.pad(image, ((0, 0), (top, bottom), (left, right)))
+    span = ((kernel[0] - 1) * down + 1, (kernel[1] - 1) * across + 1)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, span, axis=(1, 2))[..., ::down, ::across]
+    y, x = (rng.integers(size, size=count) for size in windows.shape[1:3])
+    return np.moveaxis(windows[:, y, x], 0, 1).reshape(count, len(image), -1)

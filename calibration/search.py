@@ -1,0 +1,103 @@
+"""Searches for an INT8 variant that the gate accepts, leaving the most sensitive layers in float."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dbx_edge.calibration import gate
+from dbx_edge.calibration.int8_graph import quantise_graph, write_int8
+from dbx_edge.calibration.quantiser import QuantisedLayer
+from dbx_edge.calibration.trial import REFERENCE, Outcome, Trial
+from dbx_edge.runtime.fusion import fuse
+from dbx_edge.runtime.manifest import ExecutionPath, GateRecord
+from dbx_edge.runtime.parity import CENTRED_ERROR_LIMIT, centred_error
+
+FLOAT_SHARES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8)
+"""The share of the quantisable work that each step leaves in float."""
+
+MIN_SPEEDUP = 1.05
+
+LayerKey = tuple[str, str]
+"""A graph's name and a layer's."""
+
+
+@dataclass(frozen=True)
+class Int8Result:
+    record: GateRecord
+    files: dict[str, Path]
+    float_layers: tuple[str, ...]
+
+
+def search_int8(trial: Trial, path: ExecutionPath, float_seconds: float, folder: Path) -> Int8Result:
+    """Write INT8 graphs to `folder`, stepping back until the gate accepts them or they gain no speed.
+
+    `float_seconds` is the time of the fastest float path on the gate's tiles.
+    """
+    manifest, reporter = trial.bundle.manifest, trial.reporter
+    sources = trial.bundle.graph_files("fp32")
+    files = {graph: folder / source.name for graph, source in sources.items()}
+    layers = {
+        graph: quantise_graph(source, trial.sample.calibration, reporter) if graph in manifest.encoder_graphs else {}
+        for graph, source in sources.items()
+    }
+
+    def attempt(in_float: list[LayerKey]) -> tuple[Int8Result, Outcome]:
+        for graph, source in sources.items():
+            write_int8(source, layers[graph], {name for owner, name in in_float if owner == graph}, files[graph])
+        outcome = trial.judge_files(path, files)
+        return Int8Result(outcome.record, files, tuple(":".join(key) for key in in_float)), outcome
+
+    result, _ = attempt([])
+    if result.record.verdict != "failed" or manifest.status == "untrained":
+        return result
+    for in_float in _steps(layers, _harm(trial, path, files)):
+        reporter.note(f"INT8 failed: {'; '.join(result.record.reasons)}. Leaving {len(in_float)} layers in float.")
+        result, outcome = attempt(in_float)
+        if not gains_speed(outcome.seconds, float_seconds):
+            reasons = (
+                *(result.record.reasons if result.record.verdict == "failed" else ()),
+                f"with {len(in_float)} layers left in float, INT8 is no faster than float",
+            )
+            return Int8Result(result.record.model_copy(update={"verdict": "failed", "reasons": reasons}), files, ())
+        if result.record.verdict != "failed":
+            break
+    return result
+
+
+def gains_speed(seconds: float, float_seconds: float) -> bool:
+    return seconds * MIN_SPEEDUP <= float_seconds
+
+
+def _harm(trial: Trial, path: ExecutionPath, files: Mapping[str, Path]) -> dict[str, float]:
+    """How far each encoder graph's INT8, taken alone, goes towards the gate's limits.
+
+    It is measured on the calibration tiles, so that the gate's tiles do not choose the layers.
+    """
+    manifest, tiles = trial.bundle.manifest, trial.sample.calibration
+    exact, _ = trial.outputs(REFERENCE, trial.bundle.graph_files("fp32"), tiles)
+    rough, _ = trial.outputs(path, files, tiles)
+    harm = {}
+    for encoder in manifest.encoder_graphs:
+        mixed = exact | {graph.name: rough[graph.name] for graph in manifest.branch(encoder)}
+        difference = float(np.abs(fuse(manifest.fusion, mixed) - fuse(manifest.fusion, exact)).mean())
+        error = centred_error(rough[encoder], exact[encoder])
+        worst = np.max([difference / gate.PROBABILITY_DIFFERENCE, error / CENTRED_ERROR_LIMIT["int8"]])
+        harm[encoder] = float(np.nan_to_num(worst, nan=1e3, posinf=1e3))
+    return harm
+
+
+def _steps(layers: Mapping[str, Mapping[str, QuantisedLayer]], harm: Mapping[str, float]) -> Iterator[list[LayerKey]]:
+    """Ever longer lists of layers to leave in float, those first that remove the most error for their cost."""
+    worth, cost = {}, {}
+    for graph, members in layers.items():
+        noise = sum(layer.noise for layer in members.values()) or 1
+        for name, layer in members.items():
+            worth[graph, name] = harm[graph] ** 2 * layer.noise / noise / layer.flops
+            cost[graph, name] = layer.flops
+    ranked = sorted(worth, key=worth.__getitem__, reverse=True)
+    spent = np.cumsum([cost[key] for key in ranked]) / max(1, sum(cost.values()))
+    for count in sorted({int(np.searchsorted(spent, share)) + 1 for share in FLOAT_SHARES}):
+        if count < len(ranked):
+            yield ranked[:count]

@@ -1,0 +1,82 @@
+"""Runs paths on the gate's tiles, against one FP32 reference."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from dbx_edge.calibration import gate
+from dbx_edge.calibration.activations import peak_activation
+from dbx_edge.calibration.sample import Sample
+from dbx_edge.runtime.arrays import Outputs, Tiles
+from dbx_edge.runtime.backends.catalogue import open_on_cpu
+from dbx_edge.runtime.backends.contract import Backend
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.manifest import ExecutionPath, GateRecord
+from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.selftest import probe_faults
+
+REFERENCE = ExecutionPath(backend="openvino", variant="fp32")
+_FP16_MAX = 65_504
+_RANGE_TILES = 8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    record: GateRecord
+    seconds: float
+
+
+class Trial:
+    def __init__(self, bundle: Bundle, sample: Sample, reporter: Reporter) -> None:
+        self.bundle, self.sample, self.reporter = bundle, sample, reporter
+        self._reference, self.reference_seconds = self.outputs(REFERENCE, bundle.graph_files("fp32"), sample.gate)
+
+    def outputs(self, path: ExecutionPath, files: Mapping[str, Path], tiles: Tiles) -> tuple[Outputs, float]:
+        """Every graph's outputs on the CPU, and the seconds that they took."""
+        with closing(open_on_cpu(self.bundle.manifest.graphs, files, path)) as backend:
+            return self._run(path, backend, tiles)
+
+    def judge_files(self, path: ExecutionPath, files: Mapping[str, Path]) -> Outcome:
+        with closing(open_on_cpu(self.bundle.manifest.graphs, files, path)) as backend:
+            return self.judge(path, backend)
+
+    def judge(self, path: ExecutionPath, backend: Backend) -> Outcome:
+        manifest = self.bundle.manifest
+        faults = [f"on the self-test's probes, {fault}" for fault in probe_faults(self.bundle, path, backend)]
+        if path.variant == "fp16":
+            faults += self._overflows
+        candidate, seconds = self._run(path, backend, self.sample.gate)
+        verdict, reasons, figures = gate.judge(
+            manifest, path.variant, candidate, self._reference, self.sample.real, faults
+        )
+        record = GateRecord(
+            path=path,
+            temperature=manifest.fusion.temperature,
+            hardware=backend.hardware,
+            data="real" if self.sample.real else "phantom",
+            verdict=verdict,
+            reasons=reasons,
+            figures=figures,
+        )
+        return Outcome(record, seconds)
+
+    @cached_property
+    def _overflows(self) -> list[str]:
+        """A CPU computes an FP16 graph in FP32, which hides the overflow that a GPU would have."""
+        files, tiles = self.bundle.graph_files("fp32"), self.sample.gate[:_RANGE_TILES]
+        peaks = {name: peak_activation(files[name], tiles) for name in self.bundle.manifest.encoder_graphs}
+        return [
+            f"the {name} graph's activations reach {peak:.3g}, beyond FP16's {_FP16_MAX:,}"
+            for name, peak in peaks.items()
+            if not peak <= _FP16_MAX
+        ]
+
+    def _run(self, path: ExecutionPath, backend: Backend, tiles: Tiles) -> tuple[Outputs, float]:
+        names = [graph.name for graph in self.bundle.manifest.graphs]
+        started = time.perf_counter()
+        outputs = run_graphs(backend, tiles, names, self.reporter, f"Running {path}")
+        return outputs, time.perf_counter() - started

@@ -1,0 +1,117 @@
+"""Compiles a variant's graphs into TensorRT engines, with either flavour."""
+
+import platform
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from dbx_edge.calibration.bundle_edit import editing
+from dbx_edge.runtime import extras
+from dbx_edge.runtime.errors import BackendError, InputError, MissingExtraError
+from dbx_edge.runtime.gpu import nvml
+from dbx_edge.runtime.gpu.profiles import profiles
+from dbx_edge.runtime.gpu.trt import Flavour, TensorRt, installed_flavours
+from dbx_edge.runtime.manifest import EngineSet, VariantName
+from dbx_edge.runtime.progress import Reporter
+
+MAX_BATCH = 32
+_REMEDY = "Check the free memory; without engines, the graphs still run through ONNX Runtime and OpenVINO."
+
+
+@dataclass(frozen=True)
+class Target:
+    """What one build is for. `tensorrt` builds on the card, and ties its engines to that kind of card."""
+
+    flavour: Flavour
+    compute_capability: str
+    card: nvml.Card | None = None
+
+
+def plan_targets(devices: Sequence[str]) -> dict[Target, list[str]]:
+    """The builds that serve these devices. One TensorRT-RTX build serves all cards of a compute capability."""
+    targets: dict[Target, list[str]] = {}
+    for device in dict.fromkeys(devices):
+        targets.setdefault(_target(device), []).append(device)
+    return targets
+
+
+def add_engines(folder: Path, variant: VariantName, target: Target, devices: Sequence[str], reporter: Reporter) -> None:
+    """Give the bundle engines for these devices, unless it has whole ones from this TensorRT already."""
+    trt = TensorRt(target.flavour)
+    system, card = (platform.system(), target.card.kind) if target.card else (None, None)
+    with editing(folder) as editor:
+        bundle = editor.bundle
+        slot = (variant, target.flavour, target.compute_capability, system, card)
+        held = {(e.variant, e.flavour, e.compute_capability, e.system, e.card): e for e in bundle.manifest.engines}
+        old = held.get(slot)
+        if old and old.version == trt.version and bundle.is_whole(old.graphs.values()):
+            graphs = old.graphs
+        else:
+            scratch = editor.scratch(f"{variant}-{target.flavour}-sm{target.compute_capability.replace('.', '')}")
+            for graph, file in bundle.graph_files(variant).items():
+                reporter.note(f"Building the {variant} {graph} engine for {' and '.join(devices)}")
+                build_engine(trt, target, file, scratch / f"{graph}.engine")
+            name = editor.adopt(scratch)
+            graphs = {graph.name: f"{name}/{graph.name}.engine" for graph in bundle.manifest.graphs}
+        held[slot] = EngineSet(
+            variant=variant,
+            flavour=target.flavour,
+            version=trt.version,
+            compute_capability=target.compute_capability,
+            devices=tuple(dict.fromkeys([*(old.devices if old else ()), *devices])),
+            system=system,
+            card=card,
+            max_batch=MAX_BATCH,
+            graphs=graphs,
+        )
+        editor.commit({"engines": tuple(held.values())})
+
+
+def build_engine(trt: TensorRt, target: Target, graph: Path, engine: Path) -> None:
+    """The network is strongly typed: its precision is the graph's, and no builder flag changes it."""
+    api = trt.api
+    with _on_card(target):
+        builder = trt.check(api.Builder(trt.logger), "start its builder", _REMEDY)
+        typed = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        network = trt.check(builder.create_network(typed), "create a network", _REMEDY)
+        parser = api.OnnxParser(network, trt.logger)
+        # Unlike parse(bytes), this finds the weights beside the graph.
+        if not parser.parse_from_file(str(graph)):
+            errors = "; ".join(str(parser.get_error(index)) for index in range(min(3, parser.num_errors)))
+            raise BackendError(f"{trt.flavour} cannot read {graph.name} ({errors}). Choose another encoder.")
+        config = trt.check(builder.create_builder_config(), "create a configuration", _REMEDY)
+        profile = trt.check(builder.create_optimization_profile(), "create a profile", _REMEDY)
+        source = network.get_input(0)
+        one = tuple(source.shape)[1:]
+        profile.set_shape(source.name, (1, *one), (MAX_BATCH, *one), (MAX_BATCH, *one))
+        trt.check(config.add_optimization_profile(profile) >= 0, "accept the batch sizes", _REMEDY)
+        if target.flavour == "tensorrt-rtx":
+            config.num_compute_capabilities = 1
+            capability = getattr(api.ComputeCapability, _capability_name(target.compute_capability))
+            trt.check(config.set_compute_capability(capability, 0), "set its target", _REMEDY)
+        built = trt.check(builder.build_serialized_network(network, config), f"build {graph.name}", _REMEDY)
+        engine.write_bytes(built)
+
+
+def _capability_name(compute_capability: str) -> str:
+    return f"SM{compute_capability.replace('.', '')}"
+
+
+def _on_card(target: Target) -> AbstractContextManager[object]:
+    return nullcontext()
+
+
+def _target(device: str) -> Target:
+    if device not in profiles():
+        raise InputError(f"{device!r} is not a known card. Choose from {', '.join(profiles())}.")
+    profile, flavours = profiles()[device], installed_flavours()
+    if "tensorrt" in flavours:
+        cards = nvml.list_cards()
+        if cards and all(card.profile == profile for card in cards):
+            return Target("tensorrt", profile.compute_capability, cards[0])
+    if "tensorrt-rtx" not in flavours:
+        raise MissingExtraError(
+            f"Building engines away from an {profile.title} needs TensorRT-RTX. Run {extras.install_line('rtx')}."
+        )
+    return Target("tensorrt-rtx", profile.compute_capability)

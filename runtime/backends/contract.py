@@ -1,0 +1,39 @@
+"""What the pipeline asks of a backend."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from dbx_edge.runtime.arrays import Outputs, Tiles
+
+IN_FLIGHT = 2
+"""How many batches a caller may have submitted and not yet collected."""
+
+
+class Pending(Protocol):
+    def result(self) -> Outputs:
+        """Wait for the batch. The arrays are the caller's to keep."""
+
+
+class Backend(Protocol):
+    """Runs a bundle's graphs on one device, for one thread at a time."""
+
+    @property
+    def batch_size(self) -> int:
+        """The most tiles that one `submit` takes."""
+
+    @property
+    def hardware(self) -> str:
+        """The processor's or the card's name."""
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The libraries that compute, with their versions."""
+
+    def submit(self, tiles: Tiles, wanted: Sequence[str]) -> Pending:
+        """Start a batch and return at once, so that the next can be read meanwhile.
+
+        `wanted` names the graphs whose outputs are to come back. The caller may reuse `tiles` at once.
+        """
+
+    def close(self) -> None:
+        """Wait for running work and free everything. Closing twice is harmless."""

@@ -1,0 +1,64 @@
+"""The ONNX Runtime backend on the CPU."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cpuinfo
+
+from dbx_edge.runtime import extras
+from dbx_edge.runtime.arrays import Outputs, Tiles
+from dbx_edge.runtime.errors import BackendError
+from dbx_edge.runtime.manifest import TILES, Graph
+
+ort = extras.load("onnxruntime", "onnxruntime")
+
+# ONNX Runtime's errors share no base class below Exception.
+_NATIVE = ort.capi.onnxruntime_pybind11_state
+ORT_ERRORS = (
+    RuntimeError,
+    *(kind for kind in vars(_NATIVE).values() if isinstance(kind, type) and issubclass(kind, Exception)),
+)
+
+
+def session_options() -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    # Each graph has its own thread pool, and an idle one that spins slows the one at work.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without VNNI the default INT8 kernels saturate, so a gate record would not hold on another processor.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
+
+
+class OnnxRuntimeBackend:
+    batch_size = 8
+
+    def __init__(self, graphs: Sequence[Graph], files: Mapping[str, Path]) -> None:
+        try:
+            self._sessions = [
+                (graph, ort.InferenceSession(files[graph.name], session_options(), ["CPUExecutionProvider"]))
+                for graph in graphs
+            ]
+        except ORT_ERRORS as error:
+            raise BackendError(f"ONNX Runtime cannot load the graphs: {error}. Try --backend openvino.") from error
+        self.hardware: str = cpuinfo.get_cpu_info().get("brand_raw", "unknown processor")
+        self.versions = {"onnxruntime": str(ort.__version__)}
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="dbx-onnxruntime")
+
+    def submit(self, tiles: Tiles, wanted: Sequence[str]) -> Future[Outputs]:
+        return self._worker.submit(self._infer, tiles.copy(), wanted)
+
+    def close(self) -> None:
+        self._worker.shutdown(cancel_futures=True)
+        self._sessions = []
+
+    def _infer(self, tiles: Tiles, wanted: Sequence[str]) -> Outputs:
+        values: dict[str, Any] = {TILES: tiles}
+        try:
+            for graph, session in self._sessions:
+                (values[graph.name],) = session.run(None, {session.get_inputs()[0].name: values[graph.source]})
+        except ORT_ERRORS as error:
+            raise BackendError(f"ONNX Runtime failed on a batch: {error}. Check the free memory.") from error
+        return {name: values[name] for name in wanted}

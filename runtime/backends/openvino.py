@@ -1,0 +1,105 @@
+"""The tuned CPU backend: all graphs compiled as one model, and one tile at a time on each core."""
+
+import queue
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dbx_edge.runtime import extras
+from dbx_edge.runtime.arrays import Outputs, Tiles
+from dbx_edge.runtime.backends import openvino_int8
+from dbx_edge.runtime.errors import BackendError
+from dbx_edge.runtime.manifest import TILES, ExecutionPath, Graph
+
+ov = extras.load("openvino", "cpu")
+
+
+def supports_bf16() -> bool:
+    return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def read_for_one_tile(core: Any, file: Path) -> Any:
+    """Read an ONNX graph with its batch fixed at 1: static shapes let OpenVINO fuse and drop reorders."""
+    model = core.read_model(file)
+    shape = model.input().partial_shape
+    shape[0] = 1
+    model.reshape(shape)
+    return model
+
+
+@dataclass(frozen=True)
+class _Batch:
+    tiles: list[Future[Outputs]]
+
+    def result(self) -> Outputs:
+        try:
+            rows = [tile.result() for tile in self.tiles]
+        except RuntimeError as error:
+            raise BackendError(f"OpenVINO failed on a batch: {error}. Check the free memory.") from error
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+
+class OpenVinoBackend:
+    def __init__(self, graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath) -> None:
+        core = ov.Core()
+        settings = {
+            # Left alone, OpenVINO picks bfloat16 wherever the processor has it.
+            "INFERENCE_PRECISION_HINT": "bf16" if path.arithmetic == "bf16" else "f32",
+            "PERFORMANCE_HINT": "THROUGHPUT",
+            # Pinned threads would fight the readers, and the host's own threads, for their cores.
+            "ENABLE_CPU_PINNING": False,
+        }
+        try:
+            model = _join(core, graphs, files)
+            if path.variant == "int8":
+                openvino_int8.tune(core, model)
+            compiled = core.compile_model(model, "CPU", settings)
+        except RuntimeError as error:
+            raise BackendError(
+                f"OpenVINO cannot load the {path.variant} graphs: {error}. Try --backend onnxruntime."
+            ) from error
+        streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self.batch_size: int = streams * -(-8 // streams)
+        self.hardware: str = core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+        self.versions = {"openvino": str(ov.__version__)}
+        self._positions = {graph.name: position for position, graph in enumerate(graphs)}
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(streams):
+            self._idle.put(compiled.create_infer_request())
+        self._workers = ThreadPoolExecutor(streams, thread_name_prefix="dbx-openvino")
+
+    def submit(self, tiles: Tiles, wanted: Sequence[str]) -> _Batch:
+        return _Batch([self._workers.submit(self._infer, tile[None].copy(), wanted) for tile in tiles])
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
+        self._idle = queue.SimpleQueue()
+
+    def _infer(self, tile: Tiles, wanted: Sequence[str]) -> Outputs:
+        request = self._idle.get()
+        try:
+            request.infer([tile], share_inputs=True, share_outputs=True)
+            return {name: request.get_output_tensor(self._positions[name]).data.copy() for name in wanted}
+        finally:
+            self._idle.put(request)
+
+
+def _join(core: Any, graphs: Sequence[Graph], files: Mapping[str, Path]) -> Any:
+    """One model that takes a tile and has an output for each graph."""
+    parts = {graph.name: read_for_one_tile(core, files[graph.name]) for graph in graphs}
+    tile = parts[graphs[0].name].get_parameters()[0]
+    values = {TILES: tile.output(0)}
+    for graph in graphs:
+        part = parts[graph.name]
+        for reader in part.get_parameters()[0].output(0).get_target_inputs():
+            reader.replace_source_output(values[graph.source])
+        values[graph.name] = part.get_results()[0].input_value(0)
+    model = ov.Model([values[graph.name] for graph in graphs], [tile])
+    # The graphs were exported apart, so their names clash, and OpenVINO shares weights by name.
+    for index, node in enumerate(model.get_ordered_ops()):
+        node.friendly_name = f"{index}/{node.friendly_name}"
+    return model

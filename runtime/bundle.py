@@ -1,0 +1,73 @@
+"""Reads a bundle, checking each file against the manifest before it is used."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from dbx_edge.runtime.arrays import Outputs, Tiles
+from dbx_edge.runtime.errors import BundleError
+from dbx_edge.runtime.manifest import FORMAT, TILES, Manifest, VariantName
+from dbx_edge.runtime.schema import read_record
+from dbx_edge.runtime.storage import sha256
+
+MANIFEST = "manifest.json"
+_MEND = "Copy the bundle again, or make a new one with `dbx-export CHECKPOINT -o NEW`."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    _verified: set[str] = field(default_factory=set, compare=False, repr=False)
+
+    @classmethod
+    def open(cls, folder: Path | str) -> "Bundle":
+        folder = Path(folder)
+        if not is_bundle(folder):
+            raise BundleError(
+                f"{folder} is not a bundle: it has no {MANIFEST}. "
+                "Make one from a checkpoint with `dbx-export`, for example `dbx-export starter -o BUNDLE`."
+            )
+        return cls(folder, read_record(folder / MANIFEST, Manifest, FORMAT, BundleError, _MEND))
+
+    def verify(self, names: Iterable[str]) -> None:
+        for name in sorted(set(names) - self._verified):
+            if not (self.folder / name).is_file():
+                raise BundleError(f"{self.folder} lacks its file {name}. {_MEND}")
+            if sha256(self.folder / name) != self.manifest.files.get(name):
+                raise BundleError(f"{name} in {self.folder} is damaged: its SHA-256 has changed. {_MEND}")
+            self._verified.add(name)
+
+    def is_whole(self, names: Iterable[str]) -> bool:
+        try:
+            self.verify(names)
+        except BundleError:
+            return False
+        return True
+
+    def graph_files(self, variant: VariantName) -> dict[str, Path]:
+        """Each graph's verified ONNX file."""
+        if variant not in self.manifest.variants:
+            raise BundleError(f"{self.folder} has no {variant} graphs. Use the full bundle that it came from.")
+        held = self.manifest.variants[variant]
+        self.verify(held.files)
+        return {graph: self.folder / name for graph, name in held.graphs.items()}
+
+    def checkpoint_folder(self) -> Path:
+        name = self.manifest.checkpoint
+        if name is None:
+            raise BundleError(f"{self.folder} has no checkpoint. Use the full bundle that it came from.")
+        self.verify(file for file in self.manifest.files if file.startswith(f"{name}/"))
+        return self.folder / name
+
+    def probes(self) -> tuple[Tiles, Outputs]:
+        """The probe tiles, and what PyTorch made of them in FP32."""
+        self.verify([self.manifest.probes])
+        with np.load(self.folder / self.manifest.probes, allow_pickle=False) as stored:
+            return stored[TILES], {graph.name: stored[graph.name] for graph in self.manifest.graphs}
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()

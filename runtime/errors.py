@@ -1,0 +1,41 @@
+"""The errors that dbx-edge raises. Each message gives the cause and the remedy."""
+
+
+class DbxError(Exception):
+    """Base of every expected failure."""
+
+
+class InputError(DbxError):
+    """An argument or a data set cannot be used as given."""
+
+
+class OutputError(DbxError):
+    """A result cannot be written where it was asked for."""
+
+
+class MissingExtraError(DbxError):
+    """An optional dependency is not installed."""
+
+
+class BundleError(DbxError):
+    """A bundle is missing, damaged, or lacks what was asked of it."""
+
+
+class ModelError(DbxError):
+    """A checkpoint or an encoder cannot be loaded or exported."""
+
+
+class SlideError(DbxError):
+    """A slide cannot be scored."""
+
+
+class UnreadableRegionError(SlideError):
+    """One part of a slide cannot be decoded; the rest may be sound."""
+
+
+class BackendError(DbxError):
+    """A device or backend is absent, unusable, or computes wrong values."""
+
+
+class GateError(DbxError):
+    """A faster path does not give the reference's answers."""

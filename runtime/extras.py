@@ -1,0 +1,56 @@
+"""Imports optional dependencies, with their telemetry off."""
+
+import importlib
+import importlib.util
+import os
+from types import ModuleType
+
+from dbx_edge.runtime.errors import MissingExtraError
+
+# These libraries take their opt-out from the environment only, and read it when first imported.
+_TELEMETRY_OFF = {
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+_MODULES = {
+    "calibrate": ("onnx", "onnx_ir", "imagecodecs", "openvino"),
+    "export": ("torch", "timm", "transformers", "onnxscript", "openvino"),
+    "train": ("torch", "timm", "transformers", "torchvision", "sklearn", "scipy"),
+}
+
+
+def silence_telemetry() -> None:
+    os.environ.update(_TELEMETRY_OFF)
+
+
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module.partition(".")[0]) is not None
+
+
+def install_line(extra: str) -> str:
+    return f'`pip install ".[{extra}]"` in the dbx-edge source folder'
+
+
+def load(module: str, extra: str) -> ModuleType:
+    """Import `module`, or say which extra brings it."""
+    _check_installed(module, extra)
+    silence_telemetry()
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        raise MissingExtraError(
+            f"{module} is installed but does not load ({error}). Reinstall it with {install_line(extra)}."
+        ) from error
+
+
+def require(extra: str) -> None:
+    """Check that an extra is installed, before importing the modules of ours that need it."""
+    for module in _MODULES[extra]:
+        _check_installed(module, extra)
+
+
+def _check_installed(module: str, extra: str) -> None:
+    if not is_installed(module):
+        raise MissingExtraError(f"This needs {module}, which is not installed. Run {install_line(extra)}.")

@@ -1,0 +1,24 @@
+"""Turns the graphs' outputs into probabilities, and probabilities into cellularity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dbx_edge.runtime.arrays import Floats, Outputs
+from dbx_edge.runtime.manifest import Fusion
+from dbx_edge.runtime.schema import TileClass
+
+
+def softmax(logits: Floats) -> Floats:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+def fuse(fusion: Fusion, outputs: Outputs) -> Floats:
+    return softmax(np.sum([outputs[name] for name in fusion.graphs], axis=0) / fusion.temperature)
+
+
+def cellularity(classes: Sequence[TileClass], probabilities: Floats) -> Floats | None:
+    """Each tile's cellularity in percent, or None if the classes have none."""
+    values = [tile_class.cellularity for tile_class in classes]
+    return None if None in values else probabilities @ np.array(values, np.float32)

@@ -1,0 +1,168 @@
+"""The schema of a bundle's `manifest.json`."""
+
+from typing import Literal, Self, TypeAlias
+
+from pydantic import Field, model_validator
+
+from dbx_edge.runtime.schema import InnerPath, Record, Status, TileClass, Tiling
+
+FORMAT = 1
+TILES = "tiles"
+"""The source of a graph that takes pixels."""
+
+VariantName: TypeAlias = Literal["fp32", "fp16", "int8"]
+Precision: TypeAlias = Literal["fp32", "bf16", "fp16", "int8"]
+BackendName: TypeAlias = Literal["openvino", "onnxruntime", "tensorrt"]
+Verdict: TypeAlias = Literal["passed", "inconclusive", "failed"]
+
+
+class Graph(Record):
+    """A network with one input and one float32 output of shape [N,width]."""
+
+    name: str = Field(pattern=r"^[a-z][a-z0-9_]*$")
+    source: str
+    width: int = Field(gt=0)
+    parameters: int
+    flops: int
+
+
+class Fusion(Record):
+    rule: Literal["sum_logits"] = "sum_logits"
+    graphs: tuple[str, ...] = Field(min_length=1)
+    temperature: float = Field(gt=0)
+
+
+class EncoderOrigin(Record):
+    graph: str
+    name: str
+    revision: str | None
+    licence: str
+    parameters: int
+    restriction: str | None
+    """Why a bundle with these weights may not be passed on freely; None if it may."""
+
+
+class Variant(Record):
+    graphs: dict[str, InnerPath]
+    weights: tuple[InnerPath, ...]
+    float_layers: tuple[str, ...] = ()
+    """INT8 only: the layers that calibration left in float to pass the gate."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (*self.graphs.values(), *self.weights)
+
+
+class EngineSet(Record):
+    """A variant's graphs, compiled by one TensorRT."""
+
+    variant: VariantName
+    flavour: Literal["tensorrt", "tensorrt-rtx"]
+    version: str
+    compute_capability: str
+    devices: tuple[str, ...]
+    system: str | None
+    """The operating system that the engines are tied to, if any."""
+    card: str | None
+    """The kind of card that the engines are tied to, if any."""
+    max_batch: int = Field(gt=0)
+    graphs: dict[str, InnerPath]
+
+
+class ExecutionPath(Record):
+    """One way to run a bundle, and the unit that the gate judges."""
+
+    backend: BackendName
+    device: str = "cpu"
+    """`cpu`, or a kind of card."""
+    variant: VariantName
+    arithmetic: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """What the layers that are not INT8 really compute in."""
+
+    @property
+    def precision(self) -> Precision:
+        return "bf16" if (self.variant, self.arithmetic) == ("fp32", "bf16") else self.variant
+
+    def __str__(self) -> str:
+        mixed = self.precision != self.arithmetic and (self.variant, self.arithmetic) != ("int8", "fp32")
+        detail = f" ({self.arithmetic} arithmetic)" if mixed else ""
+        return f"{self.backend} {self.precision}{detail} on {self.device}"
+
+
+class GateFigures(Record):
+    """None stands for a figure that could not be computed."""
+
+    tiles: int
+    clear_tiles: int
+    centred_errors: dict[str, float | None]
+    clear_agreement: float | None
+    agreement: float | None
+    probability_difference: float | None
+    cellularity_shift: float | None
+
+
+class GateRecord(Record):
+    path: ExecutionPath
+    temperature: float
+    hardware: str
+    data: Literal["real", "phantom"]
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    figures: GateFigures
+
+
+class Manifest(Record):
+    format: int = Field(ge=1)
+    model_id: str
+    name: str
+    status: Status
+    classes: tuple[TileClass, ...] = Field(min_length=2)
+    tiling: Tiling
+    graphs: tuple[Graph, ...]
+    """In running order."""
+    fusion: Fusion
+    encoders: tuple[EncoderOrigin, ...]
+    probes: InnerPath
+    checkpoint: InnerPath | None
+    variants: dict[VariantName, Variant]
+    engines: tuple[EngineSet, ...] = ()
+    gate: tuple[GateRecord, ...] = ()
+    files: dict[InnerPath, str]
+
+    @model_validator(mode="after")
+    def _parts_connect(self) -> Self:
+        widths: dict[str, int] = {}
+        for graph in self.graphs:
+            if graph.source != TILES and graph.source not in widths:
+                raise ValueError(f"graph {graph.name} reads {graph.source}, which does not run before it")
+            widths[graph.name] = graph.width
+        if any(widths.get(name) != len(self.classes) for name in self.fusion.graphs):
+            raise ValueError("each fused graph must give one logit a class")
+        holders: list[Variant | EngineSet] = [*self.variants.values(), *self.engines]
+        if any(holder.graphs.keys() != widths.keys() for holder in holders):
+            raise ValueError("each variant and engine set must hold every graph")
+        return self
+
+    @property
+    def encoder_graphs(self) -> tuple[str, ...]:
+        return tuple(graph.name for graph in self.graphs if graph.source == TILES)
+
+    def branch(self, encoder: str) -> tuple[Graph, ...]:
+        """An encoder graph and those that follow from it."""
+        members: dict[str, Graph] = {}
+        for graph in self.graphs:
+            if graph.name == encoder or graph.source in members:
+                members[graph.name] = graph
+        return tuple(members.values())
+
+    def record_for(self, path: ExecutionPath) -> GateRecord | None:
+        """The gate's record for a path, unless a new temperature has voided it."""
+        valid = (record for record in self.gate if record.temperature == self.fusion.temperature)
+        return next((record for record in valid if record.path == path), None)
+
+    def files_in_use(self) -> set[str]:
+        used = {self.probes}
+        used.update(name for variant in self.variants.values() for name in variant.files)
+        used.update(name for engines in self.engines for name in engines.graphs.values())
+        used.update(name for name in self.files if name.startswith(f"{self.checkpoint}/"))
+        return used

@@ -1,0 +1,28 @@
+"""Command-line options that several commands share."""
+
+from typing import get_args
+
+import click
+
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.manifest import BackendName, Precision
+from dbx_edge.runtime.slides.scale import check_mpp
+
+
+def _plausible_mpp(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
+    try:
+        check_mpp(value)
+    except InputError as error:
+        raise click.UsageError(str(error)) from error
+    return value
+
+
+mpp = click.option(
+    "--mpp", type=float, callback=_plausible_mpp, help="Pixel size in micrometres, for files that state none."
+)
+backend = click.option(
+    "--backend", type=click.Choice(get_args(BackendName)), help="Default: the fastest that is installed."
+)
+precision = click.option(
+    "--precision", type=click.Choice(get_args(Precision)), help="Default: the fastest that the gate allows."
+)

@@ -1,0 +1,66 @@
+"""Overlaps reading and inference, with a bound on what waits between them."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from dbx_edge.runtime.arrays import Outputs, Pixels, Tiles
+from dbx_edge.runtime.backends.contract import IN_FLIGHT, Backend, Pending
+from dbx_edge.runtime.progress import SILENT, Reporter
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+def read_ahead(
+    read: Callable[[Key], Value], keys: Iterable[Key], threads: int, depth: int
+) -> Generator[Value, None, None]:
+    """Yield `read(key)` in order, while threads work at most `depth` keys ahead."""
+    readers = ThreadPoolExecutor(threads, thread_name_prefix="dbx-reader")
+    waiting: deque[Future[Value]] = deque()
+    try:
+        for key in keys:
+            waiting.append(readers.submit(read, key))
+            if len(waiting) >= depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        readers.shutdown(cancel_futures=True)
+
+
+def infer(
+    backend: Backend, tiles: Iterable[tuple[Key, Pixels]], wanted: Sequence[str]
+) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
+    """Yield each batch's keys and outputs in order. The next batch is queued before one is waited for."""
+    source = iter(tiles)
+    running: deque[tuple[Sequence[Key], Pending]] = deque()
+    try:
+        while batch := list(islice(source, backend.batch_size)):
+            keys, pixels = zip(*batch, strict=True)
+            running.append((keys, backend.submit(np.stack(pixels), wanted)))
+            if len(running) == IN_FLIGHT:
+                oldest, pending = running.popleft()
+                yield oldest, pending.result()
+        while running:
+            oldest, pending = running.popleft()
+            yield oldest, pending.result()
+    finally:
+        # A caller that stops early must leave the backend idle for its next job.
+        for _, pending in running:
+            pending.result()
+
+
+def run_graphs(
+    backend: Backend, tiles: Tiles, wanted: Sequence[str], reporter: Reporter = SILENT, stage: str = ""
+) -> Outputs:
+    """The wanted graphs' outputs for one or more tiles that are already in memory."""
+    batches = []
+    for keys, outputs in infer(backend, enumerate(tiles), wanted):
+        batches.append(outputs)
+        reporter.advance(stage, keys[-1] + 1, len(tiles))
+    return {name: np.concatenate([outputs[name] for outputs in batches]) for name in wanted}

@@ -1,0 +1,150 @@
+"""A scored slide, and the files that it is saved as."""
+
+import csv
+import json
+import platform
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbx_edge.runtime import fusion
+from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.errors import OutputError
+from dbx_edge.runtime.heatmap import draw_heatmap
+from dbx_edge.runtime.manifest import ExecutionPath, Manifest
+from dbx_edge.runtime.selection import Standing
+from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.storage import new_file, write_text
+
+FORMAT = 1
+RESEARCH_USE = "For research use. Not a medical device."
+DEMONSTRATION = "Demonstration model: its scores show the pipeline at work and say nothing about a patient."
+_GATE_CAUTIONS = {
+    "inconclusive": "The gate is inconclusive for {}: it is not proven to give FP32's answers on real tissue.",
+    "ungated": "{} has passed its self-test, but has not been through the gate.",
+}
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What computed a result."""
+
+    path: ExecutionPath
+    gate: Standing
+    hardware: str
+    versions: dict[str, str]
+    load_seconds: float
+
+
+def cautions(manifest: Manifest, provenance: Provenance) -> list[str]:
+    """What a reader of any result must be told."""
+    found = [DEMONSTRATION] if manifest.status == "demonstration" else []
+    if provenance.gate in _GATE_CAUTIONS:
+        found.append(_GATE_CAUTIONS[provenance.gate].format(provenance.path))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class SlideResult:
+    slide: str
+    mpp: tuple[float, float]
+    grid: TileGrid
+    scored: tuple[int, ...]
+    """The grid's index of each row of `probabilities`, rising."""
+    probabilities: Floats
+    unreadable: tuple[int, ...]
+    overview: Pixels
+    manifest: Manifest
+    provenance: Provenance
+    seconds: float
+
+    @cached_property
+    def boxes_px(self) -> NDArray[np.int64]:
+        """Each scored tile's x, y, width and height in level-0 pixels, cut off at the slide's edge."""
+        return np.array([self.grid.box(index) for index in self.scored], np.int64).reshape(-1, 4)
+
+    @cached_property
+    def cellularity(self) -> Floats | None:
+        """Each scored tile's cellularity in percent, or None if the model's classes have none."""
+        return fusion.cellularity(self.manifest.classes, self.probabilities)
+
+    @property
+    def mean_cellularity(self) -> float | None:
+        """The mean over the scored tiles, by area. None, not 0, where there is no tissue."""
+        return None if self.cellularity is None else self._mean_by_area(self.cellularity)
+
+    @property
+    def class_fractions(self) -> dict[str, float | None]:
+        called = self.probabilities.argmax(axis=1)
+        return {c.name: self._mean_by_area(called == i) for i, c in enumerate(self.manifest.classes)}
+
+    @property
+    def status(self) -> str:
+        return "partial" if self.unreadable else "complete"
+
+    def summary(self) -> dict[str, Any]:
+        manifest, source = self.manifest, self.provenance
+        record = manifest.record_for(source.path)
+        return {
+            "format": FORMAT,
+            "status": self.status,
+            "slide": self.slide,
+            "size_px": list(self.grid.slide_px),
+            "mpp": sum(self.mpp) / 2,
+            "mpp_xy": list(self.mpp),
+            "tiles": len(self.scored),
+            "unreadable_tiles": len(self.unreadable),
+            "scored_area_mm2": float(self._areas_px.sum()) * self.mpp[0] * self.mpp[1] / 1e6,
+            "class_fractions": self.class_fractions,
+            "mean_cellularity": self.mean_cellularity,
+            "model": {"name": manifest.name, "id": manifest.model_id, "status": manifest.status},
+            "device": source.path.device,
+            "hardware": source.hardware,
+            "backend": source.path.backend,
+            "precision": source.path.precision,
+            "arithmetic": source.path.arithmetic,
+            "gate": {"verdict": source.gate}
+            | (record.model_dump(mode="json", include={"data", "reasons", "figures"}) if record else {}),
+            "versions": {"dbx-edge": version("dbx-edge"), "python": platform.python_version()} | source.versions,
+            "timings": {"load_s": round(source.load_seconds, 3), "slide_s": round(self.seconds, 3)},
+            "notices": [*cautions(manifest, source), RESEARCH_USE],
+        }
+
+    def save(self, folder: Path | str) -> None:
+        """Write `tiles.csv`, `heatmap.png` and `summary.json`. A folder without the summary is unfinished."""
+        folder = Path(folder)
+        try:
+            with new_file(folder / "tiles.csv") as table, new_file(folder / "heatmap.png") as picture:
+                self._write_table(table)
+                draw_heatmap(self, [*cautions(self.manifest, self.provenance), RESEARCH_USE]).save(picture, "PNG")
+                (folder / "summary.json").unlink(missing_ok=True)
+            write_text(folder / "summary.json", json.dumps(self.summary(), indent=2) + "\n")
+        except OSError as error:
+            raise OutputError(
+                f"The results cannot be written to {folder} ({error}). Choose a writable folder with free space."
+            ) from error
+
+    @property
+    def _areas_px(self) -> NDArray[np.int64]:
+        return self.boxes_px[:, 2] * self.boxes_px[:, 3]
+
+    def _mean_by_area(self, values: NDArray[Any]) -> float | None:
+        return float(np.average(values, weights=self._areas_px)) if self.scored else None
+
+    def _write_table(self, path: Path) -> None:
+        columns = dict(zip(("minx", "miny", "width", "height"), self.boxes_px.T.tolist(), strict=True))
+        for tile_class, values in zip(self.manifest.classes, self.probabilities.T, strict=True):
+            columns[f"prob_{tile_class.name}"] = [f"{value:.7f}" for value in values.tolist()]
+        if self.cellularity is not None:
+            columns["cellularity"] = [f"{value:.3f}" for value in self.cellularity.tolist()]
+        if self.manifest.status == "demonstration":
+            columns["demonstration"] = [1] * len(self.scored)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(columns)
+            writer.writerows(zip(*columns.values(), strict=True))

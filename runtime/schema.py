@@ -1,0 +1,62 @@
+"""The base of every stored record, and the types that bundles and checkpoints share."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal, TypeAlias, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from dbx_edge.runtime.errors import DbxError
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _inside_folder(name: str) -> str:
+    path = PurePosixPath(name)
+    if not path.parts or path.is_absolute() or ".." in path.parts or "\\" in name or ":" in name:
+        raise ValueError(f"{name!r} is not a file inside the folder")
+    return name
+
+
+InnerPath: TypeAlias = Annotated[str, AfterValidator(_inside_folder)]
+Status: TypeAlias = Literal["trained", "demonstration", "untrained"]
+
+
+class TileClass(Record):
+    name: str = Field(min_length=1)
+    cellularity: float | None = Field(default=None, ge=0, le=100)
+
+
+class Tiling(Record):
+    """How tiles are cut and resized, in training and in inference."""
+
+    size_um: float = Field(default=128.0, ge=8, le=4096)
+    size_px: int = Field(default=256, ge=8, le=4096)
+    input_px: int = Field(default=224, ge=8, le=2048)
+    resize: Literal["bicubic", "bilinear"] = "bicubic"
+    icc_profile: Literal["ignored"] = "ignored"
+
+    @property
+    def mpp(self) -> float:
+        return self.size_um / self.size_px
+
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+def read_record(path: Path, kind: type[Stored], newest: int, error: type[DbxError], remedy: str) -> Stored:
+    """Read a versioned JSON file, turning whatever is wrong with it into `error`."""
+    try:
+        data = json.loads(path.read_bytes())
+        version = data.get("format") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > newest:
+            raise error(f"{path} has format {version}; this dbx-edge reads up to {newest}. Upgrade dbx-edge.")
+        return kind.model_validate(data)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "content"
+        raise error(f"{path} is damaged ({where}: {first['msg']}). {remedy}") from invalid
+    except (OSError, ValueError, RecursionError) as unreadable:
+        raise error(f"{path} cannot be read ({unreadable}). {remedy}") from unreadable

@@ -1,0 +1,33 @@
+"""Runs a bundle's probes the first time that a path is loaded on a machine."""
+
+import contextlib
+import hashlib
+import json
+import platform
+
+from dbx_edge.runtime.backends.contract import Backend
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.parity import graph_faults
+from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.storage import cache_folder, write_text
+
+
+def probe_faults(bundle: Bundle, path: ExecutionPath, backend: Backend) -> list[str]:
+    tiles, reference = bundle.probes()
+    return graph_faults(bundle.manifest, path.variant, run_graphs(backend, tiles, tuple(reference)), reference)
+
+
+def self_test(bundle: Bundle, path: ExecutionPath, backend: Backend) -> list[str]:
+    """What is wrong with the path; empty if it passes now or has passed here before."""
+    facts = [bundle.manifest.files, path.model_dump(), backend.versions, backend.hardware, platform.node()]
+    stamp = cache_folder() / "self-tests" / hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        if stamp.is_file():
+            return []
+    faults = probe_faults(bundle, path, backend)
+    if not faults:
+        # Without a writable cache the test simply runs again next time.
+        with contextlib.suppress(OSError):
+            write_text(stamp, f"{path}\n")
+    return faults

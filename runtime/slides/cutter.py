@@ -1,0 +1,102 @@
+"""Cuts a slide into tiles of the model's physical size."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from PIL import Image
+
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
+from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.slides import tissue
+from dbx_edge.runtime.slides.files import open_slide
+from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.scale import pixel_size
+
+MAX_TILES = 4_000_000
+"""Over ten times what a 75 × 50 mm slide holds of the default tile."""
+
+FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
+_LEVEL_TOLERANCE = 1.02
+_OVERVIEW_PX_PER_TILE = 16
+
+
+def resize(image: Image.Image, tiling: Tiling) -> Pixels:
+    """Bring a tile to the graphs' input size."""
+    return np.asarray(image.resize((tiling.input_px, tiling.input_px), FILTERS[tiling.resize]))
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A tile and what it shows. Tissue is at the graphs' input size; glass may be a coarser view."""
+
+    index: int
+    kind: Literal["tissue", "glass", "unreadable"]
+    pixels: Pixels
+
+
+class TileCutter:
+    """An open slide and its grid. Any number of threads may cut tiles."""
+
+    def __init__(self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False) -> None:
+        self._tiling = tiling
+        self.slide = open_slide(path)
+        try:
+            self.mpp = pixel_size(self.slide, path.name, tiling, mpp, override_mpp)
+            self.grid = TileGrid.at_scale(self.slide.size_px, self.mpp, tiling.size_um)
+            if len(self.grid) > MAX_TILES:
+                raise SlideError(
+                    f"{path.name} would make {len(self.grid):,} tiles, over the limit of {MAX_TILES:,}. "
+                    "Check its pixel size."
+                )
+        except BaseException:
+            self.slide.close()
+            raise
+        self._level = self._coarsest_level(tiling.size_px)
+        self._overview_level = self._coarsest_level(_OVERVIEW_PX_PER_TILE)
+
+    def read(self, index: int) -> Pixels:
+        """A tile at the graphs' input size, padded with glass beyond the slide's edge."""
+        return resize(self._read(index, self._level), self._tiling)
+
+    def cut(self, index: int) -> Cut:
+        """Read a tile and decide what it shows."""
+        if (overview := self._blank_overview(index)) is not None:
+            return Cut(index, "glass", overview)
+        try:
+            pixels = self.read(index)
+        except UnreadableRegionError:
+            return Cut(index, "unreadable", np.empty((0, 0, 3), np.uint8))
+        return Cut(index, "tissue" if tissue.is_tissue(self._scanned(index, pixels)) else "glass", pixels)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.slide.close()
+
+    def _blank_overview(self, index: int) -> Pixels | None:
+        if self._overview_level <= self._level:
+            return None
+        try:
+            overview = np.asarray(self._read(index, self._overview_level))
+        except UnreadableRegionError:
+            return None
+        return overview if tissue.is_blank(self._scanned(index, overview)) else None
+
+    def _coarsest_level(self, side_px: int) -> int:
+        """The coarsest level at which a tile still has about `side_px` pixels a side."""
+        limit = min(self.grid.tile_px) / side_px * _LEVEL_TOLERANCE
+        return max((level for level, factor in enumerate(self.slide.downsamples) if factor <= limit), default=0)
+
+    def _read(self, index: int, level: int) -> Image.Image:
+        x, y, _, _ = self.grid.box(index)
+        width, height = (round(side / self.slide.downsamples[level]) for side in self.grid.tile_px)
+        return self.slide.read((x, y), level, (width, height))
+
+    def _scanned(self, index: int, pixels: Pixels) -> Pixels:
+        across, down = self.grid.coverage(index)
+        return pixels[: math.ceil(len(pixels) * down), : math.ceil(pixels.shape[1] * across)]

@@ -1,0 +1,38 @@
+"""Where a slide's tiles lie."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TileGrid:
+    """Tiles side by side from (0, 0), numbered in row order. All sizes are in level-0 pixels."""
+
+    slide_px: tuple[int, int]
+    tile_px: tuple[int, int]
+
+    @classmethod
+    def at_scale(cls, slide_px: tuple[int, int], mpp: tuple[float, float], tile_um: float) -> "TileGrid":
+        return cls(slide_px, (round(tile_um / mpp[0]), round(tile_um / mpp[1])))
+
+    @property
+    def columns(self) -> int:
+        return -(-self.slide_px[0] // self.tile_px[0])
+
+    @property
+    def rows(self) -> int:
+        return -(-self.slide_px[1] // self.tile_px[1])
+
+    def __len__(self) -> int:
+        return self.columns * self.rows
+
+    def box(self, index: int) -> tuple[int, int, int, int]:
+        """A tile's x, y, width and height, cut off at the slide's edge."""
+        row, column = divmod(index, self.columns)
+        width, height = self.tile_px
+        x, y = column * width, row * height
+        return x, y, min(width, self.slide_px[0] - x), min(height, self.slide_px[1] - y)
+
+    def coverage(self, index: int) -> tuple[float, float]:
+        """The shares of a tile's width and height that lie on the slide."""
+        _, _, width, height = self.box(index)
+        return width / self.tile_px[0], height / self.tile_px[1]
