@@ -62,7 +62,7 @@ class _Rewriter:
             levels, axis = weights.weight.reshape(constant(node.inputs[1]).shape), 0
         else:
             levels, axis = np.ascontiguousarray(weights.weight[..., 0].T), 1
-        parts = (levels, weights.scale, np.zeros(len(weights.scale), np.int8))
+        parts: list[NDArray[Any]] = [levels, weights.scale, np.zeros(len(weights.scale), np.int8)]
         node.replace_input_with(1, self._node("DequantizeLinear", *map(self._constant, parts), axis=axis))
 
     def _add_to_bias(self, node: ir.Node, correction: Floats) -> None:
@@ -88,7 +88,7 @@ class _Rewriter:
     def _constant(self, array: NDArray[Any]) -> ir.Value:
         name = self._name()
         tensor = ir.tensor(array, name=name)
-        value = ir.Value(name=name, shape=tensor.shape, type=ir.TensorType(tensor.dtype), const_value=tensor)
+        value = ir.Value(name=name, shape=ir.Shape(array.shape), type=ir.TensorType(tensor.dtype), const_value=tensor)
         self._graph.register_initializer(value)
         return value
 

@@ -11,9 +11,9 @@ from dbx_edge.runtime.arrays import Floats
 SMOOTHING = 0.7
 """How much of each channel's range moves from the activations into the weights (SmoothQuant's alpha)."""
 
-# Processors without VNNI halve INT8 weights so that their sums cannot saturate. Even weights halve exactly,
-# so the graph computes the same on every processor, and a gate record made on one holds on another.
-_WEIGHT_STEP, _WEIGHT_LEVELS = 2, 63
+# Without VNNI a processor adds two products in 16 bits, which saturates unless 2 × 255 × weight fits. Within this
+# limit the integer arithmetic is exact on every processor, so a gate record made on one holds on another.
+_LARGEST_WEIGHT = 64
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ def quantise(layer: Layer, seen: Observed) -> QuantisedLayer:
     nodes, error_power, signal_power = [], 0.0, 0.0
     for weight, rows in zip(weights, seen.rows, strict=True):
         smoothed = weight / gain[:, None]
-        scale = np.maximum(np.abs(smoothed).max(axis=(1, 2)), 1e-20) / (_WEIGHT_STEP * _WEIGHT_LEVELS)
-        levels = np.rint(smoothed / (scale * _WEIGHT_STEP)[:, None, None]) * _WEIGHT_STEP
+        scale = np.maximum(np.abs(smoothed).max(axis=(1, 2)), 1e-20) / _LARGEST_WEIGHT
+        levels = np.rint(smoothed / scale[:, None, None])
         exact = _apply(rows, weight)
         error = exact - _apply(np.rint((rows - centre[:, None]) * gain[:, None]), levels) * scale
         nodes.append(QuantisedNode(levels.astype(np.int8), scale.astype(np.float32), error.mean(axis=0)))

@@ -17,4 +17,5 @@ def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
         likelihood = softmax(logits / np.float32(temperature))[np.arange(len(labels)), labels]
         return float(-np.log(np.maximum(likelihood, 1e-30)).mean())
 
-    return round(min(map(float, _CANDIDATES), key=loss), 3)
+    best: float = min(map(float, _CANDIDATES), key=loss)
+    return round(best, 3)

@@ -43,7 +43,7 @@ def export(
         make_bundle(source, folder, ("bf16", "fp16"), reporter)
     if variant == "int8" and "int8" not in Bundle.open(folder).manifest.variants:
         reporter.note("Calibrating INT8 on phantom tiles. To prove it on real tissue, run dbx-calibrate --data.")
-        gate_on_phantoms(folder, ("int8",), reporter)
+        gate_on_phantoms(folder, ["int8"], reporter)
     if targets or precision:
         _check_offered(Bundle.open(folder), variant)
     for target, served in targets.items():

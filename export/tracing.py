@@ -101,5 +101,7 @@ def _tidy(model: ir.Model) -> None:
         node.name = name if seen[name] == 1 else f"{name}_{seen[name]}"
         node.metadata_props.clear()
     outputs = (value for node in model.graph for value in node.outputs)
-    for holder in (model, model.graph, *model.graph.inputs, *model.graph.initializers.values(), *outputs):
-        holder.metadata_props.clear()
+    for value in (*model.graph.inputs, *model.graph.initializers.values(), *outputs):
+        value.metadata_props.clear()
+    model.graph.metadata_props.clear()
+    model.metadata_props.clear()

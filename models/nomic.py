@@ -25,8 +25,7 @@ class _GatedMlp(nn.Module):
 
 
 def _by_head(tokens: Tensor, heads: int) -> Tensor:
-    split: Tensor = tokens.unflatten(-1, (heads, -1))
-    return split.transpose(1, 2)
+    return torch.unflatten(tokens, -1, (heads, -1)).transpose(1, 2)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -61,7 +60,7 @@ class _RotaryAttention(nn.Module):
         return attended
 
     def _turn(self, heads: Tensor) -> Tensor:
-        first, second = heads.unflatten(-1, (-1, 2)).chunk(2, dim=-1)
+        first, second = torch.unflatten(heads, -1, (-1, 2)).chunk(2, dim=-1)
         return heads * self.cos + torch.cat([second, first], dim=-1).flatten(-2) * self.signed_sin
 
 

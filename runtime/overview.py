@@ -26,4 +26,4 @@ class Overview:
             return
         top, left = (position * self._cell for position in divmod(cut.index, self._columns))
         small = Image.fromarray(cut.pixels).resize((self._cell, self._cell), Image.Resampling.BOX)
-        self.pixels[top : top + self._cell, left : left + self._cell] = small
+        self.pixels[top : top + self._cell, left : left + self._cell] = np.asarray(small)

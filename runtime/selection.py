@@ -65,7 +65,7 @@ def open_backend(bundle: Bundle, path: ExecutionPath, graphs: Sequence[Graph] = 
 
 
 def load_fastest(bundle: Bundle, request: Request, reporter: Reporter) -> tuple[ExecutionPath, Backend]:
-    refusals = []
+    refusals: list[str] = []
     for path in allowed_paths(bundle, request):
         if refusals:
             reporter.note(f"{refusals[-1]} Trying {path}.")

@@ -65,7 +65,7 @@ def draw_phantoms(count: int, tiling: Tiling, seed: int) -> list[LabelledTile]:
 def assign_folds(tiles: Sequence[LabelledTile], folds: int, seed: int) -> list[int]:
     """Each tile's fold. A patient lies in one fold, and real and phantom patients are each dealt out evenly."""
     rng = np.random.default_rng(seed)
-    fold_of = {}
+    fold_of: dict[str, int] = {}
     for real in (True, False):
         patients = sorted({tile.patient for tile in tiles if tile.real == real})
         if 0 < len(patients) < folds:

@@ -62,7 +62,7 @@ def fit(data: Path, out: Path, recipe: Recipe, mpp: float | None = None, reporte
 
         def fitted(chosen: NDArray[np.bool_], stage: str) -> Heads:
             turns = reporter.track(stage, range(recipe.epochs))
-            seen = [branch[:, chosen] for branch in embeddings]
+            seen = [branch[:, torch.from_numpy(chosen)] for branch in embeddings]
             return fit_heads(seen, torch.from_numpy(labels[chosen]), len(PAPER_CLASSES), recipe.epochs, turns)
 
         logits = np.zeros((len(tiles), len(PAPER_CLASSES)), np.float32)

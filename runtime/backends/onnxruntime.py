@@ -16,7 +16,7 @@ ort = extras.load("onnxruntime", "onnxruntime")
 
 # ONNX Runtime's errors share no base class below Exception.
 _NATIVE = ort.capi.onnxruntime_pybind11_state
-ORT_ERRORS = (
+ORT_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
     *(kind for kind in vars(_NATIVE).values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )
@@ -27,8 +27,6 @@ def session_options() -> Any:
     options.log_severity_level = 4
     # Each graph has its own thread pool, and an idle one that spins slows the one at work.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without VNNI the default INT8 kernels saturate, so a gate record would not hold on another processor.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return options
 
 

@@ -1,0 +1,120 @@
+"""Each of the gate's checks alone, on made-up outputs, and then on graphs that are really damaged."""
+
+import numpy as np
+import pytest
+
+from dbx_edge.calibration.calibrate import calibrate
+from dbx_edge.calibration.gate import judge
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.parity import centred_error
+from tests.samples import change_weights, scramble
+
+
+@pytest.fixture(scope="module")
+def manifest(exported):
+    read = Bundle.open(exported).manifest
+    return read.model_copy(update={"fusion": read.fusion.model_copy(update={"temperature": 1.0})})
+
+
+def outputs(probabilities):
+    rng = np.random.default_rng(0)
+    vision = rng.normal(size=(len(probabilities), 4)).astype(np.float32)
+    embedding = (5 + rng.normal(size=(len(probabilities), 16))).astype(np.float32)
+    return {"embedding": embedding, "vision": vision, "knowledge_block": np.log(probabilities, dtype="f4") - vision}
+
+
+def rows(*counted):
+    return np.concatenate([np.tile(row, (count, 1)) for count, row in counted])
+
+
+HEALTHY, LOW, HIGH = [0.5, 0.3, 0.1, 0.1], [0.3, 0.5, 0.1, 0.1], [0.1, 0.1, 0.1, 0.7]
+NEAR, NEAR_FLIPPED = [0.41, 0.39, 0.1, 0.1], [0.39, 0.41, 0.1, 0.1]
+REFERENCE = rows((200, HEALTHY), (200, HIGH), (100, NEAR))
+
+
+@pytest.mark.parametrize(
+    ("candidate", "reason"),
+    [
+        (REFERENCE, None),
+        (rows((4, LOW), (196, HEALTHY), (200, HIGH), (100, NEAR)), None),
+        (rows((5, LOW), (195, HEALTHY), (200, HIGH), (100, NEAR)), "of clear tiles"),
+        (rows((200, HEALTHY), (200, HIGH), (25, NEAR_FLIPPED), (75, NEAR)), None),
+        (rows((200, HEALTHY), (200, HIGH), (26, NEAR_FLIPPED), (74, NEAR)), "of all tiles"),
+        (REFERENCE + np.array([0.038, -0.038, 0, 0]), None),
+        (REFERENCE + np.array([0.042, -0.042, 0, 0]), "probabilities differ"),
+        (REFERENCE + np.array([0, -0.01, 0, 0.01]), None),
+        (REFERENCE + np.array([0, 0.02, 0, -0.02]), "cellularity shifts"),
+    ],
+)
+def test_each_limit_holds_on_one_side_and_fails_on_the_other(candidate, reason, manifest):
+    verdict, reasons, _ = judge(manifest, "int8", outputs(candidate), outputs(REFERENCE), real=True)
+    assert verdict == ("failed" if reason else "passed")
+    assert not reason or (len(reasons) == 1 and reason in reasons[0])
+
+
+@pytest.mark.parametrize(
+    ("variant", "shift", "verdict"),
+    [
+        ("fp16", 0.14, "passed"),
+        ("fp16", 0.16, "failed"),
+        ("int8", 0.33, "passed"),
+        ("int8", 0.37, "failed"),
+        ("int8", np.nan, "failed"),
+    ],
+)
+def test_an_encoders_error_fails_the_gate_though_the_probabilities_hide_it(variant, shift, verdict, manifest):
+    reference = outputs(REFERENCE)
+    candidate = reference | {"embedding": reference["embedding"] + np.float32(shift)}
+    assert judge(manifest, variant, candidate, reference, real=True)[0] == verdict
+
+
+def test_a_constant_embedding_has_a_centred_error_of_one():
+    embedding = outputs(REFERENCE)["embedding"]
+    assert centred_error(np.broadcast_to(embedding.mean(axis=0), embedding.shape), embedding) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("tiles", "real", "verdict"),
+    [
+        (rows((280, HEALTHY), (20, HIGH), (300, NEAR)), True, "passed"),
+        (rows((279, HEALTHY), (20, HIGH)), True, "inconclusive"),
+        (rows((281, HEALTHY), (19, HIGH)), True, "inconclusive"),
+        (rows((280, HEALTHY), (20, HIGH), (301, NEAR)), True, "inconclusive"),
+        (REFERENCE, False, "inconclusive"),
+        (rows((32, HEALTHY)), True, "inconclusive"),
+        (rows((31, HEALTHY)), True, "failed"),
+    ],
+)
+def test_a_perfect_copy_passes_only_on_enough_varied_real_tiles(tiles, real, verdict, manifest):
+    assert judge(manifest, "int8", outputs(tiles), outputs(tiles), real)[0] == verdict
+
+
+def fp16_record(bundle, sample):
+    return calibrate(bundle, sample, ["fp16"], ["openvino"])[0]
+
+
+def test_sound_fp16_passes(bundle, sample):
+    assert fp16_record(bundle, sample).verdict == "passed"
+
+
+def test_one_damaged_middle_block_fails(bundle, sample):
+    change_weights(bundle, "fp16", "embedding", "layer.1.mlp.fc2/MatMul", scramble)
+    record = fp16_record(bundle, sample)
+    assert record.verdict == "failed"
+    assert record.figures.centred_errors["embedding"] > 0.15 > record.figures.centred_errors["vision"]
+    assert Bundle.open(bundle).manifest.record_for(record.path) == record
+
+
+def test_damage_to_the_vision_branch_alone_fails(bundle, sample):
+    change_weights(bundle, "fp16", "vision", "layer3.0.bn1/Conv", scramble)
+    record = fp16_record(bundle, sample)
+    assert record.verdict == "failed"
+    assert record.figures.centred_errors["vision"] > 0.15 > record.figures.centred_errors["embedding"]
+
+
+def test_activations_beyond_fp16s_range_fail_though_a_cpu_computes_them_well(bundle, sample):
+    for variant in ("fp32", "fp16"):
+        change_weights(bundle, variant, "embedding", "layer.1.mlp.fc2/MatMul", lambda w: w.astype("f4") * 1e5)
+    record = fp16_record(bundle, sample)
+    assert record.figures.centred_errors["embedding"] < 0.15
+    assert any("beyond FP16's 65,504" in reason for reason in record.reasons)

@@ -1,0 +1,138 @@
+import dataclasses
+from contextlib import closing
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+from dbx_edge.calibration import int8_graph, search
+from dbx_edge.calibration.bundle_edit import editing
+from dbx_edge.calibration.calibrate import calibrate
+from dbx_edge.calibration.cli import main
+from dbx_edge.runtime import Analyzer, BundleError
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.parity import centred_error
+from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.selection import open_backend
+from tests.samples import change_manifest, invoke, scramble
+
+SENSITIVE = "layer.1.mlp.fc2"
+
+
+def spoil(monkeypatch, part_of_name):
+    """Make INT8 wrong in some layers, and as noisy there as the quantiser would then have measured."""
+    real = int8_graph.quantise
+
+    def quantise(layer, seen):
+        sound = real(layer, seen)
+        if part_of_name not in layer.name:
+            return sound
+        nodes = tuple(dataclasses.replace(node, weight=scramble(node.weight)) for node in sound.nodes)
+        return dataclasses.replace(sound, nodes=nodes, noise=2.0)
+
+    monkeypatch.setattr(int8_graph, "quantise", quantise)
+
+
+def files_on_disk(folder):
+    return {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()} - {"manifest.json"}
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_int8_that_passed_gives_pytorchs_answers_but_is_not_fp32(backend, calibrated, torch_model, sample):
+    with Analyzer(calibrated, "cpu", backend=backend) as analyzer:
+        assert (analyzer.provenance.path.precision, analyzer.provenance.gate) == ("int8", "passed")
+        difference = np.abs(analyzer.predict(sample.gate) - torch_model(torch.from_numpy(sample.gate)).numpy())
+    assert 1e-5 < difference.mean() < 0.02
+
+
+@pytest.mark.parametrize("graph", ["embedding", "vision"])
+def test_the_graph_is_valid_and_of_the_form_that_tensorrt_takes(graph, calibrated):
+    file = Bundle.open(calibrated).graph_files("int8")[graph]
+    onnx.checker.check_model(file, full_check=True)
+    body = onnx.load(file).graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in body.initializer}
+    quantisers = [node for node in body.node if node.op_type.endswith("uantizeLinear")]
+    assert len(quantisers) > 12
+    for node in quantisers:
+        zero = constants[node.input[2]]
+        assert zero.dtype == np.int8
+        assert not zero.any()
+        if node.input[0] in constants:
+            assert 2 * 255 * np.abs(constants[node.input[0]].astype(int)).max() < 2**15
+        else:
+            assert constants[node.input[1]].ndim == 0
+
+
+@pytest.mark.parametrize("graph", ["embedding", "vision"])
+def test_the_tuned_kernels_compute_what_the_graph_says(graph, calibrated, sample):
+    bundle, tiles = Bundle.open(calibrated), sample.gate[:32]
+    literal = onnxruntime.SessionOptions()
+    literal.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    exact, stated = (
+        onnxruntime.InferenceSession(bundle.graph_files(variant)[graph], literal).run(None, {"tiles": tiles})[0]
+        for variant in ("fp32", "int8")
+    )
+    for backend in ("openvino", "onnxruntime"):
+        with closing(open_backend(bundle, ExecutionPath(backend=backend, variant="int8"))) as tuned:
+            assert centred_error(run_graphs(tuned, tiles, [graph])[graph], exact) < 1.3 * centred_error(stated, exact)
+
+
+def test_the_sensitive_layer_is_left_in_float_and_the_gate_then_passes(bundle, sample, monkeypatch):
+    spoil(monkeypatch, SENSITIVE)
+    monkeypatch.setattr(search, "gains_speed", lambda *_: True)
+    assert calibrate(bundle, sample, ["int8"], ["openvino"])[0].verdict == "passed"
+    left = Bundle.open(bundle).manifest.variants["int8"].float_layers
+    assert SENSITIVE in left[0]
+    assert "vision:0.trunk.bn1/Conv" not in left, "the heaviest layer should stay in INT8"
+
+
+def test_the_search_stops_when_no_speed_is_gained_and_int8_is_not_offered(bundle, monkeypatch):
+    spoil(monkeypatch, SENSITIVE)
+    monkeypatch.setattr(search, "gains_speed", lambda *_: False)
+    done = invoke(main, bundle, "--backend", "openvino")
+    assert done.exit_code == 1
+    assert "no faster than float" in done.stdout
+    assert files_on_disk(bundle) == Bundle.open(bundle).manifest.files.keys()
+    with pytest.raises(BundleError, match="failed the gate"):
+        Analyzer(bundle, "cpu", precision="int8")
+
+
+def test_an_untrained_models_int8_is_kept_whatever_the_verdict(bundle, sample, monkeypatch):
+    spoil(monkeypatch, "")
+    change_manifest(bundle, status="untrained")
+    assert calibrate(bundle, sample, ["int8"], ["openvino"])[0].verdict == "failed"
+    assert "int8" in Bundle.open(bundle).manifest.variants
+
+
+def test_phantoms_never_replace_what_real_tiles_proved(int8_bundle):
+    before = Bundle.open(int8_bundle).manifest
+    assert "keeps its earlier INT8" in invoke(main, int8_bundle).stderr
+    assert Bundle.open(int8_bundle).manifest == before
+
+
+def test_calibrating_again_replaces_the_files_and_keeps_the_identity(int8_bundle, exported, sample, monkeypatch):
+    monkeypatch.setattr(search, "gains_speed", lambda *_: True)
+    calibrate(int8_bundle, sample, ["int8"], ["openvino"])
+    manifest = Bundle.open(int8_bundle).manifest
+    assert files_on_disk(int8_bundle) == manifest.files.keys()
+    assert {record.path.backend for record in manifest.gate if record.path.variant == "int8"} == {"openvino"}
+    assert manifest.model_id == Bundle.open(exported).manifest.model_id
+
+
+def test_an_interruption_before_the_manifest_is_stored_changes_nothing(int8_bundle):
+    before = files_on_disk(int8_bundle)
+    with pytest.raises(KeyboardInterrupt), editing(int8_bundle) as editor:
+        scratch = editor.scratch("int8")
+        (scratch / "vision.onnx").touch()
+        assert editor.adopt(scratch) != "int8"
+        raise KeyboardInterrupt
+    assert files_on_disk(int8_bundle) == before
+    assert Bundle.open(int8_bundle).is_whole(before)
+
+
+def test_two_commands_cannot_change_one_bundle_at_once(bundle, sample):
+    with editing(bundle), pytest.raises(BundleError, match="Another command"):
+        calibrate(bundle, sample)

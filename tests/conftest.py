@@ -1,0 +1,87 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from dbx_edge.calibration.phantom import phantom_tiles
+from dbx_edge.calibration.phantom_slide import write_slide
+from dbx_edge.calibration.sample import Sample
+from dbx_edge.export.exporter import export
+from dbx_edge.runtime.schema import Tiling
+from tests import samples
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DBX_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_encoders(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoders")
+    return samples.save_tiny_vit(folder / "tiny-vit"), samples.save_tiny_cnn(folder / "tiny-cnn")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, tiny_encoders):
+    """Heads fitted on two tiny random encoders: a model that tells phantom tiles apart, in milliseconds."""
+    from dbx_edge.training.fit import Recipe, fit
+
+    folder = tmp_path_factory.mktemp("checkpoint")
+    recipe = Recipe(*map(str, tiny_encoders), epochs=25, views=2, phantoms=240, demonstration=True)
+    return fit(samples.save_masked_images(folder / "data"), folder / "tiny", recipe, mpp=0.5)
+
+
+@pytest.fixture(scope="session")
+def torch_model(checkpoint):
+    from dbx_edge.models.weights import load_model
+
+    return load_model(checkpoint)
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """Enough tiles for a verdict. They are phantoms, passed off as real so that the whole gate applies."""
+    tiles = phantom_tiles(464, Tiling(), seed=7)[0]
+    return Sample(tiles[:64], tiles[64:], real=True)
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory, checkpoint):
+    """The tiny model's bundle with FP32 and FP16. Do not change it: `bundle` is a copy for that."""
+    return export(str(checkpoint.folder), tmp_path_factory.mktemp("exported") / "bundle").folder
+
+
+@pytest.fixture(scope="session")
+def calibrated(tmp_path_factory, exported, sample):
+    """The same with INT8 that has passed the gate. Do not change it: `int8_bundle` is a copy for that."""
+    from dbx_edge.calibration.calibrate import calibrate
+
+    folder = shutil.copytree(exported, tmp_path_factory.mktemp("calibrated") / "bundle")
+    with pytest.MonkeyPatch.context() as patch:
+        # So tiny a model gains nothing that a clock could show.
+        patch.setattr("dbx_edge.calibration.search.gains_speed", lambda *_: True)
+        calibrate(folder, sample)
+    return folder
+
+
+@pytest.fixture
+def bundle(tmp_path, exported):
+    return shutil.copytree(exported, tmp_path / "bundle")
+
+
+@pytest.fixture
+def int8_bundle(tmp_path, calibrated):
+    return shutil.copytree(calibrated, tmp_path / "int8-bundle")
+
+
+@pytest.fixture(scope="session")
+def slide(tmp_path_factory):
+    path = tmp_path_factory.mktemp("slides") / "section.svs"
+    write_slide(samples.SECTION, path)
+    return path

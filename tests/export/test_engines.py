@@ -1,0 +1,50 @@
+"""Real engines, built by TensorRT-RTX with no GPU."""
+
+import pytest
+
+from dbx_edge.calibration.calibrate import calibrate
+from dbx_edge.export.engines import Target, build_engine
+from dbx_edge.export.exporter import export
+from dbx_edge.runtime import BackendError
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.gpu.trt import TensorRt
+
+
+def test_one_set_of_engines_serves_both_cards_in_fp16_and_in_int8(int8_bundle):
+    identity = Bundle.open(int8_bundle).manifest.model_id
+    export(str(int8_bundle), devices=["a2000", "3060"])
+    manifest = export(str(int8_bundle), devices=["a2000", "3060"], precision="int8").manifest
+    assert [(held.variant, held.devices, held.compute_capability) for held in manifest.engines] == [
+        ("fp16", ("a2000", "3060"), "8.6"),
+        ("int8", ("a2000", "3060"), "8.6"),
+    ]
+    for held in manifest.engines:
+        for name in held.graphs.values():
+            data = (int8_bundle / name).read_bytes()
+            assert data[1:4] == b"trt"
+            assert len(data) > 100_000
+    assert manifest.model_id == identity
+
+
+def test_a_second_card_reuses_the_engines_and_a_damaged_one_is_rebuilt(bundle):
+    first = export(str(bundle), devices=["a2000"]).manifest.engines[0]
+    (second,) = export(str(bundle), devices=["3060"]).manifest.engines
+    assert (second.graphs, second.devices) == (first.graphs, ("a2000", "3060"))
+    (bundle / first.graphs["vision"]).write_bytes(b"cut short")
+    mended = export(str(bundle), devices=["3060"])
+    assert mended.is_whole(mended.manifest.files)
+    assert len(list(bundle.rglob("*.engine"))) == 3
+
+
+def test_new_int8_graphs_remove_the_engines_of_the_old_ones(int8_bundle, sample, monkeypatch):
+    monkeypatch.setattr("dbx_edge.calibration.search.gains_speed", lambda *_: True)
+    export(str(int8_bundle), devices=["3060"], precision="int8")
+    calibrate(int8_bundle, sample, ["int8"], ["openvino"])
+    assert not Bundle.open(int8_bundle).manifest.engines
+    assert not list(int8_bundle.rglob("*.engine"))
+
+
+def test_a_graph_that_tensorrt_cannot_read_is_an_error(tmp_path):
+    (tmp_path / "bad.onnx").write_bytes(b"not a graph")
+    with pytest.raises(BackendError, match=r"cannot read bad\.onnx"):
+        build_engine(TensorRt("tensorrt-rtx"), Target("tensorrt-rtx", "8.6"), tmp_path / "bad.onnx", tmp_path / "e")

@@ -1,0 +1,71 @@
+import csv
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from dbx_edge.runtime import Analyzer, OutputError, heatmap
+from dbx_edge.runtime.slides.grid import TileGrid
+
+
+@pytest.fixture(scope="module")
+def result(calibrated, slide):
+    with Analyzer(calibrated, "cpu") as analyzer:
+        return analyzer.analyze(slide)
+
+
+def read(folder):
+    with (folder / "tiles.csv").open(newline="") as file:
+        return list(csv.DictReader(file)), json.loads((folder / "summary.json").read_text())
+
+
+def test_the_summary_can_be_worked_out_from_the_table(result, tmp_path):
+    result.save(tmp_path)
+    rows, summary = read(tmp_path)
+    classes = result.manifest.classes
+    probabilities = [f"prob_{name}" for name in ("healthy", "low", "medium", "high")]
+    assert list(rows[0]) == ["minx", "miny", "width", "height", *probabilities, "cellularity", "demonstration"]
+    for row in rows:
+        weighted = sum(float(row[f"prob_{c.name}"]) * c.cellularity for c in classes)
+        assert float(row["cellularity"]) == pytest.approx(weighted, abs=1e-3)
+    areas = [int(row["width"]) * int(row["height"]) for row in rows]
+    mean = np.average([float(row["cellularity"]) for row in rows], weights=areas)
+    assert summary["mean_cellularity"] == pytest.approx(mean, abs=1e-3)
+    assert sum(summary["class_fractions"].values()) == pytest.approx(1)
+    assert (summary["tiles"], summary["mpp"], summary["gate"]["verdict"]) == (len(rows), 0.5, "passed")
+    assert summary["model"]["status"] == "demonstration"
+
+
+def test_a_tile_cut_off_by_the_edge_counts_by_its_real_area(result):
+    two = {"grid": TileGrid((320, 256), (256, 256)), "scored": (0, 1), "probabilities": np.eye(4, dtype="f4")[[0, 3]]}
+    edged = dataclasses.replace(result, **two)
+    assert edged.class_fractions == pytest.approx({"healthy": 0.8, "low": 0, "medium": 0, "high": 0.2})
+    assert edged.mean_cellularity == pytest.approx(0.2 * result.manifest.classes[3].cellularity)
+
+
+def test_a_trained_models_files_have_no_demonstration_mark(result, tmp_path):
+    dataclasses.replace(result, manifest=result.manifest.model_copy(update={"status": "trained"})).save(tmp_path)
+    rows, summary = read(tmp_path)
+    assert list(rows[0])[-1] == "cellularity"
+    assert "emonstration" not in json.dumps(summary)
+
+
+def test_the_heatmap_colours_each_scored_tile_where_it_lies_and_nothing_else(result):
+    picture, cell = heatmap.overlay(result).astype(int), len(result.overview) // result.grid.rows
+    cells = picture.reshape(result.grid.rows, cell, result.grid.columns, cell, 3).mean(axis=(1, 3)).reshape(-1, 3)
+    assert np.flatnonzero(np.ptp(cells, axis=1) > 5).tolist() == list(result.scored)
+    assert np.corrcoef(cells[list(result.scored)].sum(axis=1), result.cellularity)[0, 1] < -0.9
+
+
+def test_a_failed_save_keeps_the_earlier_result_whole(result, tmp_path, monkeypatch):
+    result.save(tmp_path)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("dbx_edge.runtime.results.draw_heatmap", full_disk)
+    with pytest.raises(OutputError, match="No space left"):
+        dataclasses.replace(result, probabilities=result.probabilities[::-1]).save(tmp_path)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before

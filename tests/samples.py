@@ -1,0 +1,120 @@
+"""Small encoders, slides and edits of bundles that the tests share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from click.testing import CliRunner
+from PIL import Image
+
+from dbx_edge.calibration.bundle_edit import write_manifest
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.progress import Reporter
+
+ROOT = Path(__file__).parent.parent
+PUBLIC_DATA = ROOT.parent / "shared" / "data"
+needs_public_data = pytest.mark.skipif(not PUBLIC_DATA.is_dir(), reason="the public sample data is not present")
+
+SECTION = Phantom(seed=5, size_um=(1300.0, 1000.0))
+
+
+class Notes(Reporter):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, message):
+        self.notes.append(message)
+
+
+def invoke(command, *arguments):
+    """Run a command in this process. An exception that is not an expected failure escapes."""
+    return CliRunner().invoke(command, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def save_tiny_vit(folder):
+    """A random three-block ViT as transformers saves one. Its position table needs resizing, as DINOv2's does."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(
+        hidden_size=64, num_hidden_layers=3, num_attention_heads=2, patch_size=32, image_size=96, initializer_range=0.08
+    )
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    (folder / "README.md").write_text("---\nlicense: mit\n---\n")
+    return folder
+
+
+def save_tiny_cnn(folder):
+    """A random narrow ResNet as timm saves one, with no licence."""
+    import safetensors.torch
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    options = {"channels": [16, 16, 32, 32], "zero_init_last": False}
+    model = timm.create_model("resnet10t", num_classes=0, **options)
+    folder.mkdir(parents=True)
+    safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
+    scaling = {"mean": [0.7, 0.5, 0.7], "std": [0.2, 0.25, 0.15]}
+    config = {"architecture": "resnet10t", "num_classes": 0, "model_args": options, "pretrained_cfg": scaling}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def save_masked_images(folder, count=3):
+    """Images whose left half is tumour and right half is not, with their masks."""
+    folder.mkdir(parents=True)
+    for index in range(count):
+        halves = [Phantom(index, even_cellularity=share).render((0, 0), (512, 512), 0.5) for share in (100, 0)]
+        Image.fromarray(np.hstack(halves)).save(folder / f"case{index}.png")
+        Image.fromarray(np.tile(np.arange(1024) < 512, (512, 1))).save(folder / f"case{index}_mask.png")
+    return folder
+
+
+def save_tiff(path, pixels, mpp=(0.5, 0.5), levels=(1,), **options):
+    """A lossless tiled TIFF that states its pixel size in its resolution tags."""
+    if mpp:
+        options |= {"resolution": (1e4 / mpp[0], 1e4 / mpp[1]), "resolutionunit": "CENTIMETER"}
+    with tifffile.TiffWriter(path) as tiff:
+        for factor in levels:
+            level = np.asarray(Image.fromarray(pixels).reduce(factor))
+            tiff.write(level, tile=(256, 256), compression="zlib", subfiletype=int(factor > 1), **options)
+    return path
+
+
+def change_manifest(folder, **changes):
+    return write_manifest(folder, Bundle.open(folder).manifest.model_copy(update=changes))
+
+
+def set_verdict(folder, variant, verdict):
+    manifest = Bundle.open(folder).manifest
+    change = {"verdict": verdict, "reasons": ("set by a test",), "data": "real"}
+    gate = [r.model_copy(update=change) if r.path.variant == variant else r for r in manifest.gate]
+    return change_manifest(folder, gate=tuple(gate))
+
+
+def change_weights(folder, variant, graph, node_name, change):
+    """Apply `change` to the largest constant of the first node whose name holds `node_name`, and rehash the files."""
+    import onnx_ir as ir
+
+    from dbx_edge.calibration.onnx_files import save_graph
+
+    bundle = Bundle.open(folder)
+    file = bundle.graph_files(variant)[graph]
+    model = ir.load(file)
+    ir.external_data.load_to_model(model)
+    node = next(node for node in model.graph if node_name in node.name)
+    value = max((v for v in node.inputs if v.const_value is not None), key=lambda v: v.const_value.size)
+    weights = value.const_value.numpy()
+    value.const_value = ir.tensor(change(weights.copy()).astype(weights.dtype), name=value.name)
+    save_graph(model, file)
+    changed = bundle.manifest.variants[variant].files
+    return change_manifest(folder, files={k: v for k, v in bundle.manifest.files.items() if k not in changed})
+
+
+def scramble(weights):
+    return np.random.default_rng(0).permutation(weights.ravel()).reshape(weights.shape)

@@ -1,0 +1,86 @@
+"""The product as a scanner gets it: installed outside the checkout, with `[cpu]` alone."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.samples import ROOT
+from tests.test_layout import MAY_IMPORT
+
+# Loaded by the interpreter at start-up, in child processes too.
+WATCH_SOCKETS = """
+import os, sys
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto", "urllib.Request"):
+        with open(os.environ["CONNECTIONS"], "a") as log:
+            log.write(event + "\\n")
+        raise OSError("no connection may be attempted")
+sys.addaudithook(watch)
+"""
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository with the working tree's files, free of earlier builds."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(ROOT / name, folder / name)
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "test", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--outdir", folder, source)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(source, wheel):
+    expected = {f"dbx_edge/{name}" for name in run("git", "ls-files", *MAY_IMPORT, cwd=source).splitlines()}
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+    assert wheel.name.endswith("py3-none-any.whl")
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_a_cpu_install_scores_a_slide_without_torch_or_a_connection(origin, source, wheel, calibrated, slide, tmp_path):
+    scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+    run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
+    requirement = f"{wheel}[cpu]" if origin == "wheel" else f"dbx-edge[cpu] @ git+{source.as_uri()}"
+    pip = (sys.executable, "-m", "pip", "--python", scripts / "python")
+    run(*pip, "install", "--quiet", "--no-compile", requirement, cwd=tmp_path)
+    installed = {package["name"].lower() for package in json.loads(run(*pip, "list", "--format=json", cwd=tmp_path))}
+    assert "openvino" in installed
+    assert not installed & {"torch", "onnx", "onnxruntime"}
+
+    (tmp_path / "watch").mkdir()
+    (tmp_path / "watch" / "sitecustomize.py").write_text(WATCH_SOCKETS)
+    (tmp_path / "home").mkdir()
+    log = tmp_path / "connections.log"
+    # OpenVINO's telemetry keeps quiet by itself under CI, and this process has already opted out.
+    env = {key: value for key, value in os.environ.items() if key != "CI" and "TELEMETRY" not in key}
+    env |= {"PYTHONPATH": str(tmp_path / "watch"), "CONNECTIONS": str(log), "HOME": str(tmp_path / "home")}
+    run(scripts / "dbx-run", slide, "--model", calibrated, "-o", "out", cwd=tmp_path, env=env)
+    summary = json.loads((tmp_path / "out" / slide.name / "summary.json").read_text())
+    assert (summary["status"], summary["backend"], summary["precision"]) == ("complete", "openvino", "int8")
+    assert not log.exists()
+
+    control = "import urllib.request as r; r.urlopen('http://127.0.0.1:9')"
+    subprocess.run([scripts / "python", "-c", control], env=env, capture_output=True)
+    assert log.exists(), "the watch on connections does not work"

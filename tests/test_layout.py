@@ -1,0 +1,82 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from tests.samples import ROOT
+
+MAY_IMPORT = {
+    "runtime": set(),
+    "calibration": {"runtime"},
+    "models": {"runtime"},
+    "export": {"runtime", "calibration", "models"},
+    "training": {"runtime", "calibration", "models"},
+    "benchmarks": {"runtime", "calibration", "models", "export"},
+}
+OPTIONAL = (
+    "torch timm transformers torchvision onnx onnx_ir onnxscript onnxruntime openvino tensorrt_rtx "
+    "tensorrt_rtx_bindings pynvml cuda imagecodecs safetensors huggingface_hub sklearn scipy"
+)
+
+
+def imports_of(folder):
+    found = set()
+    for file in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{file} has a relative import"
+                found |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return found
+
+
+def run_without(modules, command, *arguments):
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({modules.split()}));"
+        f"from dbx_edge.{command}.cli import main; main()"
+    )
+    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_each_folder_imports_only_those_below_it(folder):
+    ours = {name.split(".")[1] for name in imports_of(folder) if name.startswith("dbx_edge.")}
+    assert ours - {folder} <= MAY_IMPORT[folder]
+
+
+@pytest.mark.parametrize("folder", ["runtime", "calibration"])
+def test_what_a_scanner_runs_never_imports_torch(folder):
+    assert not {name.split(".")[0] for name in imports_of(folder)} & {"torch", "timm", "transformers"}
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "extra"),
+    [
+        ("runtime", "{slide} --model {bundle} -o {out}", "cpu"),
+        ("calibration", "{bundle}", "calibrate"),
+        ("export", "starter -o {out}", "export"),
+        ("export", "{bundle} --device 3060", "rtx"),
+        ("training", "fit {bundle} -o {out}", "train"),
+        ("benchmarks", "--device cpu --model {bundle} --baseline", "export"),
+    ],
+)
+def test_a_missing_extra_gives_its_install_line(command, arguments, extra, bundle, slide, tmp_path):
+    words = [word.format(slide=slide, bundle=bundle, out=tmp_path / "out") for word in arguments.split()]
+    done = run_without(OPTIONAL, command, *words)
+    assert done.returncode == 1
+    assert f'pip install ".[{extra}]"' in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_calibration_works_without_torch(bundle):
+    done = run_without("torch timm transformers onnxscript onnxruntime", "calibration", bundle)
+    assert "openvino int8" in done.stdout, done.stderr
+
+
+def test_engines_are_added_without_torch_onnx_or_a_cpu_backend(bundle):
+    absent = " ".join(name for name in OPTIONAL.split() if not name.startswith(("tensorrt", "pynvml", "cuda")))
+    done = run_without(absent, "export", bundle, "--device", "a2000")
+    assert done.returncode == 0, done.stderr
+    assert len(list(bundle.rglob("*.engine"))) == 3
