@@ -73,9 +73,9 @@ class _Block(nn.Module):
         self.mlp = _GatedMlp(width, hidden, inner_norm=True)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens + self.attn(self.norm1(tokens))
-        mixed: Tensor = self.mlp(self.norm2(tokens))
-        return tokens + mixed
+        attended: Tensor = tokens + self.attn(self.norm1(tokens))
+        mixed: Tensor = self.mlp(self.norm2(attended))
+        return attended + mixed
 
 
 class _Embeddings(nn.Module):
