@@ -8,7 +8,7 @@ MPP ?=
 DEMO_SLIDE := $(or $(SLIDE),demo/phantom.svs)
 PIXEL_SIZE := $(if $(MPP),--mpp $(MPP))
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-gpu lint
 
 demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 	$(BIN)/dbx-export starter -o demo/starter --device a2000 --device 3060
@@ -24,6 +24,9 @@ test: lint
 
 test-slow: .venv/test.stamp
 	$(BIN)/pytest -m slow
+
+test-gpu: .venv/test.stamp
+	$(BIN)/pytest -m gpu
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .

@@ -14,10 +14,11 @@ from dbx_edge.benchmarks.contenders import time_batches, timing_tiles
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.errors import BackendError, GpuMemoryError
 from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.cutter import resize
 
-_AUTOCAST = {"torch-fp32": None, "torch-bf16": torch.bfloat16}
+_AUTOCAST = {"torch-fp32": None, "torch-bf16": torch.bfloat16, "torch-fp16": torch.float16}
 _SLIDE_BATCH = 32
 _MAX_WORKERS = 8
 
@@ -40,9 +41,15 @@ class RegionDataset(Dataset[Tensor]):
 
 
 class TorchContender:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, device: str) -> None:
+        self._device = torch.device(device)
+        if self._device.type == "cuda" and not torch.cuda.is_available():
+            raise BackendError(
+                f"PyTorch {torch.__version__} cannot use CUDA, so there is no baseline on this card. "
+                "Install a CUDA build from pytorch.org, or leave out --baseline."
+            )
         checkpoint = Checkpoint.open(Bundle.open(folder).checkpoint_folder())
-        self._model, self._tiling = load_model(checkpoint), checkpoint.description.tiling
+        self._model, self._tiling = load_model(checkpoint).to(self._device), checkpoint.description.tiling
         self._loader: DataLoader[Tensor] | None = None
 
     def version(self) -> str:
@@ -53,13 +60,17 @@ class TorchContender:
 
     def model_round(self, name: str, batch: int) -> list[float]:
         tiles = torch.from_numpy(timing_tiles(batch, self._tiling))
+        if self._device.type == "cuda":
+            tiles = tiles.pin_memory()
         return time_batches(lambda: self._run(name, tiles), batch)
 
     def open_slide(self, slide: Path, origins: list[tuple[int, int]], size_px: tuple[int, int]) -> None:
         """The baseline is handed its tissue tiles, and keeps its workers between rounds: neither is timed."""
         dataset = RegionDataset(slide, origins, size_px, self._tiling)
         workers = min(_MAX_WORKERS, os.cpu_count() or 1)
-        self._loader = DataLoader(dataset, _SLIDE_BATCH, num_workers=workers, persistent_workers=True)
+        self._loader = DataLoader(
+            dataset, _SLIDE_BATCH, num_workers=workers, persistent_workers=True, pin_memory=self._device.type == "cuda"
+        )
 
     def slide_round(self, name: str) -> list[float]:
         assert self._loader is not None
@@ -68,9 +79,13 @@ class TorchContender:
         return [(time.perf_counter() - started) * 1e3 / patches]
 
     def _run(self, name: str, tiles: Tensor) -> Tensor:
-        with (
-            torch.inference_mode(),
-            torch.autocast("cpu", _AUTOCAST[name], enabled=_AUTOCAST[name] is not None),
-        ):
-            probabilities: Tensor = self._model(tiles)
-        return probabilities
+        """From tiles on the host to probabilities on the host, which waits for the card."""
+        lowered = _AUTOCAST[name]
+        try:
+            with torch.inference_mode(), torch.autocast(self._device.type, lowered, enabled=lowered is not None):
+                probabilities: Tensor = self._model(tiles.to(self._device, non_blocking=True))
+        except torch.OutOfMemoryError as error:
+            raise GpuMemoryError(
+                f"{name} does not fit on the card beside our engines. Leave out --baseline."
+            ) from error
+        return probabilities.cpu()

@@ -1,19 +1,23 @@
 """What `dbx-bench` does."""
 
 import os
+import statistics
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from dbx_edge.benchmarks.contenders import ModelContender, SlideContender
-from dbx_edge.benchmarks.report import Figures, Report
+from dbx_edge.benchmarks import card
+from dbx_edge.benchmarks.contenders import SlideContender
+from dbx_edge.benchmarks.report import CardUse, Figures, Report
 from dbx_edge.benchmarks.rounds import Round, alternate
 from dbx_edge.benchmarks.subject import paper_bundle
 from dbx_edge.benchmarks.worker import Worker
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.gpu.devices import Gpu, NoSuchCardError
+from dbx_edge.runtime.gpu.profiles import profiles
 from dbx_edge.runtime.manifest import ExecutionPath
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.selection import Request, allowed_paths, standing
@@ -33,6 +37,7 @@ class Plan:
 
 
 def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
+    gpu = _find_card(plan.request)
     if plan.baseline:
         extras.require("export")
     bundle = Bundle.open(plan.model) if plan.model else paper_bundle(plan.request, reporter)
@@ -43,27 +48,35 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
     if plan.slide:
         with TileCutter(plan.slide, manifest.tiling, plan.mpp):
             reporter.note(f"Each round scores all of {plan.slide.name}.")
-    branches = {name: _time_branch(bundle, path, name, plan.rounds, reporter) for name in manifest.encoder_graphs}
+    branches = {name: _time_branch(bundle, path, name, plan, reporter) for name in manifest.encoder_graphs}
 
+    idle_bytes = card.used_bytes(gpu) if gpu else 0
     with ExitStack() as workers:
-        kind = (SlideContender, plan.slide, plan.mpp) if plan.slide else (ModelContender, None)
-        ours = workers.enter_context(Worker(kind[0], bundle.folder, path, *kind[1:]))
-        hardware, versions, batch_size = ours.call("facts")
+        if plan.slide:
+            ours = workers.enter_context(Worker(SlideContender, bundle.folder, plan.request, plan.slide, plan.mpp))
+        else:
+            ours = workers.enter_context(Worker(card.contender, bundle.folder, path, gpu, None))
+        path, hardware, versions, batch_size = ours.call("facts")
+        sweep = ours.call("sweep") if gpu and not plan.slide else []
+        # Before the baseline is loaded, whose memory would count too.
+        use = _watch(ours, gpu, idle_bytes)
         contenders: dict[str, Round] = {_OURS: partial(ours.call, "round")}
         notes = ["Each branch is timed alone, on tiles in memory."]
         if plan.baseline:
-            torch = workers.enter_context(Worker(_torch_contender, bundle.folder))
+            torch = workers.enter_context(Worker(_torch_contender, bundle.folder, gpu))
             versions["torch"] = torch.call("version")
             contenders |= _baselines(torch, ours, plan, batch_size, notes)
         samples = alternate(contenders, plan.rounds, reporter, "Timing the whole")
-        total = Figures.of(samples.pop(_OURS), manifest.graphs, ours.peak_host_mb())
+        total = Figures.of(samples.pop(_OURS), manifest.graphs, ours.peak_host_mb(), use)
         slide_patches = len(ours.call("tiles")[0]) if plan.slide else None
 
+    profile = gpu.card.profile if gpu else None
+    peak_tflops = profile.peak_tflops(path.precision) if profile else None
     return Report(
         **total.model_dump(),
         model=manifest.name,
         model_status=manifest.status,
-        device=path.device,
+        device=gpu.name if gpu else "cpu",
         hardware=hardware,
         cores=os.cpu_count() or 1,
         backend=path.backend,
@@ -75,34 +88,56 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         slide=plan.slide.name if plan.slide else None,
         slide_patches=slide_patches,
         branches=branches,
-        baselines={name: Figures.of(times, (), 0).ms_per_patch for name, times in samples.items()},
+        batches=tuple(sweep),
+        power_w=use.watts if use else None,
+        power_limit_w=profile.power_w if profile else None,
+        peak_tflops=peak_tflops,
+        share_of_peak=total.gflops_per_patch / total.ms_per_patch / peak_tflops if peak_tflops else None,
+        paper=profile.paper if profile else None,
+        baselines={name: statistics.median(times) for name, times in samples.items()},
         versions={"dbx-edge": version("dbx-edge"), **versions},
         notes=tuple(notes),
     )
 
 
-def _time_branch(bundle: Bundle, path: ExecutionPath, name: str, rounds: int, reporter: Reporter) -> Figures:
-    with Worker(ModelContender, bundle.folder, path, name) as worker:
-        samples = alternate({name: partial(worker.call, "round")}, rounds, reporter, f"Timing {name}")
-        return Figures.of(samples[name], bundle.manifest.branch(name), worker.peak_host_mb())
+def _find_card(request: Request) -> Gpu | None:
+    advice = f"`dbx-bench --device {request.device} --estimate` gives estimates without the card."
+    if request.device in profiles() and not extras.is_installed("pynvml"):
+        raise NoSuchCardError(f"GPU support is not installed. Run {extras.install_line('rtx')}. {advice}")
+    try:
+        return request.gpu
+    except NoSuchCardError as error:
+        raise NoSuchCardError(f"{error} {advice}" if request.device in profiles() else str(error)) from error
 
 
-def _torch_contender(folder: Path) -> object:
+def _watch(worker: Worker, gpu: Gpu | None, idle_bytes: int) -> CardUse | None:
+    return card.watch(gpu, idle_bytes, lambda: [worker.call("round") for _ in range(2)]) if gpu else None
+
+
+def _time_branch(bundle: Bundle, path: ExecutionPath, name: str, plan: Plan, reporter: Reporter) -> Figures:
+    gpu = plan.request.gpu
+    idle_bytes = card.used_bytes(gpu) if gpu else 0
+    with Worker(card.contender, bundle.folder, path, gpu, name) as worker:
+        use = _watch(worker, gpu, idle_bytes)
+        samples = alternate({name: partial(worker.call, "round")}, plan.rounds, reporter, f"Timing {name}")
+        return Figures.of(samples[name], bundle.manifest.branch(name), worker.peak_host_mb(), use)
+
+
+def _torch_contender(folder: Path, gpu: Gpu | None) -> object:
     """Runs in the worker, so that the benchmark's own process never loads torch."""
     from dbx_edge.benchmarks.baseline import TorchContender
 
-    return TorchContender(folder)
+    return TorchContender(folder, f"cuda:{gpu.ordinal}" if gpu else "cpu")
 
 
 def _baselines(torch: Worker, ours: Worker, plan: Plan, batch_size: int, notes: list[str]) -> dict[str, Round]:
-    native = torch.call("has_native_bf16")
-    if not native:
+    batches = {"torch-fp32": batch_size, "torch-fp16" if plan.request.gpu else "torch-bf16": batch_size}
+    if "torch-bf16" in batches and not torch.call("has_native_bf16"):
         course = "is left out" if plan.slide else "is timed on one tile at a time"
         notes.append(f"This processor has no bfloat16. PyTorch emulates it slowly, so torch-bf16 {course}.")
+        batches = {"torch-fp32": batch_size} if plan.slide else batches | {"torch-bf16": 1}
     if not plan.slide:
-        batches = {"torch-fp32": batch_size, "torch-bf16": batch_size if native else 1}
         return {name: partial(torch.call, "model_round", name, batch) for name, batch in batches.items()}
     ours.call("round")
     torch.call("open_slide", plan.slide, *ours.call("tiles"))
-    names = ["torch-fp32", "torch-bf16"] if native else ["torch-fp32"]
-    return {name: partial(torch.call, "slide_round", name) for name in names}
+    return {name: partial(torch.call, "slide_round", name) for name in batches}

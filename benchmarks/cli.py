@@ -5,16 +5,20 @@ from pathlib import Path
 import click
 
 from dbx_edge.benchmarks.bench import Plan, bench
+from dbx_edge.benchmarks.estimate import estimate, render_estimate
 from dbx_edge.benchmarks.report import render
 from dbx_edge.runtime import options
+from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.gpu.profiles import profiles
 from dbx_edge.runtime.manifest import BackendName, Precision
+from dbx_edge.runtime.schema import Record
 from dbx_edge.runtime.selection import Request
 from dbx_edge.runtime.storage import write_text
 
 
 @click.command(context_settings=HELP_OPTIONS)
-@click.option("--device", required=True, help="cpu.")
+@click.option("--device", type=options.DeviceName(), required=True)
 @click.option(
     "--model",
     metavar="BUNDLE",
@@ -30,6 +34,7 @@ from dbx_edge.runtime.storage import write_text
 )
 @options.mpp
 @click.option("--baseline", is_flag=True, help="Also time PyTorch, in alternating rounds.")
+@click.option("--estimate", "estimating", is_flag=True, help="Without the card: its compute floor and memory.")
 @click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True, help="After one of warm-up.")
 @click.option("--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the figures here.")
 @click.version_option(package_name="dbx-edge")
@@ -41,12 +46,20 @@ def main(
     slide: Path | None,
     mpp: float | None,
     baseline: bool,
+    estimating: bool,
     rounds: int,
     json_file: Path | None,
 ) -> None:
     """Measure a model's speed, work and memory on one device."""
+    if estimating and (device not in profiles() or slide or baseline):
+        raise click.UsageError(f"--estimate takes --device {' or '.join(profiles())}, without --slide or --baseline.")
     with command() as reporter:
-        report = bench(Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds), reporter)
-        click.echo(render(report))
+        figures: Record
+        if estimating:
+            figures = estimate(profiles()[device], precision, Bundle.open(model).manifest if model else None)
+            click.echo(render_estimate(figures))
+        else:
+            figures = bench(Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds), reporter)
+            click.echo(render(figures))
         if json_file:
-            write_text(json_file, report.model_dump_json(indent=2) + "\n")
+            write_text(json_file, figures.model_dump_json(indent=2) + "\n")

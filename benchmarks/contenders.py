@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,10 +11,16 @@ from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Tiles
 from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.console import ConsoleReporter
 from dbx_edge.runtime.errors import SlideError
+from dbx_edge.runtime.gpu.devices import Gpu
 from dbx_edge.runtime.manifest import ExecutionPath
 from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.selection import open_backend
+from dbx_edge.runtime.selection import Request, open_backend
+
+Sample = TypeVar("Sample")
+Facts = tuple[ExecutionPath, str, dict[str, str], int]
+"""What runs: the path, the hardware, the libraries' versions and the batch size."""
 
 ROUND_SECONDS = 1.0
 _DISTINCT_TILES = 8
@@ -23,28 +30,37 @@ def timing_tiles(count: int, tiling: Tiling) -> Tiles:
     return phantom_tiles(_DISTINCT_TILES, tiling, 3)[0][np.arange(count) % _DISTINCT_TILES]
 
 
-def time_batches(run: Callable[[], object], patches: int) -> list[float]:
-    """Run a batch again and again until the round is over."""
-    samples: list[float] = []
+def repeat(run: Callable[[], Sample]) -> list[Sample]:
+    """Run something again and again until the round is over."""
     deadline = time.perf_counter() + ROUND_SECONDS
-    while (started := time.perf_counter()) < deadline or not samples:
-        run()
-        samples.append((time.perf_counter() - started) * 1e3 / patches)
+    samples = [run()]
+    while time.perf_counter() < deadline:
+        samples.append(run())
     return samples
+
+
+def time_batches(run: Callable[[], object], patches: int) -> list[float]:
+    def timed() -> float:
+        started = time.perf_counter()
+        run()
+        return (time.perf_counter() - started) * 1e3 / patches
+
+    return repeat(timed)
 
 
 class ModelContender:
     """The whole model, or one branch of it, on tiles that are already in memory."""
 
-    def __init__(self, folder: Path, path: ExecutionPath, branch: str | None) -> None:
+    def __init__(self, folder: Path, path: ExecutionPath, gpu: Gpu | None, branch: str | None) -> None:
         bundle = Bundle.open(folder)
         graphs = bundle.manifest.branch(branch) if branch else bundle.manifest.graphs
         self._wanted = [graph.name for graph in graphs if graph.name in bundle.manifest.fusion.graphs]
-        self._backend = open_backend(bundle, path, graphs)
+        self._backend = open_backend(bundle, path, gpu, graphs, ConsoleReporter())
+        self._path = path
         self._tiles = timing_tiles(self._backend.batch_size, bundle.manifest.tiling)
 
-    def facts(self) -> tuple[str, dict[str, str], int]:
-        return self._backend.hardware, self._backend.versions, self._backend.batch_size
+    def facts(self) -> Facts:
+        return self._path, self._backend.hardware, self._backend.versions, self._backend.batch_size
 
     def round(self) -> list[float]:
         return time_batches(lambda: self._backend.submit(self._tiles, self._wanted).result(), len(self._tiles))
@@ -57,18 +73,17 @@ class TimingAnalyzer(Analyzer):
 class SlideContender:
     """The whole pipeline: opening the slide, finding tissue, reading, resizing, inference and fusion."""
 
-    def __init__(self, folder: Path, path: ExecutionPath, slide: Path, mpp: float | None) -> None:
-        self._analyzer = TimingAnalyzer(folder, path.device, backend=path.backend, precision=path.precision)
+    def __init__(self, folder: Path, request: Request, slide: Path, mpp: float | None) -> None:
+        self._analyzer = TimingAnalyzer(
+            folder, request.device, backend=request.backend, precision=request.precision, reporter=ConsoleReporter()
+        )
         self._slide, self._mpp = slide, mpp
         self._origins: list[tuple[int, int]] = []
         self._tile_px = (0, 0)
 
-    def facts(self) -> tuple[str, dict[str, str], int]:
-        return (
-            self._analyzer.provenance.hardware,
-            self._analyzer.provenance.versions,
-            self._analyzer.batch_size,
-        )
+    def facts(self) -> Facts:
+        source = self._analyzer.provenance
+        return source.path, source.hardware, source.versions, self._analyzer.batch_size
 
     def tiles(self) -> tuple[list[tuple[int, int]], tuple[int, int]]:
         """The origins of the last round's tissue tiles, and their size, in level-0 pixels."""

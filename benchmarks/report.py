@@ -4,11 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dbx_edge.runtime.gpu.profiles import PaperFigures
 from dbx_edge.runtime.manifest import Graph
 from dbx_edge.runtime.results import DEMONSTRATION
 from dbx_edge.runtime.schema import Record, Status
 
 SLIDE_PATCHES = 1200
+
+
+class BatchTiming(Record):
+    batch: int
+    ms_per_patch: float
+    """With the copies to and from the card."""
+    compute_ms_per_patch: float
+
+
+class CardUse(Record):
+    peak_mb: float
+    watts: float | None
 
 
 class Figures(Record):
@@ -21,10 +34,12 @@ class Figures(Record):
     parameters: int
     gflops_per_patch: float
     peak_host_mb: float
-    peak_gpu_mb: float | None = None
+    peak_gpu_mb: float | None
 
     @classmethod
-    def of(cls, samples: Sequence[float], graphs: Sequence[Graph], peak_host_mb: float) -> "Figures":
+    def of(
+        cls, samples: Sequence[float], graphs: Sequence[Graph], peak_host_mb: float, use: CardUse | None = None
+    ) -> "Figures":
         median = float(np.median(samples))
         return cls(
             ms_per_patch=median,
@@ -35,6 +50,7 @@ class Figures(Record):
             parameters=sum(graph.parameters for graph in graphs),
             gflops_per_patch=sum(graph.flops for graph in graphs) / 1e9,
             peak_host_mb=peak_host_mb,
+            peak_gpu_mb=use.peak_mb if use else None,
         )
 
 
@@ -56,6 +72,12 @@ class Report(Figures):
     slide: str | None
     slide_patches: int | None
     branches: dict[str, Figures]
+    batches: tuple[BatchTiming, ...]
+    power_w: float | None
+    power_limit_w: float | None
+    peak_tflops: float | None
+    share_of_peak: float | None
+    paper: PaperFigures | None
     baselines: dict[str, float]
     """Median milliseconds a patch."""
     versions: dict[str, str]
@@ -70,15 +92,37 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
+def paper_line(paper: PaperFigures) -> str:
+    figures = [f"{paper.ms_per_patch:g} ms/patch"]
+    figures += [f"{paper.gpu_gb:g} GB of GPU memory"] if paper.gpu_gb else []
+    figures += [f"{paper.slide_seconds:g} s a slide"] if paper.slide_seconds else []
+    return f"The paper reports for its model on this card (PyTorch FP16, batch 32): {', '.join(figures)}."
+
+
+def _card_lines(report: Report) -> list[str]:
+    rows = [[str(t.batch), f"{t.ms_per_patch:,.2f}", f"{t.compute_ms_per_patch:,.2f}"] for t in report.batches]
+    lines = ["", *table([["batch", "ms/patch with copies", "without"], *rows])] if rows else []
+    limit = f" (the card is rated {report.power_limit_w:g} W)" if report.power_limit_w else ""
+    power = "this card does not report it" if report.power_w is None else f"{report.power_w:.0f} W{limit}"
+    lines += ["", f"Power: {power}."]
+    if report.share_of_peak is not None:
+        peak = f"{report.peak_tflops:g} trillion operations a second"
+        lines.append(f"Share of the card's {report.precision} peak ({peak}): {report.share_of_peak:.0%}.")
+    return lines + ([paper_line(report.paper)] if report.paper else [])
+
+
 def render(report: Report) -> str:
     scope = f"the whole pipeline on {report.slide} ({report.slide_patches} patches)" if report.slide else "the model"
+    on_card = report.device != "cpu"
     lines = [
-        f"Measured on {report.hardware}, {report.cores} cores: {scope}, in {report.rounds} rounds after warm-up.",
+        f"Measured on {report.hardware}, {report.cores} CPU cores: {scope}, in {report.rounds} rounds after warm-up.",
         f"Model {report.model} on {report.backend} {report.precision}, batch {report.batch_size}. Gate: {report.gate}.",
         *([DEMONSTRATION] if report.model_status == "demonstration" else []),
         "",
     ]
-    rows = [["", "ms/patch", "95th pct", "patches/s", "s/1,200", "parameters", "GFLOPs", "peak MB"]]
+    rows = [
+        ["", "ms/patch", "95th pct", "patches/s", "s/1,200", "parameters", "GFLOPs", "host MB", *["GPU MB"] * on_card]
+    ]
     for name, figures in [*report.branches.items(), ("whole slide" if report.slide else "total", report)]:
         rows.append(
             [
@@ -90,9 +134,10 @@ def render(report: Report) -> str:
                 f"{figures.parameters:,}",
                 f"{figures.gflops_per_patch:,.1f}",
                 f"{figures.peak_host_mb:,.0f}",
+                *([f"{figures.peak_gpu_mb:,.0f}"] if on_card else []),
             ]
         )
-    lines += table(rows)
+    lines += table(rows) + (_card_lines(report) if on_card else [])
     if report.baselines:
         compared = [[n, f"{ms:,.2f}", f"{ms / report.ms_per_patch:.2f}x"] for n, ms in report.baselines.items()]
         lines += ["", *table([["baseline", "ms/patch", "our speed-up"], *compared])]

@@ -10,6 +10,7 @@ from dbx_edge.calibration.trial import Outcome, Trial
 from dbx_edge.runtime.backends.catalogue import cpu_backends, cpu_paths
 from dbx_edge.runtime.manifest import BackendName, ExecutionPath, GateRecord, Precision
 from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.slides.cutter import fingerprint
 
 ALL_PRECISIONS: tuple[Precision, ...] = ("bf16", "fp16", "int8")
 
@@ -65,6 +66,10 @@ def _renew_int8(
     engines = tuple(engines for engines in manifest.engines if engines.variant != "int8")
     if engines != manifest.engines:
         trial.reporter.note("The old INT8 engines are removed. Build new ones with dbx-export --precision int8.")
-    variants = manifest.variants | {"int8": variant.model_copy(update={"float_layers": found.float_layers})}
+    recipe = {
+        "float_layers": found.float_layers,
+        "calibration_tiles": tuple(map(fingerprint, trial.sample.calibration)),
+    }
+    variants = manifest.variants | {"int8": variant.model_copy(update=recipe)}
     editor.commit({"variants": variants, "engines": engines, "gate": (*others, *records)})
     return records

@@ -10,8 +10,9 @@ from dbx_edge.runtime import extras, options
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.console import HELP_OPTIONS, command
 from dbx_edge.runtime.errors import GateError
-from dbx_edge.runtime.manifest import BackendName
+from dbx_edge.runtime.manifest import BackendName, GateRecord
 from dbx_edge.runtime.results import DEMONSTRATION
+from dbx_edge.runtime.selection import Request
 
 
 @click.command(context_settings=HELP_OPTIONS)
@@ -24,6 +25,13 @@ from dbx_edge.runtime.results import DEMONSTRATION
 )
 @options.mpp
 @click.option(
+    "--device",
+    type=options.DeviceName(),
+    default="cpu",
+    show_default=True,
+    help="On the CPU, make INT8 and gate it. On a card, gate the graphs and engines that BUNDLE has.",
+)
+@click.option(
     "--tiles",
     type=click.IntRange(gate.MIN_TILES, 20_000),
     default=GATE_TILES,
@@ -33,28 +41,44 @@ from dbx_edge.runtime.results import DEMONSTRATION
 @click.option(
     "--backend",
     multiple=True,
-    type=click.Choice(["openvino", "onnxruntime"]),
-    help="The CPU backends to gate; may be repeated. Default: all that are installed.",
+    type=click.Choice(["openvino", "onnxruntime", "tensorrt"]),
+    help="The backends to gate; may be repeated. Default: all that are installed.",
 )
 @click.version_option(package_name="dbx-edge")
-def main(bundle: Path, data: tuple[Path, ...], mpp: float | None, tiles: int, backend: tuple[BackendName, ...]) -> None:
+def main(
+    bundle: Path, data: tuple[Path, ...], mpp: float | None, device: str, tiles: int, backend: tuple[BackendName, ...]
+) -> None:
     """Add INT8 graphs to BUNDLE, and check that each faster path gives FP32's answers."""
     with command() as reporter:
-        extras.require("calibrate")
-        from dbx_edge.calibration.calibrate import calibrate
-
+        gpu = Request(device).gpu
+        extras.require("cpu" if gpu else "calibrate")
         manifest = Bundle.open(bundle).manifest
         sample = draw_sample(data, manifest.tiling, mpp, tiles, reporter) if data else phantom_sample(manifest.tiling)
-        records = calibrate(bundle, sample, backends=backend, reporter=reporter)
+        if gpu:
+            from dbx_edge.calibration.card_gate import gate_on_card
+
+            records = gate_on_card(bundle, sample, gpu, backends=backend, reporter=reporter)
+        else:
+            from dbx_edge.calibration.calibrate import calibrate
+
+            records = calibrate(bundle, sample, backends=backend, reporter=reporter)
         if manifest.status == "demonstration":
             click.echo(DEMONSTRATION)
         for record in records:
             click.echo(gate.describe(record))
-        verdicts = {record.verdict for record in records if record.path.variant == "int8"}
-        if verdicts == {"failed"} and manifest.status != "untrained":
-            raise GateError(
-                "INT8 failed the gate, so these graphs are not offered. Calibrate on more varied slides, "
-                "or train the heads with label smoothing and a fitted temperature."
-            )
-        if "inconclusive" in verdicts:
-            click.echo("Inconclusive INT8 runs only with --precision int8. To prove it, give --data more real tissue.")
+        if manifest.status != "untrained":
+            _conclude(records, on_card=gpu is not None)
+
+
+def _conclude(records: list[GateRecord], on_card: bool) -> None:
+    int8 = {record.verdict for record in records if record.path.variant == "int8"}
+    if int8 == {"failed"}:
+        raise GateError(
+            "INT8 failed the gate, so it is not offered. Calibrate on more varied slides, "
+            "or train the heads with label smoothing and a fitted temperature."
+        )
+    if not int8 and all(record.verdict == "failed" for record in records):
+        raise GateError("FP16 failed the gate on this card, so it is not offered. Use --precision fp32, or the CPU.")
+    if "inconclusive" in int8:
+        use = "does not run on a GPU" if on_card else "runs only with --precision int8"
+        click.echo(f"Inconclusive INT8 {use}. To prove it, give --data more real tissue.")

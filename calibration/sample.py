@@ -1,8 +1,7 @@
 """Draws the calibration tiles and the gate's tiles, which share no pixels."""
 
-import hashlib
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,7 +14,7 @@ from dbx_edge.runtime.arrays import Pixels, Tiles
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.cutter import TileCutter
+from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
 from dbx_edge.runtime.slides.files import find_slides
 from dbx_edge.runtime.slides.flat import NotColourError
 
@@ -30,6 +29,13 @@ class Sample:
     calibration: Tiles
     gate: Tiles
     real: bool
+
+    def without(self, fingerprints: Collection[str]) -> "Sample":
+        """The same, with none of these tiles among the gate's."""
+        kept = self.gate[[fingerprint(tile) not in fingerprints for tile in self.gate]]
+        if len(kept) < MIN_TILES:
+            raise InputError(f"Only {len(kept)} of these tiles took no part in calibrating INT8. Add slides to --data.")
+        return Sample(self.calibration, kept, self.real)
 
 
 def phantom_sample(tiling: Tiling, calibration_tiles: int = 32, gate_tiles: int = MIN_TILES) -> Sample:
@@ -50,15 +56,15 @@ def draw_sample(
     rng.shuffle(sources)
     wanted = CALIBRATION_TILES + gate_tiles
     # By content, so that a copy of a file cannot put the same pixels on both sides.
-    real: dict[bytes, Pixels] = {}
-    phantom: dict[bytes, Pixels] = {}
+    real: dict[str, Pixels] = {}
+    phantom: dict[str, Pixels] = {}
     while sources and len(real) < wanted:
         share = -(-(wanted - len(real)) // len(sources))
         for source in sources:
             if len(real) >= wanted:
                 break
             for tile in source.take(share, reporter):
-                (phantom if source.is_phantom else real)[hashlib.sha256(tile.tobytes()).digest()] = tile
+                (phantom if source.is_phantom else real)[fingerprint(tile)] = tile
             reporter.advance("Cutting tiles", min(len(real), wanted - 1), wanted)
         sources = [s for s in sources if not s.exhausted and not (s.is_phantom and len(phantom) >= wanted)]
     reporter.advance("Cutting tiles", wanted, wanted)

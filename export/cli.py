@@ -7,8 +7,8 @@ import click
 
 from dbx_edge.export.exporter import export
 from dbx_edge.export.report import describe
+from dbx_edge.runtime import options
 from dbx_edge.runtime.console import HELP_OPTIONS, command
-from dbx_edge.runtime.gpu.profiles import profiles
 from dbx_edge.runtime.manifest import Precision
 
 
@@ -25,7 +25,7 @@ from dbx_edge.runtime.manifest import Precision
     "--device",
     "devices",
     multiple=True,
-    type=click.Choice(list(profiles()), case_sensitive=False),
+    type=options.DeviceName(others=()),
     help="Build TensorRT engines for this card; may be repeated.",
 )
 @click.option("--precision", type=click.Choice(["fp16", "int8"]), help="Of the engines. Default: fp16.")
@@ -47,6 +47,8 @@ def main(
         raise click.UsageError("--only writes a copy: name it with -o.")
     if only and precision not in (None, only):
         raise click.UsageError(f"--only {only} would leave out --precision {precision}.")
+    if devices and only in ("fp32", "bf16"):
+        raise click.UsageError(f"Engines are fp16 or int8, so --only {only} takes no --device.")
     with command() as reporter:
         # bfloat16 is a way to run the FP32 graphs.
         click.echo(describe(export(source, out, devices, precision, "fp32" if only == "bf16" else only, reporter)))

@@ -1,18 +1,19 @@
 """Compiles a variant's graphs into TensorRT engines, with either flavour."""
 
 import platform
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from dbx_edge.calibration.bundle_edit import editing
 from dbx_edge.runtime import extras
-from dbx_edge.runtime.errors import BackendError, InputError, MissingExtraError
-from dbx_edge.runtime.gpu import nvml
+from dbx_edge.runtime.errors import BackendError, MissingExtraError
+from dbx_edge.runtime.gpu import cuda
+from dbx_edge.runtime.gpu.devices import Gpu, check_device_name, find_gpu, list_gpus
 from dbx_edge.runtime.gpu.profiles import profiles
-from dbx_edge.runtime.gpu.trt import Flavour, TensorRt, installed_flavours
-from dbx_edge.runtime.manifest import EngineSet, VariantName
+from dbx_edge.runtime.gpu.trt import Flavour, TensorRt, installed_flavours, load
+from dbx_edge.runtime.manifest import EngineSet, ExecutionPath, VariantName
 from dbx_edge.runtime.progress import Reporter
 
 MAX_BATCH = 32
@@ -25,7 +26,11 @@ class Target:
 
     flavour: Flavour
     compute_capability: str
-    card: nvml.Card | None = None
+    gpu: Gpu | None = None
+
+    @property
+    def architecture(self) -> str:
+        return f"SM{self.compute_capability.replace('.', '')}"
 
 
 def plan_targets(devices: Sequence[str]) -> dict[Target, list[str]]:
@@ -38,21 +43,24 @@ def plan_targets(devices: Sequence[str]) -> dict[Target, list[str]]:
 
 def add_engines(folder: Path, variant: VariantName, target: Target, devices: Sequence[str], reporter: Reporter) -> None:
     """Give the bundle engines for these devices, unless it has whole ones from this TensorRT already."""
-    trt = TensorRt(target.flavour)
-    system, card = (platform.system(), target.card.kind) if target.card else (None, None)
+    trt = load(target.flavour)
+    system, card = (platform.system(), target.gpu.card.kind) if target.gpu else (None, None)
     with editing(folder) as editor:
         bundle = editor.bundle
         slot = (variant, target.flavour, target.compute_capability, system, card)
         held = {(e.variant, e.flavour, e.compute_capability, e.system, e.card): e for e in bundle.manifest.engines}
-        old = held.get(slot)
+        old, gate = held.get(slot), bundle.manifest.gate
         if old and old.version == trt.version and bundle.is_whole(old.graphs.values()):
             graphs = old.graphs
         else:
-            scratch = editor.scratch(f"{variant}-{target.flavour}-sm{target.compute_capability.replace('.', '')}")
+            scratch = editor.scratch(f"{variant}-{target.flavour}-{target.architecture.lower()}")
             for graph, file in bundle.graph_files(variant).items():
                 reporter.note(f"Building the {variant} {graph} engine for {' and '.join(devices)}")
-                build_engine(trt, target, file, scratch / f"{graph}.engine")
+                with _on_card(target.gpu):
+                    build_engine(trt, target, file, scratch / f"{graph}.engine")
             name = editor.adopt(scratch)
+            # A verdict on the old engines says nothing of these.
+            gate = tuple(record for record in gate if not _would_run(record.path, variant, target))
             graphs = {graph.name: f"{name}/{graph.name}.engine" for graph in bundle.manifest.graphs}
         held[slot] = EngineSet(
             variant=variant,
@@ -65,53 +73,68 @@ def add_engines(folder: Path, variant: VariantName, target: Target, devices: Seq
             max_batch=MAX_BATCH,
             graphs=graphs,
         )
-        editor.commit({"engines": tuple(held.values())})
+        editor.commit({"engines": tuple(held.values()), "gate": gate})
 
 
-def build_engine(trt: TensorRt, target: Target, graph: Path, engine: Path) -> None:
+def build_engine(trt: TensorRt, target: Target, graph: Path, file: Path) -> None:
     """The network is strongly typed: its precision is the graph's, and no builder flag changes it."""
     api = trt.api
-    with _on_card(target):
-        builder = trt.check(api.Builder(trt.logger), "start its builder", _REMEDY)
-        typed = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-        network = trt.check(builder.create_network(typed), "create a network", _REMEDY)
-        parser = api.OnnxParser(network, trt.logger)
-        # Unlike parse(bytes), this finds the weights beside the graph.
-        if not parser.parse_from_file(str(graph)):
-            errors = "; ".join(str(parser.get_error(index)) for index in range(min(3, parser.num_errors)))
-            raise BackendError(f"{trt.flavour} cannot read {graph.name} ({errors}). Choose another encoder.")
-        config = trt.check(builder.create_builder_config(), "create a configuration", _REMEDY)
-        profile = trt.check(builder.create_optimization_profile(), "create a profile", _REMEDY)
-        source = network.get_input(0)
-        one = tuple(source.shape)[1:]
-        profile.set_shape(source.name, (1, *one), (MAX_BATCH, *one), (MAX_BATCH, *one))
-        trt.check(config.add_optimization_profile(profile) >= 0, "accept the batch sizes", _REMEDY)
-        if target.flavour == "tensorrt-rtx":
-            config.num_compute_capabilities = 1
-            capability = getattr(api.ComputeCapability, _capability_name(target.compute_capability))
-            trt.check(config.set_compute_capability(capability, 0), "set its target", _REMEDY)
-        built = trt.check(builder.build_serialized_network(network, config), f"build {graph.name}", _REMEDY)
-        engine.write_bytes(built)
+    builder = trt.check(api.Builder(trt.logger), "start its builder", _REMEDY)
+    typed = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+    network = trt.check(builder.create_network(typed), "create a network", _REMEDY)
+    parser = api.OnnxParser(network, trt.logger)
+    # Unlike parse(bytes), this finds the weights beside the graph.
+    if not parser.parse_from_file(str(graph)):
+        errors = "; ".join(str(parser.get_error(index)) for index in range(min(3, parser.num_errors)))
+        raise BackendError(f"{trt.flavour} cannot read {graph.name} ({errors}). Choose another encoder.")
+    config = trt.check(builder.create_builder_config(), "create a configuration", _REMEDY)
+    profile = trt.check(builder.create_optimization_profile(), "create a profile", _REMEDY)
+    source = network.get_input(0)
+    one = tuple(source.shape)[1:]
+    profile.set_shape(source.name, (1, *one), (MAX_BATCH, *one), (MAX_BATCH, *one))
+    trt.check(config.add_optimization_profile(profile) >= 0, "accept the batch sizes", _REMEDY)
+    if target.flavour == "tensorrt-rtx":
+        config.num_compute_capabilities = 1
+        capability = getattr(api.ComputeCapability, target.architecture)
+        trt.check(config.set_compute_capability(capability, 0), "set its target", _REMEDY)
+    built = trt.check(builder.build_serialized_network(network, config), f"build {graph.name}", _REMEDY)
+    file.write_bytes(built)
 
 
-def _capability_name(compute_capability: str) -> str:
-    return f"SM{compute_capability.replace('.', '')}"
+def _would_run(path: ExecutionPath, variant: VariantName, target: Target) -> bool:
+    """Whether a path may run the engines that this build makes."""
+    same_card = target.gpu is None or path.device == target.gpu.card.kind
+    return (path.backend, path.variant) == ("tensorrt", variant) and same_card
 
 
-def _on_card(target: Target) -> AbstractContextManager[object]:
-    return nullcontext()
+@contextmanager
+def _on_card(gpu: Gpu | None) -> Iterator[None]:
+    """`tensorrt` builds for whichever card is current."""
+    if gpu is None:
+        yield
+        return
+    with closing(cuda.binding().open_device(gpu.ordinal)) as device, device.current():
+        yield
 
 
 def _target(device: str) -> Target:
-    if device not in profiles():
-        raise InputError(f"{device!r} is not a known card. Choose from {', '.join(profiles())}.")
-    profile, flavours = profiles()[device], installed_flavours()
-    if "tensorrt" in flavours:
-        cards = nvml.list_cards()
-        if cards and all(card.profile == profile for card in cards):
-            return Target("tensorrt", profile.compute_capability, cards[0])
+    check_device_name(device, others=())
+    flavours = installed_flavours()
+    if device in profiles():
+        capability = profiles()[device].compute_capability
+        here = [gpu for gpu in list_gpus() if gpu.card.kind == device] if "tensorrt" in flavours else []
+    else:
+        here = [find_gpu(device)]
+        capability = here[0].card.compute_capability
+    if here and "tensorrt" in flavours:
+        return Target("tensorrt", capability, here[0])
     if "tensorrt-rtx" not in flavours:
         raise MissingExtraError(
-            f"Building engines away from an {profile.title} needs TensorRT-RTX. Run {extras.install_line('rtx')}."
+            f"Building engines for {device} here needs TensorRT-RTX. Run {extras.install_line('rtx')}."
         )
-    return Target("tensorrt-rtx", profile.compute_capability)
+    target = Target("tensorrt-rtx", capability)
+    if not hasattr(load("tensorrt-rtx").api.ComputeCapability, target.architecture):
+        raise BackendError(
+            f"TensorRT-RTX does not support compute capability {capability}. Run {extras.install_line('gpu')}."
+        )
+    return target

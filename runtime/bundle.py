@@ -35,9 +35,9 @@ class Bundle:
     def verify(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._verified):
             if not (self.folder / name).is_file():
-                raise BundleError(f"{self.folder} lacks its file {name}. {_MEND}")
+                raise BundleError(f"{self.folder} lacks its file {name}. {self._remedy(name)}")
             if sha256(self.folder / name) != self.manifest.files.get(name):
-                raise BundleError(f"{name} in {self.folder} is damaged: its SHA-256 has changed. {_MEND}")
+                raise BundleError(f"{name} in {self.folder} is damaged: its SHA-256 has changed. {self._remedy(name)}")
             self._verified.add(name)
 
     def is_whole(self, names: Iterable[str]) -> bool:
@@ -67,6 +67,13 @@ class Bundle:
         self.verify([self.manifest.probes])
         with np.load(self.folder / self.manifest.probes, allow_pickle=False) as stored:
             return stored[TILES], {graph.name: stored[graph.name] for graph in self.manifest.graphs}
+
+    def _remedy(self, name: str) -> str:
+        for engines in self.manifest.engines:
+            if name in engines.graphs.values():
+                options = f"--device {engines.devices[0]} --precision {engines.variant}"
+                return f"Copy the bundle again, or rebuild its engines with `dbx-export {self.folder} {options}`."
+        return _MEND
 
 
 def is_bundle(folder: Path) -> bool:

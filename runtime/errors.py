@@ -37,5 +37,9 @@ class BackendError(DbxError):
     """A device or backend is absent, unusable, or computes wrong values."""
 
 
+class GpuMemoryError(BackendError):
+    """The card has too little free memory."""
+
+
 class GateError(DbxError):
     """A faster path does not give the reference's answers."""

@@ -1,8 +1,10 @@
 """Imports optional dependencies, with their telemetry off."""
 
 import importlib
+import importlib.metadata
 import importlib.util
 import os
+import sys
 from types import ModuleType
 
 from dbx_edge.runtime.errors import MissingExtraError
@@ -15,6 +17,7 @@ _TELEMETRY_OFF = {
 }
 
 _MODULES = {
+    "cpu": ("openvino",),
     "calibrate": ("onnx", "onnx_ir", "imagecodecs", "openvino"),
     "export": ("torch", "timm", "transformers", "onnxscript", "openvino"),
     "train": ("torch", "timm", "transformers", "torchvision", "sklearn", "scipy"),
@@ -26,7 +29,13 @@ def silence_telemetry() -> None:
 
 
 def is_installed(module: str) -> bool:
-    return importlib.util.find_spec(module.partition(".")[0]) is not None
+    package = module.partition(".")[0]
+    return sys.modules.get(package) is not None or importlib.util.find_spec(package) is not None
+
+
+def has_package(name: str) -> bool:
+    """Whether pip has installed a distribution, which a module's presence does not say where two share one."""
+    return any(importlib.metadata.distributions(name=name))
 
 
 def install_line(extra: str) -> str:

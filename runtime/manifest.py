@@ -47,6 +47,8 @@ class Variant(Record):
     weights: tuple[InnerPath, ...]
     float_layers: tuple[str, ...] = ()
     """INT8 only: the layers that calibration left in float to pass the gate."""
+    calibration_tiles: tuple[str, ...] = ()
+    """INT8 only: short hashes of the tiles that calibrated it, which a later gate must leave out."""
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -60,7 +62,7 @@ class EngineSet(Record):
     flavour: Literal["tensorrt", "tensorrt-rtx"]
     version: str
     compute_capability: str
-    devices: tuple[str, ...]
+    devices: tuple[str, ...] = Field(min_length=1)
     system: str | None
     """The operating system that the engines are tied to, if any."""
     card: str | None

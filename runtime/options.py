@@ -5,6 +5,8 @@ from typing import get_args
 import click
 
 from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.gpu.devices import check_device_name
+from dbx_edge.runtime.gpu.profiles import profiles
 from dbx_edge.runtime.manifest import BackendName, Precision
 from dbx_edge.runtime.slides.scale import check_mpp
 
@@ -15,6 +17,23 @@ def _plausible_mpp(_context: click.Context, _option: click.Parameter, value: flo
     except InputError as error:
         raise click.UsageError(str(error)) from error
     return value
+
+
+class DeviceName(click.ParamType[str]):
+    name = "device"
+
+    def __init__(self, others: tuple[str, ...] = ("auto", "cpu")) -> None:
+        self._others = others
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return f"[{'|'.join([*self._others, 'cuda:N', *profiles()])}]"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            check_device_name(value.lower(), self._others)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+        return value.lower()
 
 
 mpp = click.option(

@@ -18,16 +18,18 @@ def probe_faults(bundle: Bundle, path: ExecutionPath, backend: Backend) -> list[
     return graph_faults(bundle.manifest, path.variant, run_graphs(backend, tiles, tuple(reference)), reference)
 
 
-def self_test(bundle: Bundle, path: ExecutionPath, backend: Backend) -> list[str]:
+def self_test(bundle: Bundle, path: ExecutionPath, backend: Backend, retest: bool = False) -> list[str]:
     """What is wrong with the path; empty if it passes now or has passed here before."""
     facts = [bundle.manifest.files, path.model_dump(), backend.versions, backend.hardware, platform.node()]
     stamp = cache_folder() / "self-tests" / hashlib.sha256(json.dumps(facts).encode()).hexdigest()
     with contextlib.suppress(OSError):
-        if stamp.is_file():
+        if not retest and stamp.is_file():
             return []
     faults = probe_faults(bundle, path, backend)
-    if not faults:
-        # Without a writable cache the test simply runs again next time.
-        with contextlib.suppress(OSError):
+    # Without a writable cache the test simply runs again next time.
+    with contextlib.suppress(OSError):
+        if faults:
+            stamp.unlink(missing_ok=True)
+        else:
             write_text(stamp, f"{path}\n")
     return faults

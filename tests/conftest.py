@@ -10,6 +10,9 @@ from dbx_edge.export.exporter import export
 from dbx_edge.runtime.schema import Tiling
 from tests import samples
 
+pytest_plugins = ["tests.stand_in.fixtures"]
+pytest.register_assert_rewrite("tests.runtime.contract")
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -49,6 +52,17 @@ def sample():
     """Enough tiles for a verdict. They are phantoms, passed off as real so that the whole gate applies."""
     tiles = phantom_tiles(464, Tiling(), seed=7)[0]
     return Sample(tiles[:64], tiles[64:], real=True)
+
+
+@pytest.fixture(scope="session")
+def expected(torch_model, sample):
+    """Each graph's output in PyTorch, for the first of the sample's gate tiles."""
+    import torch
+
+    tiles, heads = torch.from_numpy(sample.gate[:100]), torch_model.heads
+    embedding = torch_model.embedding(tiles)
+    logits = {"knowledge_block": heads.knowledge_block(embedding), "vision": heads.vision(torch_model.vision(tiles))}
+    return {name: values.numpy() for name, values in ({"embedding": embedding} | logits).items()}
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import PathDistribution
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from tests.samples import ROOT
 from tests.test_layout import MAY_IMPORT
@@ -28,6 +31,15 @@ def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def fresh_install(folder, requirement):
+    """A new environment's scripts folder, and the names of its packages."""
+    scripts = folder / "env" / ("Scripts" if os.name == "nt" else "bin")
+    run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
+    pip = (sys.executable, "-m", "pip", "--python", scripts / "python")
+    run(*pip, "install", "--quiet", "--no-compile", requirement, cwd=folder)
+    return scripts, {package["name"].lower() for package in json.loads(run(*pip, "list", "--format=json", cwd=folder))}
 
 
 @pytest.fixture(scope="module")
@@ -60,12 +72,8 @@ def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(source, whe
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_a_cpu_install_scores_a_slide_without_torch_or_a_connection(origin, source, wheel, calibrated, slide, tmp_path):
-    scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
-    run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
     requirement = f"{wheel}[cpu]" if origin == "wheel" else f"dbx-edge[cpu] @ git+{source.as_uri()}"
-    pip = (sys.executable, "-m", "pip", "--python", scripts / "python")
-    run(*pip, "install", "--quiet", "--no-compile", requirement, cwd=tmp_path)
-    installed = {package["name"].lower() for package in json.loads(run(*pip, "list", "--format=json", cwd=tmp_path))}
+    scripts, installed = fresh_install(tmp_path, requirement)
     assert "openvino" in installed
     assert not installed & {"torch", "onnx", "onnxruntime"}
 
@@ -84,3 +92,25 @@ def test_a_cpu_install_scores_a_slide_without_torch_or_a_connection(origin, sour
     control = "import urllib.request as r; r.urlopen('http://127.0.0.1:9')"
     subprocess.run([scripts / "python", "-c", control], env=env, capture_output=True)
     assert log.exists(), "the watch on connections does not work"
+
+
+def test_with_only_rtx_installed_engines_are_added(wheel, bundle, tmp_path):
+    scripts, installed = fresh_install(tmp_path, f"{wheel}[rtx]")
+    assert not installed & {"torch", "onnx", "openvino"}
+    run(scripts / "dbx-export", bundle, "--device", "3060", cwd=tmp_path)
+    assert len(list(bundle.rglob("*.engine"))) == 3
+
+
+@pytest.mark.slow
+def test_the_deployment_guides_wheelhouse_holds_all_that_windows_needs(wheel, tmp_path):
+    # pip evaluates markers for this machine, not the target, so it would miss colorama.
+    target = ("--platform", "win_amd64", "--python-version", "3.11", "--only-binary=:all:")
+    run(sys.executable, "-m", "pip", "download", "--quiet", *target, "-d", tmp_path, f"{wheel}[rtx,cpu]", "colorama")
+    held = {parse_wheel_filename(file.name)[0]: file for file in tmp_path.glob("*.whl")}
+    assert held.keys() >= {"tensorrt-rtx-cu13-libs", "tensorrt-rtx-cu13-bindings", "cuda-bindings", "openvino"}
+    windows = {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt", "platform_machine": "AMD64"}
+    for file in held.values():
+        (metadata,) = (part for part in zipfile.Path(file).iterdir() if part.name.endswith(".dist-info"))
+        for needed in map(Requirement, PathDistribution(metadata).requires or ()):
+            if needed.marker is None or needed.marker.evaluate(windows | {"extra": ""}):
+                assert canonicalize_name(needed.name) in held, f"{file.name} needs {needed}"

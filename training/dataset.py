@@ -1,6 +1,5 @@
 """Labelled tiles, and where they come from."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.cutter import TileCutter
+from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
 from dbx_edge.runtime.slides.files import find_slides
 
 MASK_SUFFIX = "_mask"
@@ -41,13 +40,13 @@ def read_masked_images(folder: Path, tiling: Tiling, mpp: float | None, reporter
     if not images:
         raise InputError(f"{folder} holds no images. Give a folder of NAME.jpg with NAME{MASK_SUFFIX}.png.")
     tiles: list[LabelledTile] = []
-    owners: dict[bytes, str] = {}
+    owners: dict[str, str] = {}
     for image in reporter.track("Cutting tiles", images):
         mask = masks.get(image.with_name(image.stem.lower() + MASK_SUFFIX))
         if mask is None:
             raise InputError(f"{image} has no mask. Add {image.stem}{MASK_SUFFIX}.png, white where there is tumour.")
         for tile in _cut(image, mask, image.relative_to(folder).as_posix(), tiling, mpp):
-            owner = owners.setdefault(hashlib.sha256(tile.pixels.tobytes()).digest(), tile.patient)
+            owner = owners.setdefault(fingerprint(tile.pixels), tile.patient)
             if owner != tile.patient:
                 raise InputError(f"{tile.patient} repeats {owner}, so held-out figures would be false. Remove one.")
             tiles.append(tile)

@@ -1,12 +1,19 @@
 """Which execution paths this machine has, and how each is opened."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.backends.contract import Backend
+from dbx_edge.runtime.backends.gpu import Executor, GpuBackend
+from dbx_edge.runtime.backends.tensorrt import TensorRtExecutor
+from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.errors import BackendError, MissingExtraError
-from dbx_edge.runtime.manifest import BackendName, ExecutionPath, Graph
+from dbx_edge.runtime.gpu import trt
+from dbx_edge.runtime.gpu.devices import Gpu
+from dbx_edge.runtime.manifest import BackendName, ExecutionPath, Graph, VariantName
+from dbx_edge.runtime.progress import Reporter
 
 _CPU_BACKENDS: tuple[BackendName, ...] = ("openvino", "onnxruntime")
 
@@ -42,3 +49,42 @@ def open_on_cpu(graphs: Sequence[Graph], files: Mapping[str, Path], path: Execut
     from dbx_edge.runtime.backends.onnxruntime import OnnxRuntimeBackend
 
     return OnnxRuntimeBackend(graphs, files)
+
+
+def gpu_backends() -> list[BackendName]:
+    """The installed GPU backends, the faster first."""
+    installed: list[BackendName] = ["tensorrt"] if trt.installed_flavours() else []
+    if extras.is_installed("onnxruntime"):
+        from dbx_edge.runtime.backends.onnxruntime_cuda import has_cuda
+
+        if has_cuda():
+            installed.append("onnxruntime")
+    return installed
+
+
+def gpu_paths(backend: BackendName, gpu: Gpu) -> list[ExecutionPath]:
+    """Every path of one backend on a card, the fastest first."""
+    if backend == "openvino":
+        raise BackendError(f"OpenVINO does not run on {gpu.card}. Use --device cpu, or leave out --backend.")
+    if backend not in gpu_backends():
+        extra = extras.install_line("rtx" if backend == "tensorrt" else "gpu")
+        raise MissingExtraError(f"{backend} is not installed for {gpu.card}. Run {extra}, or use --device cpu.")
+    # ONNX Runtime only imitates INT8 on a GPU, which is slower than not doing so.
+    variants: tuple[VariantName, ...] = ("int8", "fp16") if backend == "tensorrt" else ("fp16", "fp32", "int8")
+    return [
+        ExecutionPath(backend=backend, device=gpu.card.kind, variant=v, arithmetic="fp16" if v == "fp16" else "fp32")
+        for v in variants
+    ]
+
+
+def open_on_gpu(
+    bundle: Bundle, graphs: Sequence[Graph], path: ExecutionPath, gpu: Gpu, reporter: Reporter
+) -> GpuBackend:
+    load: Callable[[int], Executor]
+    if path.backend == "tensorrt":
+        load = partial(TensorRtExecutor, bundle, path.variant, graphs, gpu)
+    else:
+        from dbx_edge.runtime.backends.onnxruntime_cuda import OnnxRuntimeCudaExecutor
+
+        load = partial(OnnxRuntimeCudaExecutor, graphs, bundle.graph_files(path.variant), gpu.ordinal)
+    return GpuBackend(gpu, graphs, bundle.manifest.tiling.input_px, load, reporter)

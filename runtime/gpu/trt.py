@@ -1,32 +1,37 @@
 """Loads either flavour of TensorRT, and turns its failures, which are `None` or `False`, into errors."""
 
+import functools
+import re
+from collections import deque
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from dbx_edge.runtime import extras
-from dbx_edge.runtime.errors import BackendError
+from dbx_edge.runtime.errors import BackendError, GpuMemoryError
 
 Flavour: TypeAlias = Literal["tensorrt", "tensorrt-rtx"]
 Value = TypeVar("Value")
 
-# The wrappers are source-only, so an offline install may have just the bindings.
-_MODULES: dict[Flavour, tuple[str, ...]] = {
-    "tensorrt": ("tensorrt", "tensorrt_bindings"),
-    "tensorrt-rtx": ("tensorrt_rtx", "tensorrt_rtx_bindings"),
-}
-EXTRAS: dict[Flavour, str] = {"tensorrt": "gpu", "tensorrt-rtx": "rtx"}
+# `tensorrt_rtx` only re-exports these bindings, and has no wheel, so an offline install cannot have it.
+_MODULES: dict[Flavour, str] = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx_bindings"}
+_EXTRAS: dict[Flavour, str] = {"tensorrt": "gpu", "tensorrt-rtx": "rtx"}
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory", re.IGNORECASE)
 
 
 def installed_flavours() -> list[Flavour]:
-    return [flavour for flavour, modules in _MODULES.items() if any(map(extras.is_installed, modules))]
+    return [flavour for flavour, module in _MODULES.items() if extras.is_installed(module)]
+
+
+@functools.cache
+def load(flavour: Flavour) -> "TensorRt":
+    """One for the process: TensorRT keeps using the first logger that it is given, so that must never be freed."""
+    return TensorRt(flavour, extras.load(_MODULES[flavour], _EXTRAS[flavour]))
 
 
 class TensorRt:
     """One flavour's module as `api`, with a logger that keeps its errors for our messages and prints nothing."""
 
-    def __init__(self, flavour: Flavour) -> None:
-        name = next(filter(extras.is_installed, _MODULES[flavour]), _MODULES[flavour][0])
-        api: Any = extras.load(name, EXTRAS[flavour])
-        errors: list[str] = []
+    def __init__(self, flavour: Flavour, api: Any) -> None:
+        errors: deque[str] = deque(maxlen=3)
 
         class Logger(api.ILogger):  # type: ignore[misc]
             def log(self, severity: Any, message: str) -> None:
@@ -36,9 +41,10 @@ class TensorRt:
         self.flavour, self.api, self.logger, self._errors = flavour, api, Logger(), errors
         self.version = str(api.__version__)
 
-    def check(self, result: Value | None, action: str, remedy: str) -> Value:
+    def check(self, result: Value | None, action: str, remedy: str = "Run `dbx-run --check`.") -> Value:
+        cause = "; ".join(self._errors) or "it gave no reason"
+        self._errors.clear()
         if result is None or result is False:
-            cause = "; ".join(self._errors[-3:]) or "it gave no reason"
-            self._errors.clear()
-            raise BackendError(f"{self.flavour} {self.version} could not {action} ({cause}). {remedy}")
+            failure = f"{self.flavour} {self.version} could not {action} ({cause})."
+            raise GpuMemoryError(failure) if _OUT_OF_MEMORY.search(cause) else BackendError(f"{failure} {remedy}")
         return result

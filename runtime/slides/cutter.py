@@ -1,5 +1,6 @@
 """Cuts a slide into tiles of the model's physical size."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,11 @@ _OVERVIEW_PX_PER_TILE = 16
 def resize(image: Image.Image, tiling: Tiling) -> Pixels:
     """Bring a tile to the graphs' input size."""
     return np.asarray(image.resize((tiling.input_px, tiling.input_px), FILTERS[tiling.resize]))
+
+
+def fingerprint(tile: Pixels) -> str:
+    """Tells tiles apart by their pixels, and gives nothing of them away."""
+    return hashlib.sha256(tile.tobytes()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Real engines, built by TensorRT-RTX with no GPU."""
 
+import platform
+
 import pytest
 
 from dbx_edge.calibration.calibrate import calibrate
@@ -7,7 +9,9 @@ from dbx_edge.export.engines import Target, build_engine
 from dbx_edge.export.exporter import export
 from dbx_edge.runtime import BackendError
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.gpu.trt import TensorRt
+from dbx_edge.runtime.gpu.trt import load
+from tests.runtime.test_devices import A2000
+from tests.stand_in.machine import Card
 
 
 def test_one_set_of_engines_serves_both_cards_in_fp16_and_in_int8(int8_bundle):
@@ -47,4 +51,25 @@ def test_new_int8_graphs_remove_the_engines_of_the_old_ones(int8_bundle, sample,
 def test_a_graph_that_tensorrt_cannot_read_is_an_error(tmp_path):
     (tmp_path / "bad.onnx").write_bytes(b"not a graph")
     with pytest.raises(BackendError, match=r"cannot read bad\.onnx"):
-        build_engine(TensorRt("tensorrt-rtx"), Target("tensorrt-rtx", "8.6"), tmp_path / "bad.onnx", tmp_path / "e")
+        build_engine(load("tensorrt-rtx"), Target("tensorrt-rtx", "8.6"), tmp_path / "bad.onnx", tmp_path / "e")
+
+
+def test_tensorrt_builds_on_the_named_card_and_ties_its_engines_to_it(stand_in, bundle, monkeypatch):
+    machine, contexts = stand_in(flavours=["tensorrt", "tensorrt-rtx"], cards=[Card(), A2000]), []
+
+    def build(trt, target, graph, engine):
+        contexts.append(list(machine.contexts))
+        engine.write_bytes(graph.name.encode())
+
+    monkeypatch.setattr("dbx_edge.export.engines.build_engine", build)
+    (held,) = export(str(bundle), devices=["a2000"]).manifest.engines
+    assert (held.flavour, held.card, held.system) == ("tensorrt", "a2000", platform.system())
+    assert contexts == [[2]] * 3
+
+
+def test_any_other_card_gets_engines_for_its_own_compute_capability(stand_in, bundle):
+    stand_in(cards=[Card("NVIDIA GeForce RTX 4090", capability=(8, 9))])
+    assert export(str(bundle), devices=["cuda:0"]).manifest.engines[0].compute_capability == "8.9"
+    stand_in(cards=[Card("NVIDIA H100", capability=(9, 0))])
+    with pytest.raises(BackendError, match=r"does not support compute capability 9\.0"):
+        export(str(bundle), devices=["cuda:0"])

@@ -78,7 +78,7 @@ def test_an_untrained_model_is_refused(bundle):
 
 
 def test_the_library_prints_nothing_and_a_closed_analyzer_says_so(exported, slide, tmp_path, capfd):
-    with Analyzer(exported) as analyzer:
+    with Analyzer(exported, "cpu") as analyzer:
         analyzer.analyze(slide).save(tmp_path)
     assert capfd.readouterr() == ("", "")
     with pytest.raises(InputError, match="closed"):

@@ -1,64 +1,70 @@
-"""The contract that every backend keeps."""
+"""One contract for every backend: on the CPU, on the stand-in card, and with `-m gpu` on a real one."""
 
+import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import numpy as np
 import pytest
-import torch
 
+from dbx_edge.runtime.backends.catalogue import gpu_backends
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.manifest import ExecutionPath
-from dbx_edge.runtime.pipeline import run_graphs
-from dbx_edge.runtime.selection import open_backend
-
-GRAPHS = ("embedding", "knowledge_block", "vision")
+from dbx_edge.runtime.selection import Request, allowed_paths, open_backend
+from tests.runtime.contract import CLAUSES
+from tests.samples import change_manifest
 
 
-@pytest.fixture(params=["openvino", "onnxruntime"])
-def backend(request, exported):
-    with closing(open_backend(Bundle.open(exported), ExecutionPath(backend=request.param, variant="fp32"))) as opened:
-        yield opened
+def opened(folder, *asked):
+    bundle, request = Bundle.open(folder), Request(*asked)
+    return open_backend(bundle, allowed_paths(bundle, request)[0], request.gpu)
 
 
-@pytest.fixture(scope="module")
-def expected(torch_model, sample):
-    tiles = torch.from_numpy(sample.gate[:100])
-    embedding = torch_model.embedding(tiles)
-    values = (
-        embedding,
-        torch_model.heads.knowledge_block(embedding),
-        torch_model.heads.vision(torch_model.vision(tiles)),
-    )
-    return {name: value.numpy() for name, value in zip(GRAPHS, values, strict=True)}
+def as_built_on_the_card(folder):
+    engines = [held.model_copy(update={"flavour": "tensorrt"}) for held in Bundle.open(folder).manifest.engines]
+    return change_manifest(folder, engines=tuple(engines)).folder
 
 
-def assert_rows(outputs, expected, rows):
-    for name, values in outputs.items():
-        assert values.dtype == np.float32
-        np.testing.assert_allclose(values, expected[name][rows], atol=5e-4)
-
-
-def test_every_graph_matches_pytorch_over_many_batches_and_a_short_last_one(backend, sample, expected):
-    outputs = run_graphs(backend, sample.gate[:99], GRAPHS)
-    assert tuple(outputs) == GRAPHS
-    assert_rows(outputs, expected, slice(99))
-
-
-def test_two_batches_in_flight_keep_their_own_results_though_the_buffer_is_reused(backend, sample, expected):
-    buffer = sample.gate[:5].copy()
-    first = backend.submit(buffer, ["vision"])
-    buffer[:3] = sample.gate[5:8]
-    second = backend.submit(buffer[:3], ["knowledge_block"])
-    buffer[:] = 0
-    late, early = second.result(), first.result()
-    run_graphs(backend, sample.gate[8:80], GRAPHS)
-    assert (list(early), list(late)) == (["vision"], ["knowledge_block"])
-    assert_rows(early, expected, slice(5))
-    assert_rows(late, expected, slice(5, 8))
-
-
-def test_closing_with_work_in_flight_ends_its_threads(backend, sample):
-    backend.submit(sample.gate[: backend.batch_size], GRAPHS)
-    backend.close()
+@pytest.fixture(
+    params=[
+        "cpu openvino",
+        "cpu onnxruntime",
+        "stand-in tensorrt-rtx",
+        "stand-in tensorrt",
+        "stand-in onnxruntime",
+        pytest.param("card tensorrt", marks=pytest.mark.gpu),
+        pytest.param("card onnxruntime", marks=pytest.mark.gpu),
+    ]
+)
+def backend(request, exported, tmp_path):
+    place, name = request.param.split()
+    if place == "cpu":
+        arguments = (exported, "cpu", name, "fp32")
+    elif place == "stand-in":
+        folder = request.getfixturevalue("with_engines")
+        if name == "tensorrt":
+            folder = as_built_on_the_card(shutil.copytree(folder, tmp_path / "bundle"))
+        request.getfixturevalue("stand_in")(flavours=[name])
+        arguments = (folder, "3060", name.removesuffix("-rtx"), "fp16")
+    else:
+        request.getfixturevalue("real_gpu")
+        if name not in gpu_backends():
+            pytest.skip(f"{name} is not installed for the GPU")
+        arguments = (
+            request.getfixturevalue("real_engines") if name == "tensorrt" else exported,
+            "cuda:0",
+            name,
+            "fp16",
+        )
+    with closing(opened(*arguments)) as loaded:
+        yield loaded
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("dbx-")]
+
+
+@pytest.mark.parametrize("clause", CLAUSES)
+def test_the_contract(clause, backend, sample, expected):
+    clause(backend, sample.gate, expected)
+
+
+def test_another_thread_than_the_one_that_opened_it_may_use_and_close_it(backend, sample, expected):
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(CLAUSES[-1], backend, sample.gate, expected).result()

@@ -7,7 +7,12 @@ import tifffile
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.cli import main
-from tests.samples import invoke, save_tiff
+from tests import samples
+from tests.samples import save_tiff
+
+
+def invoke(command, *arguments):
+    return samples.invoke(command, "--device", "cpu", *arguments)
 
 
 def summary(folder):
@@ -15,7 +20,7 @@ def summary(folder):
 
 
 def test_it_says_which_path_it_took_and_writes_three_files(calibrated, slide, tmp_path):
-    done = invoke(main, slide, "--model", calibrated, "-o", tmp_path, "--device", "cpu")
+    done = invoke(main, slide, "--model", calibrated, "-o", tmp_path)
     assert done.exit_code == 0
     assert "openvino int8" in done.stderr
     assert "demonstration" in done.stdout
@@ -68,6 +73,8 @@ def test_results_never_take_the_slides_own_place(exported, slide):
     assert "folder of its own" in done.stderr
 
 
-@pytest.mark.parametrize("wrong", ["--override-mpp", "--mpp=0", "--mpp=nan", "--mpp=500", "--precision=int4"])
+@pytest.mark.parametrize(
+    "wrong", ["--override-mpp", "--mpp=0", "--mpp=nan", "--mpp=500", "--precision=int4", "--device=4090", "--check"]
+)
 def test_a_wrong_call_exits_with_2(wrong, exported, slide, tmp_path):
     assert invoke(main, slide, "--model", exported, "-o", tmp_path, wrong).exit_code == 2

@@ -61,7 +61,7 @@ def test_bfloat16_is_a_path_of_its_own(int8_bundle, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "asked", [{"device": "3060"}, {"device": "cpu", "backend": "tensorrt"}, {"device": "cpu", "precision": "bf16"}]
+    "asked", [{"device": "cuda:99"}, {"device": "cpu", "backend": "tensorrt"}, {"device": "cpu", "precision": "bf16"}]
 )
 def test_what_is_named_and_absent_is_an_error_not_a_fallback(asked, exported):
     with pytest.raises(BackendError):

@@ -1,0 +1,145 @@
+"""`dbx-bench` for a card. The stand-in's clock is a made-up cost for each step, so no test here times anything."""
+
+import json
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from dbx_edge.benchmarks import estimate
+from dbx_edge.benchmarks.cli import main
+from dbx_edge.export import engines, exporter
+from dbx_edge.models.dual_branch import DualBranch, Heads
+from dbx_edge.models.encoder_spec import catalogue
+from dbx_edge.models.encoders import build_encoder
+from dbx_edge.runtime.storage import sha256
+from tests.samples import invoke
+from tests.stand_in import inference
+from tests.stand_in.machine import Card
+
+REQUIRED = {"measured", "device", "backend", "precision", "parameters", "gflops_per_patch", "ms_per_patch"}
+REQUIRED |= {"peak_host_mb", "peak_gpu_mb", "baselines"}
+
+
+class InProcess:
+    """A worker in the process where the stand-in is."""
+
+    def __init__(self, factory, *arguments):
+        self._contender = factory(*arguments)
+
+    def call(self, method, *arguments):
+        return getattr(self._contender, method)(*arguments)
+
+    def peak_host_mb(self):
+        return 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for name in ("_backend", "_analyzer"):
+            if hasattr(self._contender, name):
+                getattr(self._contender, name).close()
+
+
+@pytest.fixture
+def bench(monkeypatch, tmp_path):
+    def run(*arguments):
+        for module in ("bench", "subject"):
+            monkeypatch.setattr(f"dbx_edge.benchmarks.{module}.Worker", InProcess)
+        monkeypatch.setattr("dbx_edge.benchmarks.contenders.ROUND_SECONDS", 0)
+        done = invoke(main, "--rounds", 1, "--json", tmp_path / "bench.json", *arguments)
+        assert done.exit_code == 0, done.output
+        report = json.loads((tmp_path / "bench.json").read_text())
+        assert report.keys() >= REQUIRED
+        return done, report
+
+    return run
+
+
+def test_it_reports_batch_sizes_copies_memory_power_and_the_papers_figure(stand_in, with_engines, bench):
+    stand_in()
+    done, report = bench("--device", "3060", "--model", with_engines)
+    assert (report["measured"], report["device"], report["backend"], report["precision"]) == (
+        True,
+        "3060",
+        "tensorrt",
+        "fp16",
+    )
+    assert [timing["batch"] for timing in report["batches"]] == [1, 2, 4, 8, 16, 32]
+    for timing in report["batches"]:
+        compute = 3 * (inference.LAUNCH_MS / timing["batch"] + inference.TILE_MS)
+        assert timing["compute_ms_per_patch"] == pytest.approx(compute)
+        assert compute < timing["ms_per_patch"] <= compute + 2 * 224 * 224 * 3e-6 + 1e-3
+    assert report["peak_gpu_mb"] == pytest.approx(32 * (inference.SCRATCH_PER_TILE + 3 * 224 * 224 * 3) / 1e6, abs=0.1)
+    assert report["power_w"] == 150
+    assert report["share_of_peak"] == pytest.approx(report["gflops_per_patch"] / report["ms_per_patch"] / 51)
+    assert "24.3 ms/patch" in done.stdout
+
+
+def test_another_card_gets_no_profiles_figures(stand_in, exported, slide, bench):
+    stand_in(cards=[Card("NVIDIA H100", capability=(9, 0), milliwatts=None)])
+    done, report = bench("--device", "cuda:0", "--model", exported, "--slide", slide)
+    assert (report["backend"], report["paper"], report["share_of_peak"], report["power_w"]) == (
+        "onnxruntime",
+        None,
+        None,
+        None,
+    )
+    assert "Measured on NVIDIA H100" in done.stdout
+
+
+def test_with_no_other_argument_it_exports_builds_and_gates_once(stand_in, bench, monkeypatch, exported):
+    def copy_the_tiny_model(source, out, *_):
+        exporter.copy_bundle(exporter.Bundle.open(exported), out)
+
+    def build_and_register(trt, target, graph, engine, real=engines.build_engine):
+        real(trt, target, graph, engine)
+        inference.GRAPH_OF_ENGINE[sha256(engine)] = graph
+
+    monkeypatch.setattr("dbx_edge.benchmarks.subject.make_bundle", copy_the_tiny_model)
+    monkeypatch.setattr(engines, "build_engine", build_and_register)
+    stand_in()
+    (first, report), (second, _) = bench("--device", "3060"), bench("--device", "3060")
+    assert (report["backend"], report["precision"], report["gate"]) == ("tensorrt", "fp16", "inconclusive")
+    assert ("Preparing" in first.stderr, "Preparing" in second.stderr) == (True, False)
+
+
+def test_without_the_card_it_says_what_it_found_and_points_to_the_estimate(stand_in, tmp_path):
+    stand_in()
+    done = invoke(main, "--device", "a2000", "--json", tmp_path / "bench.json")
+    assert done.exit_code == 1
+    assert "cuda:0 is NVIDIA GeForce RTX 3060" in done.stderr
+    assert "dbx-bench --device a2000 --estimate" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_estimate_is_labelled_and_needs_neither_card_nor_export(stand_in, bench, tmp_path):
+    stand_in(cards=[])
+    done, report = bench("--device", "a2000", "--estimate")
+    assert report["measured"] is False
+    assert report["ms_per_patch"] == pytest.approx(11.8, abs=0.1)
+    assert done.stdout.startswith("ESTIMATE")
+    assert not (tmp_path / "cache").exists()
+
+
+def test_the_estimates_formula_agrees_with_pytorch_on_the_full_architecture():
+    specs = [catalogue().find(name).model_copy(update={"seed": 0}) for name in catalogue().presets["paper"]]
+    with torch.device("meta"):
+        model = DualBranch(*(build_encoder(spec, 224) for spec in specs), Heads((2560, 768), 4), 1).eval()
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, torch.no_grad():
+            model.requires_grad_(False)(torch.zeros((1, 224, 224, 3), dtype=torch.uint8))
+    assert counter.get_total_flops() == estimate.PAPER_FLOPS
+    assert sum(parameter.numel() for parameter in model.parameters()) == estimate.PAPER_PARAMETERS
+
+
+@pytest.mark.gpu
+def test_a_real_card_is_measured_beside_pytorch(real_engines, tmp_path):
+    done = invoke(
+        main, "--device", "cuda:0", "--model", real_engines, "--baseline", "--rounds", 1, "--json", tmp_path / "b"
+    )
+    assert done.exit_code == 0, done.output
+    report = json.loads((tmp_path / "b").read_text())
+    assert report["baselines"].keys() == {"torch-fp32", "torch-fp16"}
+    assert report["peak_gpu_mb"] > 0
