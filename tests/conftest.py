@@ -11,7 +11,7 @@ from dbx_edge.runtime.schema import Tiling
 from tests import samples
 
 pytest_plugins = ["tests.stand_in.fixtures"]
-pytest.register_assert_rewrite("tests.runtime.contract")
+pytest.register_assert_rewrite("tests.runtime.contract", "tests.runtime.cuda_contract")
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

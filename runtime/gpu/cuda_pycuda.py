@@ -1,5 +1,6 @@
 """`cuda.Binding` on pycuda, which wraps each resource in an object and raises its own exceptions."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,8 +33,14 @@ def bus_ids() -> list[str]:
 
 
 def open_device(ordinal: int) -> "_Device":
+    return _Device(_primary_context(ordinal))
+
+
+@functools.cache
+def _primary_context(ordinal: int) -> Any:
+    """Kept until the process ends: when pycuda frees this object it calls cuCtxDetach, on the host's context too."""
     _call(driver.init)
-    return _Device(_call(_call(driver.Device, ordinal).retain_primary_context))
+    return _call(_call(driver.Device, ordinal).retain_primary_context)
 
 
 class _Device:
@@ -52,7 +59,7 @@ class _Device:
             _call(driver.Context.pop)
 
     def close(self) -> None:
-        """The primary context stays until the process ends: pycuda's `detach` would leave it current."""
+        """The primary context stays until the process ends."""
 
     def free_bytes(self) -> int:
         return int(_call(driver.mem_get_info)[0])

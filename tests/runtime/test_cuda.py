@@ -1,15 +1,20 @@
 """The CUDA module alone, with no TensorRT: on the stand-in, and with `-m gpu` on a real card with each binding."""
 
-from contextlib import ExitStack, closing
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
 
-import numpy as np
 import pytest
 
-from dbx_edge.runtime import BackendError, extras
-from dbx_edge.runtime.errors import GpuMemoryError
+from dbx_edge.runtime import extras
 from dbx_edge.runtime.gpu import cuda, nvml
-
-SIZE = 1 << 20
+from tests.runtime import cuda_contract
+from tests.samples import ROOT
 
 
 @pytest.fixture(
@@ -31,44 +36,28 @@ def device(binding):
         yield opened
 
 
-def test_bytes_cross_two_streams_and_come_back(device):
-    with ExitStack() as held:
-
-        def made(create, destroy, *arguments):
-            held.callback(destroy, thing := create(*arguments))
-            return thing
-
-        first, second = (made(device.create_stream, device.destroy_stream) for _ in range(2))
-        start, uploaded, end = (made(device.create_event, device.destroy_event) for _ in range(3))
-        sent, received = (made(device.allocate_pinned, device.free_pinned, SIZE) for _ in range(2))
-        near, far = (made(device.allocate, device.free, SIZE) for _ in range(2))
-        sent[:], received[:] = np.random.default_rng(0).integers(1, 256, SIZE), 0
-        device.record(start, first)
-        device.upload(near, sent, first)
-        device.record(uploaded, first)
-        device.hold_stream(second, uploaded)
-        device.copy(far, near, SIZE, second)
-        device.download(received[:1000], far, second)
-        device.record(end, second)
-        device.finish_event(end)
-        assert np.array_equal(received[:1000], sent[:1000])
-        assert not received[1000:].any()
-        assert device.elapsed_ms(start, end) > 0
-        device.download(received, far, second)
-        device.finish_stream(second)
-        assert np.array_equal(received, sent)
+@pytest.mark.parametrize("clause", cuda_contract.CLAUSES)
+def test_the_contract(clause, device):
+    clause(device)
 
 
-def test_too_much_memory_is_its_own_error_and_the_card_goes_on(device):
-    with pytest.raises(GpuMemoryError):
-        device.allocate(1 << 45)
-    device.free(device.allocate(SIZE))
-    assert device.free_bytes() > SIZE
-
-
-def test_any_other_failure_is_raised(device):
-    with pytest.raises(BackendError, match=r"(?i)invalid"):
-        device.allocate(0)
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs a C compiler on Linux")
+@pytest.mark.parametrize(("name", "package"), [("cuda-bindings", "cuda"), ("pycuda", "pycuda")])
+def test_the_real_binding_keeps_the_contract_on_a_stand_in_driver_library(name, package, tmp_path):
+    if not extras.is_installed(package):
+        pytest.skip(f"{name} is not installed")
+    source = (ROOT / "tests/stand_in/libcuda.c").read_text()
+    if name == "pycuda":
+        # It is linked against the whole driver, so each function must exist, if only to fail.
+        (binary,) = Path(importlib.util.find_spec("pycuda").origin).parent.glob("_driver*.so")
+        linked = set(re.findall(r"\0(cu[A-Z]\w+)(?=\0)", binary.read_text("latin-1")))
+        source += "".join(f"int {f}() {{ return NOT_FOUND; }}\n" for f in linked if f" {f}(" not in source)
+    (tmp_path / "libcuda.c").write_text(source)
+    compiler = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1", "libcuda.c", "-ldl"]
+    subprocess.run(compiler, cwd=tmp_path, check=True)
+    env = os.environ | {"LD_PRELOAD": str(tmp_path / "libcuda.so.1"), "DBX_EDGE_CUDA": name}
+    done = subprocess.run([sys.executable, cuda_contract.__file__], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_nvml_knows_each_card_by_its_pci_address(binding):
@@ -77,11 +66,12 @@ def test_nvml_knows_each_card_by_its_pci_address(binding):
 
 
 @pytest.mark.gpu
-def test_a_hosts_own_cuda_code_keeps_working(device):
+@pytest.mark.parametrize("binding", ["cuda-bindings", "pycuda"], indirect=True)
+def test_a_hosts_own_cuda_code_keeps_working(binding):
     import torch
 
-    with closing(cuda.binding().open_device(0)) as ours:
+    with closing(binding.open_device(0)) as ours:
         held = torch.arange(1000, device="cuda")
         with ours.current():
-            ours.free(ours.allocate(SIZE))
+            ours.free(ours.allocate(cuda_contract.SIZE))
     assert int(held.sum()) == 499_500

@@ -66,7 +66,9 @@ def test_tensorrt_rtx():
 def test_tensorrt_whose_bindings_can_only_be_read():
     files = importlib.metadata.files("tensorrt-cu13-bindings")
     binary = next(file for file in files if file.suffix in (".so", ".pyd")).read_binary()
-    chains = [chain for holder in TENSORRT_OBJECTS.keys() - {"kernels"} for chain in names_after(holder, *TENSORRT_FILES)]
+    chains = [
+        chain for holder in TENSORRT_OBJECTS.keys() - {"kernels"} for chain in names_after(holder, *TENSORRT_FILES)
+    ]
     shared = {
         name for chain in chains if chain[0] not in inference.RTX_ONLY and chain[0] != "__version__" for name in chain
     }
