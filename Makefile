@@ -35,6 +35,7 @@ lint: .venv/test.stamp
 	mkdir -p build/links/dbx_edge
 	for package in $(PACKAGES); do ln -sfn ../../../$$package build/links/dbx_edge/$$package; done
 	MYPYPATH=build/links $(BIN)/mypy $(PACKAGES:%=-p dbx_edge.%)
+	MYPYPATH=build/links $(BIN)/mypy examples
 
 demo/phantom.svs: | .venv/demo.stamp
 	$(BIN)/python -m dbx_edge.calibration.phantom_slide $@
@@ -44,7 +45,7 @@ demo/phantom.svs: | .venv/demo.stamp
 	touch $@
 
 .venv/test.stamp: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[train,rtx,onnxruntime,dev]"
+	$(BIN)/python -m pip install --quiet -e ".[train,rtx,onnxruntime,ray,dev]"
 	touch $@
 
 $(BIN)/python:

@@ -11,12 +11,11 @@ import numpy as np
 from dbx_edge.calibration.gate import MIN_TILES
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.arrays import Pixels, Tiles
-from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.errors import InputError, NotColourError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
 from dbx_edge.runtime.slides.files import find_slides
-from dbx_edge.runtime.slides.flat import NotColourError
 
 GATE_TILES = 800
 CALIBRATION_TILES = 64

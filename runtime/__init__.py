@@ -9,9 +9,13 @@ from dbx_edge.runtime.errors import (
     InputError,
     MissingExtraError,
     OutputError,
+    ScanCancelledError,
+    ScanError,
+    ScanTimeoutError,
     SlideError,
 )
 from dbx_edge.runtime.results import SlideResult
+from dbx_edge.runtime.stream.scan import Scan, ScanBacklog, ScanLimits, TileScores
 
 __all__ = [
     "Analyzer",
@@ -21,6 +25,13 @@ __all__ = [
     "InputError",
     "MissingExtraError",
     "OutputError",
+    "Scan",
+    "ScanBacklog",
+    "ScanCancelledError",
+    "ScanError",
+    "ScanLimits",
+    "ScanTimeoutError",
     "SlideError",
     "SlideResult",
+    "TileScores",
 ]

@@ -1,10 +1,11 @@
-"""The runtime's entry point: a loaded bundle that scores tiles and slides."""
+"""The runtime's entry point: a loaded bundle that scores tiles, slides and live scans."""
 
 import os
-import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -13,15 +14,19 @@ from PIL import Image
 
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.errors import BackendError, BundleError, InputError
-from dbx_edge.runtime.fusion import fuse
+from dbx_edge.runtime.errors import BundleError, InputError, SlideError
 from dbx_edge.runtime.manifest import BackendName, Precision
 from dbx_edge.runtime.overview import Overview
-from dbx_edge.runtime.pipeline import infer, read_ahead
+from dbx_edge.runtime.pipeline import read_ahead
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import Provenance, SlideResult
+from dbx_edge.runtime.scorer import Scorer, Scores
 from dbx_edge.runtime.selection import Request, load_fastest, standing
+from dbx_edge.runtime.slides.brightfield import check_brightfield
 from dbx_edge.runtime.slides.cutter import Cut, TileCutter, resize
+from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.scale import check_fine_enough, grid_for, scan_mpp
+from dbx_edge.runtime.stream.scan import Scan, ScanLimits, TileScores
 
 _MAX_READERS = 8
 
@@ -38,8 +43,10 @@ class Analyzer:
         *,
         backend: BackendName | None = None,
         precision: Precision | None = None,
+        threads: int | None = None,
         reporter: Reporter = SILENT,
     ) -> None:
+        """`threads` limits the cores that inference uses on the CPU, and the reader threads. The default is all."""
         started = time.perf_counter()
         opened = Bundle.open(bundle)
         self.manifest = opened.manifest
@@ -48,17 +55,18 @@ class Analyzer:
                 f"{bundle} has random weights, so its scores would mean nothing. Time it with dbx-bench; "
                 "to score slides, export a trained checkpoint or `starter`."
             )
-        path, self._backend = load_fastest(opened, Request(device, backend, precision), reporter)
+        path, loaded = load_fastest(opened, Request(device, backend, precision, threads), reporter)
         self.provenance = Provenance(
             path=path,
             gate=standing(self.manifest, path),
-            hardware=self._backend.hardware,
-            versions=self._backend.versions,
+            hardware=loaded.hardware,
+            versions=loaded.versions,
             load_seconds=time.perf_counter() - started,
         )
+        self._scorer = Scorer(self.manifest, path, loaded)
         self._reporter = reporter
-        self._turn = threading.Lock()
-        self._closed = False
+        self._readers = min(_MAX_READERS, threads or os.cpu_count() or 1)
+        self._scans: weakref.WeakSet[Scan] = weakref.WeakSet()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -66,23 +74,23 @@ class Analyzer:
 
     @property
     def batch_size(self) -> int:
-        return self._backend.batch_size
+        return self._scorer.batch_size
 
     def predict(self, tiles: Tiles) -> Floats:
         """Probabilities [N,classes] for uint8 RGB tiles [N,H,W,3], each showing one tile's field of view."""
         tiles = np.asarray(tiles)
         if tiles.dtype != np.uint8 or tiles.ndim != 4 or tiles.shape[3] != 3 or 0 in tiles.shape[1:]:
             raise InputError(f"Tiles must be uint8 RGB of shape [N,H,W,3], not {tiles.dtype} {tiles.shape}.")
-        resized = (resize(Image.fromarray(tile), self.manifest.tiling) for tile in tiles)
-        with self._in_use():
-            return self._score(enumerate(resized))[1]
+        scores = Scores(len(self.classes))
+        self._scorer.score(enumerate(resize(Image.fromarray(tile), self.manifest.tiling) for tile in tiles), scores.add)
+        return scores.in_order()[1]
 
     def analyze(self, slide: Path | str, *, mpp: float | None = None, override_mpp: bool = False) -> SlideResult:
         """Score a slide's tissue. `mpp` fills in a missing pixel size, or replaces any with `override_mpp`."""
-        path = Path(slide)
-        started = time.perf_counter()
+        path, started = Path(slide), time.perf_counter()
+        scores = Scores(len(self.classes))
         unreadable: list[int] = []
-        with self._in_use(), TileCutter(path, self.manifest.tiling, mpp, override_mpp) as cutter:
+        with TileCutter(path, self.manifest.tiling, mpp, override_mpp) as cutter:
             grid = cutter.grid
             overview = Overview(grid)
 
@@ -99,27 +107,39 @@ class Analyzer:
                     elif cut.kind == "unreadable":
                         unreadable.append(cut.index)
 
-            readers = min(_MAX_READERS, os.cpu_count() or 1)
-            with closing(read_ahead(read, range(len(grid)), readers, 4 * self._backend.batch_size)) as cuts:
-                scored, probabilities = self._score(tissue(cuts))
+            with closing(read_ahead(read, range(len(grid)), self._readers, 4 * self.batch_size)) as cuts:
+                self._scorer.score(tissue(cuts), scores.add)
             self._reporter.advance(path.name, len(grid), len(grid))
-        return SlideResult(
-            slide=path.name,
-            mpp=cutter.mpp,
-            grid=grid,
-            scored=tuple(scored),
-            probabilities=probabilities,
-            unreadable=tuple(unreadable),
-            overview=overview.pixels,
-            manifest=self.manifest,
-            provenance=self.provenance,
-            seconds=time.perf_counter() - started,
+        if unreadable and not scores:
+            raise SlideError(f"No tissue in {path.name} could be decoded. Check that it was copied whole.")
+        return self._result(
+            path.name, cutter.mpp, grid, started, scores, overview, tuple(unreadable), cutter.slide.bounds_origin_px
         )
 
+    def scan(
+        self,
+        size: tuple[int, int],
+        mpp: float | tuple[float, float],
+        *,
+        name: str = "scan",
+        on_scores: Callable[[TileScores], object] | None = None,
+        limits: ScanLimits = ScanLimits(),  # noqa: B008 - it is frozen
+    ) -> Scan:
+        """Start scoring a slide of this width and height in pixels, whose strips are still to come."""
+        self._scorer.check_open()
+        tiling, mpp_xy = self.manifest.tiling, scan_mpp(mpp)
+        check_fine_enough(name, mpp_xy, tiling)
+        grid = grid_for(name, size, mpp_xy, tiling)
+        conclude = partial(self._result, name, mpp_xy, grid, time.perf_counter())
+        scan = Scan(self._scorer, self.manifest, grid, self._readers, limits, on_scores, conclude)
+        self._scans.add(scan)
+        return scan
+
     def close(self) -> None:
-        with self._turn:
-            self._closed = True
-            self._backend.close()
+        """Cancel the scans that are still open, and free the model."""
+        for scan in list(self._scans):
+            scan.cancel()
+        self._scorer.close()
 
     def __enter__(self) -> Self:
         return self
@@ -127,24 +147,29 @@ class Analyzer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        with self._turn:
-            if self._closed:
-                raise InputError("This Analyzer is closed. Make a new one.")
-            yield
-
-    def _score(self, tiles: Iterable[tuple[int, Pixels]]) -> tuple[list[int], Floats]:
-        fusion = self.manifest.fusion
-        scored: list[int] = []
-        probabilities = [np.empty((0, len(self.classes)), np.float32)]
-        with closing(infer(self._backend, tiles, fusion.graphs)) as batches:
-            for keys, outputs in batches:
-                if not all(np.isfinite(logits).all() for logits in outputs.values()):
-                    raise BackendError(
-                        f"{self.provenance.path} gave infinite or NaN values, so scoring was stopped. "
-                        "Run again with --precision fp32."
-                    )
-                scored.extend(keys)
-                probabilities.append(fuse(fusion, outputs))
-        return scored, np.concatenate(probabilities)
+    def _result(
+        self,
+        name: str,
+        mpp: tuple[float, float],
+        grid: TileGrid,
+        started: float,
+        scores: Scores,
+        overview: Overview,
+        unreadable: tuple[int, ...] = (),
+        bounds_origin_px: tuple[int, int] = (0, 0),
+    ) -> SlideResult:
+        check_brightfield(name, overview.pixels)
+        scored, probabilities = scores.in_order()
+        return SlideResult(
+            slide=name,
+            mpp=mpp,
+            grid=grid,
+            bounds_origin_px=bounds_origin_px,
+            scored=scored,
+            probabilities=probabilities,
+            unreadable=unreadable,
+            overview=overview.pixels,
+            manifest=self.manifest,
+            provenance=self.provenance,
+            seconds=time.perf_counter() - started,
+        )

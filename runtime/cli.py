@@ -1,30 +1,53 @@
 """`dbx-run`."""
 
+import signal
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
 
 from dbx_edge.runtime import options
-from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.check import check
-from dbx_edge.runtime.cohort import Job, plan_jobs, run_jobs
+from dbx_edge.runtime.cohort.ray_pool import LOCAL, RayPool
+from dbx_edge.runtime.cohort.reporters import EventReporter, TextReporter
+from dbx_edge.runtime.cohort.run import Cohort, LocalPool, Pool
+from dbx_edge.runtime.cohort.table import TABLE
+from dbx_edge.runtime.cohort.watch import SETTLE_SECONDS, Watcher
+from dbx_edge.runtime.cohort.worker import Settings
 from dbx_edge.runtime.console import HELP_OPTIONS, command
-from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.manifest import BackendName, Precision
-from dbx_edge.runtime.results import SlideResult, cautions
 from dbx_edge.runtime.selection import Request
 
 
 @click.command(context_settings=HELP_OPTIONS)
 @click.argument("slides", metavar="SLIDE_OR_FOLDER...", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--model", metavar="BUNDLE", type=click.Path(path_type=Path), help="From dbx-export.")
-@click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each slide.")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each slide, and slides.csv.")
 @click.option("--device", type=options.DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
 @options.backend
 @options.precision
 @options.mpp
 @click.option("--override-mpp", is_flag=True, help="Use --mpp even where a slide states its own.")
+@click.option("--watch", is_flag=True, help="Go on scoring slides as they arrive in the folders, until stopped.")
+@click.option(
+    "--settle",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=SETTLE_SECONDS,
+    show_default=True,
+    help="With --watch, how long a slide's files must stay unchanged.",
+)
+@click.option(
+    "--ray",
+    metavar="[ADDRESS]",
+    is_flag=False,
+    flag_value=LOCAL,
+    help="Spread the slides over the Ray cluster at HOST:PORT, or over one started here.",
+)
+@click.option("--events", is_flag=True, help="Write JSON lines to standard output, for another program to read.")
 @click.option("--check", "checking", is_flag=True, help="Score nothing: examine this machine, and --model if given.")
 @click.version_option(package_name="dbx-edge")
 def main(
@@ -36,32 +59,70 @@ def main(
     precision: Precision | None,
     mpp: float | None,
     override_mpp: bool,
+    watch: bool,
+    settle: float,
+    ray: str | None,
+    events: bool,
     checking: bool,
 ) -> None:
-    """Score slides, and write tiles.csv, summary.json and heatmap.png for each."""
+    """Score slides, and write tiles.csv, summary.json and heatmap.png for each. A rerun does only what is missing."""
+    request = Request(device, backend, precision)
     if checking:
-        if slides:
-            raise click.UsageError("--check scores nothing. Leave out the slides, and give a bundle as --model.")
-        sys.exit(0 if _check(Request(device, backend, precision), model) else 1)
+        if slides or events:
+            raise click.UsageError("--check takes no slides and no --events. Give a bundle as --model.")
+        sys.exit(0 if _check(request, model) else 1)
+    if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
+        raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
     if not slides or model is None or out is None:
         raise click.UsageError("Give at least one slide or folder, --model and -o.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
-    whole = True
-    with command() as reporter:
-        jobs = plan_jobs(slides, out)
-        with Analyzer(model, device, backend=backend, precision=precision, reporter=reporter) as analyzer:
-            source = analyzer.provenance
-            reporter.note(f"Running {source.path} ({source.hardware}). Gate: {source.gate}.")
-            for caution in cautions(analyzer.manifest, source):
-                reporter.note(caution)
-            for job, outcome in run_jobs(analyzer, jobs, mpp, override_mpp):
-                if isinstance(outcome, DbxError):
-                    reporter.note(f"Error: {outcome}")
-                else:
-                    click.echo(_describe(job, outcome))
-                whole = whole and isinstance(outcome, SlideResult) and not outcome.unreadable
-    sys.exit(0 if whole else 1)
+    reporter = EventReporter() if events else TextReporter()
+    settings = Settings(model, request, mpp, override_mpp)
+    open_pool: Callable[[], Pool] = (
+        partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
+    )
+    with _errors_as_events(reporter), command():
+        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle) if watch else None)
+        stopped = _run_until_stopped(cohort, open_pool)
+    counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
+    if isinstance(reporter, EventReporter):
+        reporter.emit("finished", stopped=stopped, **counts)
+    else:
+        reporter.close()
+        tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count) or "none"
+        ending = "Stopped; the same command carries on." if stopped else f"See {out / TABLE}."
+        reporter.note(f"Slides: {tally}. {ending}")
+    sys.exit(0 if counts["complete"] == sum(counts.values()) else 1)
+
+
+def _run_until_stopped(cohort: Cohort, open_pool: Callable[[], Pool]) -> bool:
+    """A service manager's SIGTERM counts as Ctrl-C."""
+
+    def open_and_listen() -> Pool:
+        pool = open_pool()
+        # After the pool is open, since Ray sets a handler of its own.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return pool
+
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        cohort.run(open_and_listen)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return False
+
+
+@contextmanager
+def _errors_as_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
+    try:
+        yield
+    except click.ClickException as error:
+        if isinstance(reporter, EventReporter):
+            reporter.emit("error", message=error.message)
+        raise
 
 
 def _check(request: Request, model: Path | None) -> bool:
@@ -71,13 +132,3 @@ def _check(request: Request, model: Path | None) -> bool:
             click.echo(f"{finding.state:<8} {finding.subject:<13} {finding.text}")
             sound = sound and finding.state != "PROBLEM"
     return sound
-
-
-def _describe(job: Job, result: SlideResult) -> str:
-    parts = [f"{len(result.scored):,} tiles in {result.seconds:.1f} s" if result.scored else "no tissue found"]
-    if result.mean_cellularity is not None:
-        mark = " (demonstration model)" if result.manifest.status == "demonstration" else ""
-        parts.append(f"mean cellularity {result.mean_cellularity:.1f}%{mark}")
-    if result.unreadable:
-        parts.append(f"PARTIAL: {len(result.unreadable):,} tiles are unreadable (copy or scan the slide again)")
-    return click.format_filename(f"{job.slide}: {', '.join(parts)} -> {job.folder}")

@@ -33,8 +33,28 @@ class UnreadableRegionError(SlideError):
     """One part of a slide cannot be decoded; the rest may be sound."""
 
 
+class NotColourError(SlideError):
+    """An image without colour: a mask, or a greyscale or fluorescence scan."""
+
+
+class ScanError(DbxError):
+    """A scan cannot take a strip, or has no result."""
+
+
+class ScanTimeoutError(ScanError):
+    """The backlog stayed full. The strip was not taken, and may be pushed again."""
+
+
+class ScanCancelledError(ScanError):
+    """The scan was cancelled."""
+
+
 class BackendError(DbxError):
     """A device or backend is absent, unusable, or computes wrong values."""
+
+
+class NotFiniteError(BackendError):
+    """The model gave infinite or NaN values for some tile."""
 
 
 class GpuMemoryError(BackendError):

@@ -44,15 +44,18 @@ def infer(
             keys, pixels = zip(*batch, strict=True)
             running.append((keys, backend.submit(np.stack(pixels), wanted)))
             if len(running) == IN_FLIGHT:
-                oldest, pending = running.popleft()
-                yield oldest, pending.result()
+                yield _collect(running)
         while running:
-            oldest, pending = running.popleft()
-            yield oldest, pending.result()
+            yield _collect(running)
     finally:
-        # A caller that stops early must leave the backend idle for its next job.
         for _, pending in running:
-            pending.result()
+            pending.cancel()
+
+
+def _collect(running: deque[tuple[Sequence[Key], Pending]]) -> tuple[Sequence[Key], Outputs]:
+    """The batch stays in `running` while it is waited for, so that an interruption cancels it too."""
+    outputs = running[0][1].result()
+    return running.popleft()[0], outputs
 
 
 def run_graphs(

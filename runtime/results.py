@@ -19,9 +19,10 @@ from dbx_edge.runtime.heatmap import draw_heatmap
 from dbx_edge.runtime.manifest import ExecutionPath, Manifest
 from dbx_edge.runtime.selection import Standing
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.storage import new_file, write_text
+from dbx_edge.runtime.storage import new_file, remove_leftovers, sha256, write_text
 
 FORMAT = 1
+SUMMARY, TILES, HEATMAP = "summary.json", "tiles.csv", "heatmap.png"
 RESEARCH_USE = "For research use. Not a medical device."
 DEMONSTRATION = "Demonstration model: its scores show the pipeline at work and say nothing about a patient."
 _GATE_CAUTIONS = {
@@ -49,11 +50,24 @@ def cautions(manifest: Manifest, provenance: Provenance) -> list[str]:
     return found
 
 
+def has_whole_files(folder: Path, summary: dict[str, Any]) -> bool:
+    """Whether the files beside a saved summary are still those that it was written for."""
+    try:
+        return bool(summary.get("files") == _hashes(folder))
+    except OSError:
+        return False
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    return {name: sha256(folder / name) for name in (TILES, HEATMAP)}
+
+
 @dataclass(frozen=True, eq=False)
 class SlideResult:
     slide: str
     mpp: tuple[float, float]
     grid: TileGrid
+    bounds_origin_px: tuple[int, int]
     scored: tuple[int, ...]
     """The grid's index of each row of `probabilities`, rising."""
     probabilities: Floats
@@ -62,6 +76,8 @@ class SlideResult:
     manifest: Manifest
     provenance: Provenance
     seconds: float
+    source: dict[str, str] | None = None
+    """What a cohort needs to tell whether this result is still that of its slide, model and settings."""
 
     @cached_property
     def boxes_px(self) -> NDArray[np.int64]:
@@ -95,6 +111,8 @@ class SlideResult:
             "status": self.status,
             "slide": self.slide,
             "size_px": list(self.grid.slide_px),
+            "bounds_origin_px": list(self.bounds_origin_px),
+            "source": self.source,
             "mpp": sum(self.mpp) / 2,
             "mpp_xy": list(self.mpp),
             "tiles": len(self.scored),
@@ -119,11 +137,12 @@ class SlideResult:
         """Write `tiles.csv`, `heatmap.png` and `summary.json`. A folder without the summary is unfinished."""
         folder = Path(folder)
         try:
-            with new_file(folder / "tiles.csv") as table, new_file(folder / "heatmap.png") as picture:
+            remove_leftovers(folder)
+            with new_file(folder / HEATMAP) as picture, new_file(folder / TILES) as table:
                 self._write_table(table)
                 draw_heatmap(self, [*cautions(self.manifest, self.provenance), RESEARCH_USE]).save(picture, "PNG")
-                (folder / "summary.json").unlink(missing_ok=True)
-            write_text(folder / "summary.json", json.dumps(self.summary(), indent=2) + "\n")
+                (folder / SUMMARY).unlink(missing_ok=True)
+            write_text(folder / SUMMARY, json.dumps(self.summary() | {"files": _hashes(folder)}, indent=2) + "\n")
         except OSError as error:
             raise OutputError(
                 f"The results cannot be written to {folder} ({error}). Choose a writable folder with free space."

@@ -27,9 +27,12 @@ class Request:
     device: str = "auto"
     backend: BackendName | None = None
     precision: Precision | None = None
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         check_device_name(self.device)
+        if self.threads is not None and self.threads < 1:
+            raise InputError(f"threads={self.threads} will not do. Give at least 1, or None for all cores.")
         for value, names in ((self.backend, get_args(BackendName)), (self.precision, get_args(Precision))):
             if value is not None and value not in names:
                 raise InputError(f"{value!r} is not one of {', '.join(names)}.")
@@ -96,12 +99,13 @@ def open_backend(
     gpu: Gpu | None = None,
     graphs: Sequence[Graph] = (),
     reporter: Reporter = SILENT,
+    threads: int | None = None,
 ) -> Backend:
     """Load a path, or only some of its graphs, with no regard for the gate or the self-test."""
     graphs = graphs or bundle.manifest.graphs
     if gpu is not None:
         return catalogue.open_on_gpu(bundle, graphs, path, gpu, reporter)
-    return catalogue.open_on_cpu(graphs, bundle.graph_files(path.variant), path)
+    return catalogue.open_on_cpu(graphs, bundle.graph_files(path.variant), path, threads)
 
 
 def load_fastest(
@@ -114,7 +118,7 @@ def load_fastest(
     for path in allowed_paths(bundle, request):
         if refusals:
             reporter.note(f"{refusals[-1]} Trying {path}.")
-        backend = open_backend(bundle, path, request.gpu, reporter=reporter)
+        backend = open_backend(bundle, path, request.gpu, reporter=reporter, threads=request.threads)
         try:
             faults = self_test(bundle, path, backend, retest)
         except BaseException:

@@ -62,6 +62,13 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def remove_leftovers(folder: Path) -> None:
+    """Delete the scratch files that a killed process left in a folder that is now ours alone."""
+    for file in folder.glob(".partial-" + "[0-9a-f]" * 8):
+        if file.is_file():
+            file.unlink(missing_ok=True)
+
+
 def _scratch_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".partial-{secrets.token_hex(4)}")

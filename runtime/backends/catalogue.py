@@ -41,14 +41,16 @@ def cpu_paths(backend: BackendName) -> list[ExecutionPath]:
     return paths
 
 
-def open_on_cpu(graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath) -> Backend:
+def open_on_cpu(
+    graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath, threads: int | None = None
+) -> Backend:
     if path.backend == "openvino":
         from dbx_edge.runtime.backends.openvino import OpenVinoBackend
 
-        return OpenVinoBackend(graphs, files, path)
+        return OpenVinoBackend(graphs, files, path, threads)
     from dbx_edge.runtime.backends.onnxruntime import OnnxRuntimeBackend
 
-    return OnnxRuntimeBackend(graphs, files)
+    return OnnxRuntimeBackend(graphs, files, threads)
 
 
 def gpu_backends() -> list[BackendName]:

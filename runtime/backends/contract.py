@@ -13,6 +13,9 @@ class Pending(Protocol):
     def result(self) -> Outputs:
         """Wait for the batch. The arrays are the caller's to keep."""
 
+    def cancel(self) -> object:
+        """Say that the result is not wanted, so that what has not started can be dropped. It does not wait."""
+
 
 class Backend(Protocol):
     """Runs a bundle's graphs on one device, for one thread at a time."""

@@ -72,6 +72,9 @@ class _Batch:
             self._outputs = self._collect()
         return self._outputs
 
+    def cancel(self) -> None:
+        """The card has the work already. Its slot is waited for before it is used again."""
+
 
 class GpuBackend:
     def __init__(

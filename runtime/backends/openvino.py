@@ -42,9 +42,15 @@ class _Batch:
             raise BackendError(f"OpenVINO failed on a batch: {error}. Check the free memory.") from error
         return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
+    def cancel(self) -> None:
+        for tile in self.tiles:
+            tile.cancel()
+
 
 class OpenVinoBackend:
-    def __init__(self, graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath) -> None:
+    def __init__(
+        self, graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath, threads: int | None
+    ) -> None:
         core = ov.Core()
         settings = {
             # Left alone, OpenVINO picks bfloat16 wherever the processor has it.
@@ -52,6 +58,7 @@ class OpenVinoBackend:
             "PERFORMANCE_HINT": "THROUGHPUT",
             # Pinned threads would fight the readers, and the host's own threads, for their cores.
             "ENABLE_CPU_PINNING": False,
+            "INFERENCE_NUM_THREADS": threads or 0,
         }
         try:
             model = _join(core, graphs, files)

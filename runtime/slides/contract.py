@@ -27,6 +27,10 @@ class Slide(Protocol):
         """The file's own µm per level-0 pixel in x and y, plausible or not."""
 
     @property
+    def bounds_origin_px(self) -> tuple[int, int]:
+        """Where the scanned area starts at level 0. Viewers such as QuPath count from there."""
+
+    @property
     def objective_power(self) -> float | None: ...
 
     @property

@@ -10,15 +10,12 @@ import numpy as np
 from PIL import Image
 
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
+from dbx_edge.runtime.errors import UnreadableRegionError
 from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides import tissue
 from dbx_edge.runtime.slides.files import open_slide
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.scale import pixel_size
-
-MAX_TILES = 4_000_000
-"""Over ten times what a 75 × 50 mm slide holds of the default tile."""
+from dbx_edge.runtime.slides.scale import grid_for, pixel_size
 
 FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LEVEL_TOLERANCE = 1.02
@@ -44,6 +41,16 @@ class Cut:
     pixels: Pixels
 
 
+def judge(grid: TileGrid, index: int, pixels: Pixels) -> Cut:
+    """Decide what a resized tile shows. Files and streams agree because both come here."""
+    return Cut(index, "tissue" if tissue.is_tissue(_on_slide(grid, index, pixels)) else "glass", pixels)
+
+
+def _on_slide(grid: TileGrid, index: int, pixels: Pixels) -> Pixels:
+    across, down = grid.coverage(index)
+    return pixels[: math.ceil(len(pixels) * down), : math.ceil(pixels.shape[1] * across)]
+
+
 class TileCutter:
     """An open slide and its grid. Any number of threads may cut tiles."""
 
@@ -52,12 +59,7 @@ class TileCutter:
         self.slide = open_slide(path)
         try:
             self.mpp = pixel_size(self.slide, path.name, tiling, mpp, override_mpp)
-            self.grid = TileGrid.at_scale(self.slide.size_px, self.mpp, tiling.size_um)
-            if len(self.grid) > MAX_TILES:
-                raise SlideError(
-                    f"{path.name} would make {len(self.grid):,} tiles, over the limit of {MAX_TILES:,}. "
-                    "Check its pixel size."
-                )
+            self.grid = grid_for(path.name, self.slide.size_px, self.mpp, tiling)
         except BaseException:
             self.slide.close()
             raise
@@ -76,7 +78,7 @@ class TileCutter:
             pixels = self.read(index)
         except UnreadableRegionError:
             return Cut(index, "unreadable", np.empty((0, 0, 3), np.uint8))
-        return Cut(index, "tissue" if tissue.is_tissue(self._scanned(index, pixels)) else "glass", pixels)
+        return judge(self.grid, index, pixels)
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +93,7 @@ class TileCutter:
             overview = np.asarray(self._read(index, self._overview_level))
         except UnreadableRegionError:
             return None
-        return overview if tissue.is_blank(self._scanned(index, overview)) else None
+        return overview if tissue.is_blank(_on_slide(self.grid, index, overview)) else None
 
     def _coarsest_level(self, side_px: int) -> int:
         """The coarsest level at which a tile still has about `side_px` pixels a side."""
@@ -102,7 +104,3 @@ class TileCutter:
         x, y, _, _ = self.grid.box(index)
         width, height = (round(side / self.slide.downsamples[level]) for side in self.grid.tile_px)
         return self.slide.read((x, y), level, (width, height))
-
-    def _scanned(self, index: int, pixels: Pixels) -> Pixels:
-        across, down = self.grid.coverage(index)
-        return pixels[: math.ceil(len(pixels) * down), : math.ceil(pixels.shape[1] * across)]

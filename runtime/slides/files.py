@@ -1,46 +1,115 @@
-"""Finds slide files and opens them."""
+"""Finds slides, with all the files that make up each, and opens them."""
 
-from collections.abc import Iterable
+import functools
+import hashlib
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import openslide
 
 from dbx_edge.runtime.errors import SlideError
+from dbx_edge.runtime.slides import tiff
 from dbx_edge.runtime.slides.contract import Slide
 from dbx_edge.runtime.slides.flat import FlatImage
 from dbx_edge.runtime.slides.pyramid import PyramidSlide
+from dbx_edge.runtime.storage import sha256
 
-SUFFIXES = frozenset(
-    {".svs", ".tif", ".tiff", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".czi", ".dcm"}
-    | {".png", ".jpg", ".jpeg", ".bmp"}
-)
+_SCANNER_SUFFIXES = frozenset({".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".czi", ".dcm"})
+SUFFIXES = _SCANNER_SUFFIXES | {".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp"}
+
+
+@dataclass(frozen=True)
+class SlideFiles:
+    path: Path
+    """The file that is opened, and that names the result."""
+    members: tuple[Path, ...]
+
+    def stamp(self) -> str:
+        """Changes whenever a file is touched, and costs no reading."""
+        facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, self.members)]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def content_hash(self) -> str:
+        """A single file's SHA-256, or the SHA-256 of those of several."""
+        hashes = [sha256(member) for member in self.members]
+        return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 def open_slide(path: Path) -> Slide:
     if not path.is_file():
         raise SlideError(f"{path} is not a file. Check the path.")
-    return PyramidSlide(path) if openslide.OpenSlide.detect_format(path) else FlatImage(path)
+    vendor = openslide.OpenSlide.detect_format(path)
+    if vendor in tiff.VENDORS:
+        tiff.check_tiff(path)
+    if vendor:
+        return PyramidSlide(path)
+    # Pillow must not get these: a MIRAX file, for one, is itself a JPEG of the slide's thumbnail.
+    if path.suffix.lower() == ".mrxs":
+        raise SlideError(f"{path.name} lacks its folder {path.stem}, or the Slidedat.ini in it. Copy that beside it.")
+    if path.suffix.lower() in _SCANNER_SUFFIXES:
+        raise SlideError(f"{path.name} cannot be read as a whole-slide file. Check that it was copied whole.")
+    return FlatImage(path)
 
 
 def find_slides(paths: Iterable[Path]) -> list[Path]:
-    """Files as given, and the slides and images below folders. Each comes once, in a stable order."""
-    found: dict[Path, Path] = {}
+    return [slide.path for slide in find_slide_files(paths)]
+
+
+def find_slide_files(paths: Iterable[Path], skip: Path | None = None) -> list[SlideFiles]:
+    """Files as given, and the slides and images below folders but `skip`. Each comes once, in a stable order."""
+    series = functools.cache(_dicom_series)
+    found: dict[Path, SlideFiles] = {}
     for path in paths:
-        for file in _slides_below(path) if path.is_dir() else [path]:
-            found.setdefault(file.resolve(), file)
-    return list(found.values())
+        for file in _candidates(path, skip.resolve() if skip else None) if path.is_dir() else [path]:
+            members = series(file.parent).get(file, (file,)) if file.suffix.lower() == ".dcm" else _members(file)
+            found.setdefault(members[0].resolve(), SlideFiles(members[0], members))
+    parts = {member.resolve() for slide in found.values() for member in slide.members[1:]}
+    return [slide for key, slide in found.items() if key not in parts]
 
 
-def _slides_below(folder: Path) -> list[Path]:
-    return [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in SUFFIXES
-        and file.is_file()
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-        and not _is_our_picture(file)
-    ]
+def _candidates(folder: Path, skip: Path | None) -> Iterator[Path]:
+    seen = {folder.resolve(), skip}
+    for here, folders, names in os.walk(folder, followlinks=True):
+        # Each real folder once, so that a link to a parent does not loop.
+        targets = {Path(here, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
+        folders[:] = [name for target, name in targets.items() if target not in seen]
+        seen |= targets.keys()
+        ours = {"heatmap.png"} if "tiles.csv" in names else set()
+        for name in sorted(set(names) - ours):
+            if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES:
+                yield Path(here, name)
 
 
-def _is_our_picture(file: Path) -> bool:
-    return file.name == "heatmap.png" and file.with_name("tiles.csv").exists()
+def _members(file: Path) -> tuple[Path, ...]:
+    match file.suffix.lower():
+        case ".mrxs":
+            return (file, *sorted(part for part in file.with_suffix("").glob("*") if part.is_file()))
+        case ".vms" | ".vmu" if file.is_file():
+            named = {line.partition(b"=")[2].strip() for line in file.read_bytes().splitlines()}
+            return (file, *sorted(part for part in file.parent.iterdir() if os.fsencode(part.name) in named))
+    return (file,)
+
+
+def _dicom_series(folder: Path) -> dict[Path, tuple[Path, ...]]:
+    """For each DICOM file in a folder, all the files of its series: OpenSlide reads them as one slide."""
+    groups: dict[object, list[Path]] = {}
+    for file in sorted(folder.glob("*.[dD][cC][mM]")):
+        if file.is_file() and not file.name.startswith("."):
+            groups.setdefault(_series_uid(file, SlideFiles(file, (file,)).stamp()) or file, []).append(file)
+    return {file: tuple(files) for files in groups.values() for file in files}
+
+
+@functools.lru_cache(maxsize=65_536)
+def _series_uid(file: Path, _stamp: str) -> str | None:
+    """Remembered, since a watched folder is listed every second."""
+    import pydicom
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            uid = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
+    except Exception:  # noqa: BLE001 - a cut-off header fails in many ways; opening the slide reports it
+        return None
+    return str(uid)

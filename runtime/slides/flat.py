@@ -5,8 +5,9 @@ from pathlib import Path
 
 from PIL import Image, TiffImagePlugin
 
-from dbx_edge.runtime.errors import SlideError
+from dbx_edge.runtime.errors import NotColourError, SlideError
 from dbx_edge.runtime.slides.contract import GLASS, on_glass
+from dbx_edge.runtime.slides.tiff import ome_mpp
 
 MAX_PIXELS = 170_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
@@ -14,14 +15,11 @@ _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "CMYK", "YCbCr")
 _UM_PER_INCH = 25_400
 
 
-class NotColourError(SlideError):
-    """An image without colour: a mask, or a greyscale or fluorescence scan."""
-
-
 class FlatImage:
     downsamples = (1.0,)
     objective_power = None
     is_phantom = False
+    bounds_origin_px = (0, 0)
 
     def __init__(self, path: Path) -> None:
         too_large = SlideError(
@@ -61,5 +59,9 @@ def _tiff_mpp(image: Image.Image) -> tuple[float, float] | None:
     """PNG and JPEG densities describe a printed page, so only a TIFF's resolution is believed."""
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         return None
+    # Pillow decodes the description as Latin-1, and OME-XML is UTF-8.
+    description = str(image.tag_v2.get(TiffImagePlugin.IMAGEDESCRIPTION, "")).encode("latin-1", "replace")
+    if stated := ome_mpp(description.decode(errors="replace")):
+        return stated
     x, y = (float(dots) for dots in image.info.get("dpi", (0, 0)))
     return (_UM_PER_INCH / x, _UM_PER_INCH / y) if x > 0 and y > 0 else None

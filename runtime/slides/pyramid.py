@@ -8,6 +8,7 @@ from PIL import Image
 
 from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
 from dbx_edge.runtime.slides.contract import PHANTOM_MARK, on_glass
+from dbx_edge.runtime.slides.tiff import ome_mpp
 
 _CACHE_BYTES = 128 << 20
 
@@ -23,9 +24,12 @@ class PyramidSlide:
         self.size_px = handle.dimensions
         self.downsamples = handle.level_downsamples
         self.objective_power = _number(handle, openslide.PROPERTY_NAME_OBJECTIVE_POWER)
-        self.is_phantom = PHANTOM_MARK in handle.properties.get(openslide.PROPERTY_NAME_COMMENT, "")
+        description = handle.properties.get(openslide.PROPERTY_NAME_COMMENT, "")
+        self.is_phantom = PHANTOM_MARK in description
+        left, top = _number(handle, openslide.PROPERTY_NAME_BOUNDS_X), _number(handle, openslide.PROPERTY_NAME_BOUNDS_Y)
+        self.bounds_origin_px = (int(left or 0), int(top or 0))
         x, y = _number(handle, openslide.PROPERTY_NAME_MPP_X), _number(handle, openslide.PROPERTY_NAME_MPP_Y)
-        self.stated_mpp = (x, y) if x and y else None
+        self.stated_mpp = ome_mpp(description) or ((x, y) if x and y else None)
 
     def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Image.Image:
         try:

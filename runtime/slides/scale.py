@@ -1,11 +1,19 @@
-"""Decides a slide's pixel size."""
+"""Decides a slide's pixel size, and from that its grid."""
+
+from numbers import Integral
+
+import numpy as np
 
 from dbx_edge.runtime.errors import InputError, SlideError
 from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.contract import Slide
+from dbx_edge.runtime.slides.grid import TileGrid
 
 PLAUSIBLE_MPP = (0.05, 10.0)
 """From beyond a 100× objective to a 1× one. Print densities such as 72 or 2400 dpi lie above it."""
+
+MAX_TILES = 4_000_000
+"""Over ten times what a 75 × 50 mm slide holds of the default tile."""
 
 COARSEST = 2.1
 """How many times coarser than the model's own scale a slide may be: 10× for a 20× model."""
@@ -36,9 +44,33 @@ def pixel_size(slide: Slide, name: str, tiling: Tiling, mpp: float | None, overr
         power = slide.objective_power
         hint = f"about {10 / power:.2g} for its {power:g}x objective" if power else "0.5 for most 20x scans"
         raise SlideError(f"{name} {claim}. Pass --mpp ({hint}).")
-    if max(chosen) > COARSEST * tiling.mpp:
-        raise SlideError(
-            f"{name} has {max(chosen):.3g} µm pixels, too coarse for a model made for {tiling.mpp:.3g} µm. "
-            "Scan it at a higher magnification or, if that size is wrong, pass --mpp with --override-mpp."
-        )
+    check_fine_enough(name, chosen, tiling, " or, if that size is wrong, pass --mpp with --override-mpp")
     return chosen
+
+
+def scan_mpp(mpp: float | tuple[float, float]) -> tuple[float, float]:
+    """A scanner's pixel size in x and y."""
+    try:
+        x, y = np.broadcast_to(np.asarray(mpp, float), 2).tolist()
+    except (TypeError, ValueError):
+        x = y = 0
+    if not (is_plausible(x) and is_plausible(y)):
+        raise InputError(f"mpp={mpp!r} is not a pixel size. Give µm per pixel, from {PLAUSIBLE_MPP[0]} up.")
+    return x, y
+
+
+def check_fine_enough(name: str, mpp: tuple[float, float], tiling: Tiling, other_remedy: str = "") -> None:
+    if max(mpp) > COARSEST * tiling.mpp:
+        raise SlideError(
+            f"{name} has {max(mpp):.3g} µm pixels, too coarse for a model made for {tiling.mpp:.3g} µm. "
+            f"Scan it at a higher magnification{other_remedy}."
+        )
+
+
+def grid_for(name: str, size_px: tuple[int, int], mpp: tuple[float, float], tiling: Tiling) -> TileGrid:
+    if np.shape(size_px) != (2,) or not all(isinstance(side, Integral) and side > 0 for side in size_px):
+        raise InputError(f"{size_px!r} is not a slide's size. Give its width and height in whole pixels.")
+    grid = TileGrid.at_scale((int(size_px[0]), int(size_px[1])), mpp, tiling.size_um)
+    if (count := grid.columns * grid.rows) > MAX_TILES:
+        raise SlideError(f"{name} would make {count:,} tiles, over the limit of {MAX_TILES:,}. Check its pixel size.")
+    return grid

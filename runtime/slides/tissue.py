@@ -11,17 +11,19 @@ MIN_SHARE = 0.015
 _MIN_CHROMA = 6
 _MIN_CONTRAST = 6
 _FLAT_RANGE = 6
+_INK = 70
 
 
 def stained(pixels: Pixels) -> NDArray[np.bool_]:
     """Pixels with the hue of haematoxylin or eosin, both of which absorb green most.
 
-    Glass, dust and black ink are grey; blue and green ink absorb red most; red ink absorbs blue as much as green.
+    Glass and dust are grey, a coverslip's edge is bluish, blue and green ink absorb red most, and red ink absorbs
+    blue as much as green.
     """
     red, green, blue = (pixels[..., channel].astype(np.int16) for channel in range(3))
     over_red, over_blue = red - green, blue - green
     return np.asarray(
-        (over_red + over_blue >= 2 * _MIN_CHROMA) & (5 * over_blue >= over_red) & (4 * over_red >= -over_blue)
+        (over_red + over_blue >= 2 * _MIN_CHROMA) & (5 * over_blue >= over_red) & (10 * over_red >= over_blue)
     )
 
 
@@ -31,7 +33,9 @@ def is_tissue(pixels: Pixels) -> bool:
     green = sample[..., 1].astype(np.int16)
     across = np.abs(np.diff(green, axis=1, append=green[:, -1:]))
     down = np.abs(np.diff(green, axis=0, append=green[-1:]))
-    return bool(np.mean(stained(sample) & (np.maximum(across, down) >= _MIN_CONTRAST)) >= MIN_SHARE)
+    # Black ink is grainy, and often has a purple cast. Even the densest tissue has lighter pixels than that.
+    light = np.maximum(sample[..., 0], sample[..., 2]) > _INK
+    return bool(np.mean(stained(sample) & light & (np.maximum(across, down) >= _MIN_CONTRAST)) >= MIN_SHARE)
 
 
 def is_blank(overview: Pixels) -> bool:

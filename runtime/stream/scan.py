@@ -1,0 +1,252 @@
+"""A slide that is scored while its strips arrive.
+
+push ─▶ assembler ─▶ complete tiles ─▶ readers: resize, find tissue ─▶ tissue tiles ─▶ scorer ─▶ callback
+"""
+
+import contextlib
+import operator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
+from dbx_edge.runtime.fusion import cellularity
+from dbx_edge.runtime.manifest import Manifest
+from dbx_edge.runtime.overview import Overview
+from dbx_edge.runtime.results import SlideResult
+from dbx_edge.runtime.scorer import Scorer, Scores
+from dbx_edge.runtime.slides.cutter import judge, resize
+from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.stream.assembler import Assembler
+from dbx_edge.runtime.stream.backlog import Backlog
+
+
+@dataclass(frozen=True)
+class ScanLimits:
+    backlog_mb: float = 256
+    """Memory for complete tiles that wait to be scored."""
+    spool: Path | str | None = None
+    """A folder for the tiles beyond that, so that `push` never waits."""
+    timeout_s: float | None = 60
+    """Without a spool, how long `push` waits for room. None waits for as long as it takes."""
+    incomplete_mb: float = 2048
+    """Memory for tiles that still lack pixels."""
+
+    def __post_init__(self) -> None:
+        if not (self.backlog_mb > 0 and self.incomplete_mb > 0 and (self.timeout_s or 0) >= 0):
+            raise InputError(f"{self} will not do: the memory limits must be above 0, and the timeout at least 0.")
+
+
+@dataclass(frozen=True)
+class TileScores:
+    """One batch of scored tiles."""
+
+    boxes_px: NDArray[np.int64]
+    """Each tile's x, y, width and height."""
+    probabilities: Floats
+    cellularity: Floats | None
+
+
+@dataclass(frozen=True)
+class ScanBacklog:
+    """Counts of tiles."""
+
+    incomplete: int
+    waiting: int
+    """Complete, and neither scored nor found to be glass yet."""
+    spooled: int
+    """Of those waiting, the ones on disk."""
+    scored: int
+
+
+class Scan:
+    """Made by `Analyzer.scan`. Any thread may push, read the backlog or cancel."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        manifest: Manifest,
+        grid: TileGrid,
+        readers: int,
+        limits: ScanLimits,
+        on_scores: Callable[[TileScores], object] | None,
+        conclude: Callable[[Scores, Overview], SlideResult],
+    ) -> None:
+        self._scorer, self._manifest, self._grid = scorer, manifest, grid
+        self._timeout_s, self._on_scores, self._conclude = limits.timeout_s, on_scores, conclude
+        self._assembler = Assembler(grid, limits.incomplete_mb * 1e6)
+        side, spool = manifest.tiling.input_px, None if limits.spool is None else Path(limits.spool)
+        # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
+        self._complete = Backlog((*grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
+        self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, spool)
+        self._scores, self._overview = Scores(len(manifest.classes)), Overview(grid)
+        self._assembling, self._counting = threading.Lock(), threading.Lock()
+        self._waiting = 0
+        self._closing = False
+        self._failure: BaseException | None = None
+        self._result: SlideResult | None = None
+        self._readers = [self._thread("dbx-scan-reader", self._read) for _ in range(readers)]
+        self._scoring = self._thread("dbx-scan-scorer", self._score)
+
+    def push(self, strip: Pixels, x: int, y: int) -> None:
+        """Add uint8 RGB pixels [H,W,3] whose top left corner is at (x, y). The buffer may be reused at once.
+
+        After `ScanTimeoutError` or the error for too many incomplete tiles, none of the strip has been taken,
+        and the scan goes on.
+        """
+        strip = np.asarray(strip)
+        if strip.dtype != np.uint8 or strip.ndim != 3 or strip.shape[2] != 3 or not strip.size:
+            raise InputError(f"A strip must be uint8 RGB of shape [H,W,3], not {strip.dtype} {strip.shape}.")
+        try:
+            x, y = operator.index(x), operator.index(y)
+        except TypeError as error:
+            raise InputError(f"A strip's position must be whole pixels, not ({x!r}, {y!r}). Round it.") from error
+        self._check_not_in_callback()
+        if not self._complete.wait_for_room(self._timeout_s):
+            raise ScanTimeoutError(
+                f"The backlog stayed full for {self._timeout_s:g} s, so the strip at ({x}, {y}) was not taken. "
+                "Push it again, or give ScanLimits a spool folder."
+            )
+        with self._assembling:
+            self._raise_failure()
+            if self._closing:
+                raise ScanError("This scan is closed. Start another with Analyzer.scan.")
+            self._enqueue(self._assembler.add(strip, x, y))
+
+    @property
+    def backlog(self) -> ScanBacklog:
+        spooled = self._complete.on_disk + self._tissue.on_disk
+        return ScanBacklog(self._assembler.incomplete, self._waiting, spooled, len(self._scores))
+
+    @property
+    def result(self) -> SlideResult:
+        if self._result is None:
+            self._raise_failure()
+            raise ScanError("The scan has no result until it is closed. Leave its `with` block, or call close().")
+        return self._result
+
+    def close(self) -> SlideResult:
+        """Pad the incomplete tiles with glass, wait until all are scored, and return the result."""
+        self._check_not_in_callback()
+        with self._assembling:
+            if self._result is None:
+                self._closing = True
+                try:
+                    self._finish()
+                    self._result = self._conclude(self._scores, self._overview)
+                except BaseException as error:
+                    self._fail(error)
+                    raise
+                finally:
+                    self._wind_down()
+        return self._result
+
+    def cancel(self) -> None:
+        """Stop soon, and drop what waits. It returns at once, and does nothing to a finished scan."""
+        if self._result is None:
+            self._fail(ScanCancelledError("The scan was cancelled, so it has no result."))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self.cancel()
+        # The block's own error, or its wish to cancel, is what the caller should see.
+        with contextlib.suppress(ScanCancelledError if kind is None else Exception):
+            self.close()
+
+    def _finish(self) -> None:
+        self._enqueue(self._assembler.take_incomplete())
+        self._complete.end()
+        for reader in self._readers:
+            reader.join()
+        self._tissue.end()
+        self._scoring.join()
+        self._raise_failure()
+
+    def _wind_down(self) -> None:
+        for backlog in (self._complete, self._tissue):
+            backlog.discard()
+        for thread in (*self._readers, self._scoring):
+            thread.join()
+
+    def _enqueue(self, tiles: Iterable[tuple[int, Pixels]]) -> None:
+        for index, pixels in tiles:
+            self._count(1)
+            try:
+                self._complete.put(index, pixels)
+            except BaseException as error:
+                # The tile is lost, so no result could be whole.
+                self._fail(error)
+                raise
+
+    def _read(self) -> None:
+        while self._complete.wait_for_tile():
+            if (taken := self._complete.take()) is None:
+                continue
+            index, pixels = taken
+            cut = judge(self._grid, index, resize(Image.fromarray(pixels), self._manifest.tiling))
+            self._overview.paint(cut)
+            if cut.kind == "tissue":
+                self._tissue.wait_for_room()
+                self._tissue.put(index, cut.pixels)
+            else:
+                self._count(-1)
+
+    def _score(self) -> None:
+        # Each burst ends when the backlog is empty, so no tile waits for a batch to fill.
+        while self._tissue.wait_for_tile():
+            self._scorer.score(self._ready_tiles(), self._deliver)
+
+    def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
+        while (taken := self._tissue.take()) is not None:
+            yield taken
+
+    def _deliver(self, indices: Sequence[int], probabilities: Floats) -> None:
+        self._raise_failure()
+        self._scores.add(indices, probabilities.copy())
+        self._count(-len(indices))
+        if self._on_scores is not None:
+            boxes = np.array([self._grid.box(index) for index in indices], np.int64)
+            self._on_scores(TileScores(boxes, probabilities, cellularity(self._manifest.classes, probabilities)))
+
+    def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:  # noqa: BLE001 - it is raised again, in the caller's thread
+                self._fail(error)
+
+        # A daemon, so that a scan which was never closed cannot keep its process alive.
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        return thread
+
+    def _fail(self, error: BaseException) -> None:
+        with self._counting:
+            self._failure, self._waiting = self._failure or error, 0
+        for backlog in (self._complete, self._tissue):
+            with contextlib.suppress(OSError):
+                backlog.discard()
+
+    def _count(self, change: int) -> None:
+        with self._counting:
+            self._waiting = 0 if self._failure else self._waiting + change
+
+    def _raise_failure(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    def _check_not_in_callback(self) -> None:
+        if threading.current_thread() is self._scoring:
+            raise ScanError(
+                "A scan's callback may cancel it, but not push to it or close it: it would wait for itself."
+            )
