@@ -114,8 +114,8 @@ def render_estimate(found: Estimate) -> str:
         f"Work           {found.gflops_per_patch:,.1f} GFLOPs a patch, {found.parameters:,} parameters",
         f"Compute floor  {found.ms_per_patch:.2f} ms/patch (estimate), at the card's peak of {found.peak_tflops:g} "
         "trillion operations a second",
-        *([f"               {slower:.2f} ms/patch (estimate) if the kernels sum in FP32"] if slower else []),
         f"               {found.seconds_per_1200_patches:.1f} s for 1,200 patches (estimate)",
+        *([f"               {slower:.2f} ms/patch (estimate) if the kernels sum in FP32"] if slower else []),
         f"GPU memory     {found.peak_gpu_mb:,.0f} MB at batch {found.batch_size} (estimate)",
         f"Host memory    {found.peak_host_mb:,.0f} MB while loading (estimate)",
         "",

@@ -6,7 +6,7 @@ from pathlib import Path
 from dbx_edge.calibration.bundle_edit import BundleEditor, editing, merge_records, variant_in
 from dbx_edge.calibration.sample import Sample
 from dbx_edge.calibration.search import search_int8
-from dbx_edge.calibration.trial import Outcome, Trial
+from dbx_edge.calibration.trial import Trial
 from dbx_edge.runtime.backends.catalogue import cpu_backends, cpu_paths
 from dbx_edge.runtime.manifest import BackendName, ExecutionPath, GateRecord, Precision
 from dbx_edge.runtime.progress import SILENT, Reporter
@@ -33,24 +33,23 @@ def calibrate(
         if not floats and not integers:
             return []
         trial = Trial(editor.bundle, sample, reporter)
-        outcomes = [trial.judge_files(path, editor.bundle.graph_files(path.variant)) for path in floats]
-        records = [outcome.record for outcome in outcomes]
+        records = [trial.judge_files(path, editor.bundle.graph_files(path.variant)) for path in floats]
         editor.commit({"gate": merge_records(editor.bundle.manifest.gate, records)})
         if integers:
-            records += _renew_int8(editor, trial, integers, _float_seconds(trial, outcomes))
+            records += _renew_int8(editor, trial, integers, _float_ms(trial, records))
         return records
 
 
-def _float_seconds(trial: Trial, outcomes: Sequence[Outcome]) -> float:
-    usable = [o.seconds for o in outcomes if o.record.path.precision == "bf16" and o.record.verdict != "failed"]
-    return min([trial.reference_seconds, *usable])
+def _float_ms(trial: Trial, records: Sequence[GateRecord]) -> float:
+    usable = [r.ms_per_tile for r in records if r.path.precision == "bf16" and r.verdict != "failed"]
+    return min([trial.reference_ms, *usable])
 
 
 def _renew_int8(
-    editor: BundleEditor, trial: Trial, paths: Sequence[ExecutionPath], float_seconds: float
+    editor: BundleEditor, trial: Trial, paths: Sequence[ExecutionPath], float_ms: float
 ) -> list[GateRecord]:
     manifest, scratch = editor.bundle.manifest, editor.scratch("int8")
-    found = search_int8(trial, paths[0], float_seconds, scratch)
+    found = search_int8(trial, paths[0], float_ms, scratch)
     usable = found.record.verdict != "failed" or manifest.status == "untrained"
     others = [record for record in manifest.gate if record.path.variant != "int8"]
     held = [manifest.record_for(record.path) for record in manifest.gate if record.path.variant == "int8"]
@@ -61,7 +60,7 @@ def _renew_int8(
     if not usable:
         editor.commit({"gate": (*others, found.record)})
         return [found.record]
-    records = [found.record, *(trial.judge_files(path, found.files).record for path in paths[1:])]
+    records = [found.record, *(trial.judge_files(path, found.files) for path in paths[1:])]
     variant = variant_in(editor.bundle.folder, editor.adopt(scratch), found.files)
     engines = tuple(engines for engines in manifest.engines if engines.variant != "int8")
     if engines != manifest.engines:

@@ -34,7 +34,7 @@ def gate_on_card(
         records = []
         for path in paths:
             with closing(open_backend(bundle, path, gpu, reporter=reporter)) as backend:
-                records.append(trial.judge(path, backend).record)
+                records.append(trial.judge(path, backend))
             editor.commit({"gate": merge_records(bundle.manifest.gate, records)})
         return records
 

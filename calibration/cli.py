@@ -78,7 +78,9 @@ def _conclude(records: list[GateRecord], on_card: bool) -> None:
             "or train the heads with label smoothing and a fitted temperature."
         )
     if not int8 and all(record.verdict == "failed" for record in records):
-        raise GateError("FP16 failed the gate on this card, so it is not offered. Use --precision fp32, or the CPU.")
+        raise GateError(
+            "FP16 failed the gate on this card, so it is not offered. Use --device cpu, or FP32 through [gpu]."
+        )
     if "inconclusive" in int8:
         use = "does not run on a GPU" if on_card else "runs only with --precision int8"
         click.echo(f"Inconclusive INT8 {use}. To prove it, give --data more real tissue.")

@@ -9,7 +9,7 @@ import numpy as np
 from dbx_edge.calibration import gate
 from dbx_edge.calibration.int8_graph import quantise_graph, write_int8
 from dbx_edge.calibration.quantiser import QuantisedLayer
-from dbx_edge.calibration.trial import REFERENCE, Outcome, Trial
+from dbx_edge.calibration.trial import REFERENCE, Trial
 from dbx_edge.runtime.fusion import fuse
 from dbx_edge.runtime.manifest import ExecutionPath, GateRecord
 from dbx_edge.runtime.parity import CENTRED_ERROR_LIMIT, centred_error
@@ -30,10 +30,10 @@ class Int8Result:
     float_layers: tuple[str, ...]
 
 
-def search_int8(trial: Trial, path: ExecutionPath, float_seconds: float, folder: Path) -> Int8Result:
+def search_int8(trial: Trial, path: ExecutionPath, float_ms: float, folder: Path) -> Int8Result:
     """Write INT8 graphs to `folder`, stepping back until the gate accepts them or they gain no speed.
 
-    `float_seconds` is the time of the fastest float path on the gate's tiles.
+    `float_ms` is a tile's time on the fastest float path.
     """
     manifest, reporter = trial.bundle.manifest, trial.reporter
     sources = trial.bundle.graph_files("fp32")
@@ -43,19 +43,18 @@ def search_int8(trial: Trial, path: ExecutionPath, float_seconds: float, folder:
         for graph, source in sources.items()
     }
 
-    def attempt(in_float: list[LayerKey]) -> tuple[Int8Result, Outcome]:
+    def attempt(in_float: list[LayerKey]) -> Int8Result:
         for graph, source in sources.items():
             write_int8(source, layers[graph], {name for owner, name in in_float if owner == graph}, files[graph])
-        outcome = trial.judge_files(path, files)
-        return Int8Result(outcome.record, files, tuple(":".join(key) for key in in_float)), outcome
+        return Int8Result(trial.judge_files(path, files), files, tuple(":".join(key) for key in in_float))
 
-    result, _ = attempt([])
+    result = attempt([])
     if result.record.verdict != "failed" or manifest.status == "untrained":
         return result
     for in_float in _steps(layers, _harm(trial, path, files)):
         reporter.note(f"INT8 failed: {'; '.join(result.record.reasons)}. Leaving {len(in_float)} layers in float.")
-        result, outcome = attempt(in_float)
-        if not gains_speed(outcome.seconds, float_seconds):
+        result = attempt(in_float)
+        if not gains_speed(result.record.ms_per_tile, float_ms):
             reasons = (
                 *(result.record.reasons if result.record.verdict == "failed" else ()),
                 f"with {len(in_float)} layers left in float, INT8 is no faster than float",
@@ -66,8 +65,8 @@ def search_int8(trial: Trial, path: ExecutionPath, float_seconds: float, folder:
     return result
 
 
-def gains_speed(seconds: float, float_seconds: float) -> bool:
-    return seconds * MIN_SPEEDUP <= float_seconds
+def gains_speed(ms: float, float_ms: float) -> bool:
+    return ms * MIN_SPEEDUP <= float_ms
 
 
 def _harm(trial: Trial, path: ExecutionPath, files: Mapping[str, Path]) -> dict[str, float]:

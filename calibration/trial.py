@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -24,36 +23,30 @@ _FP16_MAX = 65_504
 _RANGE_TILES = 8
 
 
-@dataclass(frozen=True)
-class Outcome:
-    record: GateRecord
-    seconds: float
-
-
 class Trial:
     def __init__(self, bundle: Bundle, sample: Sample, reporter: Reporter) -> None:
         self.bundle, self.sample, self.reporter = bundle, sample, reporter
-        self._reference, self.reference_seconds = self.outputs(REFERENCE, bundle.graph_files("fp32"), sample.gate)
+        self._reference, self.reference_ms = self.outputs(REFERENCE, bundle.graph_files("fp32"), sample.gate)
 
     def outputs(self, path: ExecutionPath, files: Mapping[str, Path], tiles: Tiles) -> tuple[Outputs, float]:
-        """Every graph's outputs on the CPU, and the seconds that they took."""
+        """Every graph's outputs on the CPU, and the milliseconds that a tile took."""
         with closing(open_on_cpu(self.bundle.manifest.graphs, files, path)) as backend:
             return self._run(path, backend, tiles)
 
-    def judge_files(self, path: ExecutionPath, files: Mapping[str, Path]) -> Outcome:
+    def judge_files(self, path: ExecutionPath, files: Mapping[str, Path]) -> GateRecord:
         with closing(open_on_cpu(self.bundle.manifest.graphs, files, path)) as backend:
             return self.judge(path, backend)
 
-    def judge(self, path: ExecutionPath, backend: Backend) -> Outcome:
+    def judge(self, path: ExecutionPath, backend: Backend) -> GateRecord:
         manifest = self.bundle.manifest
         faults = [f"on the self-test's probes, {fault}" for fault in probe_faults(self.bundle, path, backend)]
         if path.variant == "fp16":
             faults += self._overflows
-        candidate, seconds = self._run(path, backend, self.sample.gate)
+        candidate, ms_per_tile = self._run(path, backend, self.sample.gate)
         verdict, reasons, figures = gate.judge(
             manifest, path.variant, candidate, self._reference, self.sample.real, faults
         )
-        record = GateRecord(
+        return GateRecord(
             path=path,
             temperature=manifest.fusion.temperature,
             hardware=backend.hardware,
@@ -61,8 +54,8 @@ class Trial:
             verdict=verdict,
             reasons=reasons,
             figures=figures,
+            ms_per_tile=ms_per_tile,
         )
-        return Outcome(record, seconds)
 
     @cached_property
     def _overflows(self) -> list[str]:
@@ -79,4 +72,4 @@ class Trial:
         names = [graph.name for graph in self.bundle.manifest.graphs]
         started = time.perf_counter()
         outputs = run_graphs(backend, tiles, names, self.reporter, f"Running {path}")
-        return outputs, time.perf_counter() - started
+        return outputs, (time.perf_counter() - started) * 1e3 / len(tiles)

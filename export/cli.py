@@ -30,6 +30,7 @@ from dbx_edge.runtime.manifest import Precision
 )
 @click.option("--precision", type=click.Choice(["fp16", "int8"]), help="Of the engines. Default: fp16.")
 @click.option("--only", type=click.Choice(get_args(Precision)), help="Copy a bundle to -o with just this precision.")
+@click.option("--rebuild", is_flag=True, help="Build the engines even if the bundle has ones that should fit.")
 @click.version_option(package_name="dbx-edge")
 def main(
     source: str,
@@ -37,6 +38,7 @@ def main(
     devices: tuple[str, ...],
     precision: Literal["fp16", "int8"] | None,
     only: Precision | None,
+    rebuild: bool,
 ) -> None:
     """Make a bundle for dbx-run, or add engines to one.
 
@@ -51,4 +53,6 @@ def main(
         raise click.UsageError(f"Engines are fp16 or int8, so --only {only} takes no --device.")
     with command() as reporter:
         # bfloat16 is a way to run the FP32 graphs.
-        click.echo(describe(export(source, out, devices, precision, "fp32" if only == "bf16" else only, reporter)))
+        click.echo(
+            describe(export(source, out, devices, precision, "fp32" if only == "bf16" else only, reporter, rebuild))
+        )

@@ -41,7 +41,14 @@ def plan_targets(devices: Sequence[str]) -> dict[Target, list[str]]:
     return targets
 
 
-def add_engines(folder: Path, variant: VariantName, target: Target, devices: Sequence[str], reporter: Reporter) -> None:
+def add_engines(
+    folder: Path,
+    variant: VariantName,
+    target: Target,
+    devices: Sequence[str],
+    reporter: Reporter,
+    rebuild: bool = False,
+) -> None:
     """Give the bundle engines for these devices, unless it has whole ones from this TensorRT already."""
     trt = load(target.flavour)
     system, card = (platform.system(), target.gpu.card.kind) if target.gpu else (None, None)
@@ -50,7 +57,7 @@ def add_engines(folder: Path, variant: VariantName, target: Target, devices: Seq
         slot = (variant, target.flavour, target.compute_capability, system, card)
         held = {(e.variant, e.flavour, e.compute_capability, e.system, e.card): e for e in bundle.manifest.engines}
         old, gate = held.get(slot), bundle.manifest.gate
-        if old and old.version == trt.version and bundle.is_whole(old.graphs.values()):
+        if old and not rebuild and old.version == trt.version and bundle.is_whole(old.graphs.values()):
             graphs = old.graphs
         else:
             scratch = editor.scratch(f"{variant}-{target.flavour}-{target.architecture.lower()}")
@@ -94,6 +101,8 @@ def build_engine(trt: TensorRt, target: Target, graph: Path, file: Path) -> None
     profile.set_shape(source.name, (1, *one), (MAX_BATCH, *one), (MAX_BATCH, *one))
     trt.check(config.add_optimization_profile(profile) >= 0, "accept the batch sizes", _REMEDY)
     if target.flavour == "tensorrt-rtx":
+        # Lets the runtime capture the engine as a CUDA graph, by leaving every allocation to us.
+        config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)
         config.num_compute_capabilities = 1
         capability = getattr(api.ComputeCapability, target.architecture)
         trt.check(config.set_compute_capability(capability, 0), "set its target", _REMEDY)
@@ -124,7 +133,7 @@ def _target(device: str) -> Target:
         capability = profiles()[device].compute_capability
         here = [gpu for gpu in list_gpus() if gpu.card.kind == device] if "tensorrt" in flavours else []
     else:
-        here = [find_gpu(device)]
+        here = [find_gpu(device, instead=" or ".join(f"--device {name}" for name in profiles()))]
         capability = here[0].card.compute_capability
     if here and "tensorrt" in flavours:
         return Target("tensorrt", capability, here[0])

@@ -26,6 +26,7 @@ def export(
     precision: Literal["fp16", "int8"] | None = None,
     only: VariantName | None = None,
     reporter: Reporter = SILENT,
+    rebuild: bool = False,
 ) -> Bundle:
     """Export a checkpoint, `starter` or `paper-untrained`, or add to a bundle. Engines are FP16 by default."""
     targets = plan_targets(devices)
@@ -42,13 +43,26 @@ def export(
         folder = out or Path(f"{Path(source).resolve().name}-bundle")
         make_bundle(source, folder, ("bf16", "fp16"), reporter)
     if variant == "int8" and "int8" not in Bundle.open(folder).manifest.variants:
+        Bundle.open(folder).graph_files("fp32")
         reporter.note("Calibrating INT8 on phantom tiles. To prove it on real tissue, run dbx-calibrate --data.")
         gate_on_phantoms(folder, ["int8"], reporter)
     if targets or precision:
         _check_offered(Bundle.open(folder), variant)
     for target, served in targets.items():
-        add_engines(folder, variant, target, served, reporter)
-    return Bundle.open(folder)
+        add_engines(folder, variant, target, served, reporter, rebuild)
+    bundle = Bundle.open(folder)
+    proven = {
+        record.path.device
+        for record in bundle.manifest.gate
+        if record.path.variant == "int8" and record.verdict == "passed"
+    }
+    for device in devices if variant == "int8" else ():
+        if device not in proven:
+            where = "the full bundle, and then copy that again" if only else "this bundle"
+            reporter.note(
+                f"INT8 runs on {device} only once `dbx-calibrate --device {device}` has passed it there, with {where}."
+            )
+    return bundle
 
 
 def make_bundle(source: str, out: Path, gated: Collection[Precision], reporter: Reporter) -> None:
@@ -95,5 +109,5 @@ def _check_offered(bundle: Bundle, variant: VariantName) -> None:
     if records and all(record.verdict == "failed" for record in records) and manifest.status != "untrained":
         raise GateError(
             f"{variant} failed the gate ({'; '.join(records[0].reasons)}), so it is not offered. "
-            f"{bundle.folder} still runs in FP32; `dbx-calibrate {bundle.folder} --data SLIDES` tries real tissue."
+            f"{bundle.folder} still runs in FP32; `dbx-calibrate {bundle.argument} --data SLIDES` tries real tissue."
         )

@@ -1,5 +1,8 @@
 """Reads a bundle, checking each file against the manifest before it is used."""
 
+import os
+import shlex
+import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +34,11 @@ class Bundle:
                 "Make one from a checkpoint with `dbx-export`, for example `dbx-export starter -o BUNDLE`."
             )
         return cls(folder, read_record(folder / MANIFEST, Manifest, FORMAT, BundleError, _MEND))
+
+    @property
+    def argument(self) -> str:
+        """The folder as it goes in a command that a message suggests."""
+        return subprocess.list2cmdline([self.folder]) if os.name == "nt" else shlex.quote(str(self.folder))
 
     def verify(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._verified):
@@ -71,8 +79,10 @@ class Bundle:
     def _remedy(self, name: str) -> str:
         for engines in self.manifest.engines:
             if name in engines.graphs.values():
-                options = f"--device {engines.devices[0]} --precision {engines.variant}"
-                return f"Copy the bundle again, or rebuild its engines with `dbx-export {self.folder} {options}`."
+                options = (
+                    "".join(f"--device {device} " for device in engines.devices) + f"--precision {engines.variant}"
+                )
+                return f"Copy the bundle again, or rebuild its engines with `dbx-export {self.argument} {options}`."
         return _MEND
 
 

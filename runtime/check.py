@@ -11,7 +11,7 @@ from typing import Literal
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.backends import catalogue
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.errors import DbxError
+from dbx_edge.runtime.errors import BackendError, DbxError
 from dbx_edge.runtime.gpu import cuda, devices, nvml, trt
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION
@@ -99,6 +99,11 @@ def _onnxruntime() -> Iterator[Finding]:
 
 
 def _device(request: Request) -> Iterator[Finding]:
+    if request.gpu is None and not request.wants_cpu and trt.installed_flavours():
+        try:
+            catalogue.cpu_backends()
+        except DbxError as error:
+            raise BackendError(f"There is no card for TensorRT: install its driver. {error}") from error
     path = machine_paths(request)[0]
     yield Finding("ok", "Device", f"--device {request.device} runs {path.backend} on {path.device}")
 

@@ -1,5 +1,6 @@
 """What every command shares: progress on standard error, and one message for an expected failure."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,8 @@ class ConsoleReporter(Reporter):
 def command() -> Iterator[ConsoleReporter]:
     """Run a command's body. An expected failure becomes one message and exit status 1."""
     reporter = ConsoleReporter()
+    log, to_stderr = logging.getLogger("dbx_edge"), logging.StreamHandler()
+    log.addHandler(to_stderr)
     try:
         yield reporter
     except DbxError as error:
@@ -50,4 +53,5 @@ def command() -> Iterator[ConsoleReporter]:
     except OSError as error:
         raise click.ClickException(f"{error}. Check the path, its permissions and the free space.") from error
     finally:
+        log.removeHandler(to_stderr)
         reporter.close()

@@ -40,7 +40,7 @@ def has_package(name: str) -> bool:
 
 
 def install_line(extra: str) -> str:
-    return f'`pip install ".[{extra}]"` in the dbx-edge source folder'
+    return f'`pip install ".[{extra}]"` in the dbx-edge source folder (or add [{extra}] to its wheel\'s name)'
 
 
 def load(module: str, extra: str) -> ModuleType:

@@ -111,6 +111,8 @@ class GateRecord(Record):
     verdict: Verdict
     reasons: tuple[str, ...]
     figures: GateFigures
+    ms_per_tile: float
+    """How long the gate's tiles took on this path."""
 
 
 class Manifest(Record):

@@ -34,13 +34,13 @@ def read_ahead(
 
 
 def infer(
-    backend: Backend, tiles: Iterable[tuple[Key, Pixels]], wanted: Sequence[str]
+    backend: Backend, tiles: Iterable[tuple[Key, Pixels]], wanted: Sequence[str], batch_size: int | None = None
 ) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
     """Yield each batch's keys and outputs in order. The next batch is queued before one is waited for."""
     source = iter(tiles)
     running: deque[tuple[Sequence[Key], Pending]] = deque()
     try:
-        while batch := list(islice(source, backend.batch_size)):
+        while batch := list(islice(source, batch_size or backend.batch_size)):
             keys, pixels = zip(*batch, strict=True)
             running.append((keys, backend.submit(np.stack(pixels), wanted)))
             if len(running) == IN_FLIGHT:
@@ -59,11 +59,16 @@ def _collect(running: deque[tuple[Sequence[Key], Pending]]) -> tuple[Sequence[Ke
 
 
 def run_graphs(
-    backend: Backend, tiles: Tiles, wanted: Sequence[str], reporter: Reporter = SILENT, stage: str = ""
+    backend: Backend,
+    tiles: Tiles,
+    wanted: Sequence[str],
+    reporter: Reporter = SILENT,
+    stage: str = "",
+    batch_size: int | None = None,
 ) -> Outputs:
     """The wanted graphs' outputs for one or more tiles that are already in memory."""
     batches = []
-    for keys, outputs in infer(backend, enumerate(tiles), wanted):
+    for keys, outputs in infer(backend, enumerate(tiles), wanted, batch_size):
         batches.append(outputs)
         reporter.advance(stage, keys[-1] + 1, len(tiles))
     return {name: np.concatenate([outputs[name] for outputs in batches]) for name in wanted}

@@ -133,7 +133,8 @@ def load_fastest(
 
 def _refusal(bundle: Bundle, path: ExecutionPath, request: Request) -> str | None:
     manifest, gpu = bundle.manifest, request.gpu
-    calibrate = f"dbx-calibrate {bundle.folder} --data SLIDES"
+    # A copy with one variant has no reference to be judged against.
+    calibrate = f"dbx-calibrate {bundle.argument if 'fp32' in manifest.variants else 'FULL_BUNDLE'} --data SLIDES"
     failure = None if manifest.status == "untrained" else _failure(manifest, path)
     if failure:
         return f"{failure.path} failed the gate: {'; '.join(failure.reasons)}. Choose another --precision or --device."
@@ -147,6 +148,8 @@ def _refusal(bundle: Bundle, path: ExecutionPath, request: Request) -> str | Non
             return str(misfit)
     verdict, named = standing(manifest, path), request.precision is not None
     if gpu:
+        if not named and path.variant == "int8" and _fp16_is_faster(manifest, path):
+            return f"{path} was slower than FP16 at the gate. Name it with --precision int8."
         if path.variant != "int8" or verdict == "passed" or (named and manifest.status == "untrained"):
             return None
         return f"INT8 has not passed the gate on {gpu.card}. Run `{calibrate} --device {gpu.name}`."
@@ -157,6 +160,13 @@ def _refusal(bundle: Bundle, path: ExecutionPath, request: Request) -> str | Non
     if verdict == "inconclusive" and path.variant == "int8" and not named:
         return f"The gate is inconclusive for {path}. Run `{calibrate}`, or name it with --precision int8."
     return None
+
+
+def _fp16_is_faster(manifest: Manifest, int8: ExecutionPath) -> bool:
+    """TensorRT-RTX may keep only the weights in INT8, and compute in FP32."""
+    ours = manifest.record_for(int8)
+    fp16 = manifest.record_for(int8.model_copy(update={"variant": "fp16", "arithmetic": "fp16"}))
+    return bool(ours and fp16 and fp16.verdict != "failed" and fp16.ms_per_tile < ours.ms_per_tile)
 
 
 def _failure(manifest: Manifest, path: ExecutionPath) -> GateRecord | None:

@@ -5,6 +5,8 @@ import hashlib
 import json
 import platform
 
+import numpy as np
+
 from dbx_edge.runtime.backends.contract import Backend
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.manifest import ExecutionPath
@@ -15,12 +17,27 @@ from dbx_edge.runtime.storage import cache_folder, write_text
 
 def probe_faults(bundle: Bundle, path: ExecutionPath, backend: Backend) -> list[str]:
     tiles, reference = bundle.probes()
-    return graph_faults(bundle.manifest, path.variant, run_graphs(backend, tiles, tuple(reference)), reference)
+    for size in backend.kernel_batches or [0]:
+        # Three batches of a size: a GPU runs the first, captures the second and replays the third.
+        rows = np.arange(len(tiles) * max(1, -(-3 * size // len(tiles))))
+        rows = (rows + rows // len(tiles)) % len(tiles)
+        outputs = run_graphs(backend, tiles[rows], tuple(reference), batch_size=size)
+        expected = {name: values[rows] for name, values in reference.items()}
+        if faults := graph_faults(bundle.manifest, path.variant, outputs, expected):
+            return [f"{fault} in batches of {size}" for fault in faults] if size else faults
+    return []
 
 
 def self_test(bundle: Bundle, path: ExecutionPath, backend: Backend, retest: bool = False) -> list[str]:
     """What is wrong with the path; empty if it passes now or has passed here before."""
-    facts = [bundle.manifest.files, path.model_dump(), backend.versions, backend.hardware, platform.node()]
+    facts = [
+        bundle.manifest.files,
+        path.model_dump(),
+        backend.versions,
+        backend.hardware,
+        backend.batch_size,
+        platform.node(),
+    ]
     stamp = cache_folder() / "self-tests" / hashlib.sha256(json.dumps(facts).encode()).hexdigest()
     with contextlib.suppress(OSError):
         if not retest and stamp.is_file():

@@ -25,6 +25,10 @@ class Backend(Protocol):
         """The most tiles that one `submit` takes."""
 
     @property
+    def kernel_batches(self) -> Sequence[int]:
+        """The batch sizes that each have kernels of their own, all of which the self-test must run."""
+
+    @property
     def hardware(self) -> str:
         """The processor's or the card's name."""
 

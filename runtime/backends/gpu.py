@@ -7,6 +7,7 @@ One batch's upload overlaps the other's compute. The graphs read and write the s
 a captured CUDA graph be replayed; the embedding never leaves the card unless it is asked for.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -111,15 +112,53 @@ class GpuBackend:
             raise
         self.versions = self._executor.versions | {"driver": gpu.card.driver}
 
+    @property
+    def kernel_batches(self) -> list[int]:
+        return batch_sizes(self.batch_size)
+
     def submit(self, tiles: Tiles, wanted: Sequence[str]) -> _Batch:
+        return self._start(self._fill_slot(tiles), len(tiles), wanted)
+
+    def time_batch(self, tiles: Tiles, wanted: Sequence[str]) -> tuple[float, float]:
+        """One batch's milliseconds on an idle card, by CUDA events: with its copies, and the graphs alone."""
+        device, slot = self._device, self._fill_slot(tiles)
+        with device.current(), ExitStack() as events:
+            start, end = self._new_event(events), self._new_event(events)
+            times = []
+            for first_stream, work in (
+                (self._upload_stream, lambda: self._start(slot, len(tiles), wanted)),
+                (self._compute_stream, lambda: self._run_graphs(len(tiles))),
+            ):
+                device.record(start, first_stream)
+                work()
+                device.record(end, self._compute_stream)
+                device.finish_event(end)
+                times.append(device.elapsed_ms(start, end))
+        return times[0], times[1]
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        # Each step is taken even if one before it fails.
+        with ExitStack() as steps:
+            steps.callback(self._device.close)
+            steps.enter_context(self._device.current())
+            steps.callback(self._fixtures.close)
+            self._free_buffers()
+
+    def _fill_slot(self, tiles: Tiles) -> _Slot:
         if self._closed or not 0 < len(tiles) <= self.batch_size or tiles.shape[1:] != self._tile_shape:
             raise BackendError(f"A batch of shape {tiles.shape} does not fit this backend, or it is closed.")
         slot = self._slots.pop(0)
         self._slots.append(slot)
         if slot.holder is not None:
             slot.holder.result()
-        count, size = len(tiles), tiles.nbytes
-        slot.tiles[:size].reshape(tiles.shape)[...] = tiles
+        slot.tiles[: tiles.nbytes].reshape(tiles.shape)[...] = tiles
+        return slot
+
+    def _start(self, slot: _Slot, count: int, wanted: Sequence[str]) -> _Batch:
+        size = count * math.prod(self._tile_shape)
         widths = {graph.name: graph.width for graph in self._graphs}
         outputs = {name: slot.outputs[name][: count * widths[name] * _FLOAT_BYTES] for name in wanted}
         device, compute = self._device, self._compute_stream
@@ -143,34 +182,6 @@ class GpuBackend:
         slot.holder = _Batch(collect)
         return slot.holder
 
-    def time_batch(self, tiles: Tiles, wanted: Sequence[str]) -> tuple[float, float]:
-        """One batch's milliseconds on an idle card, by CUDA events: with its copies, and the graphs alone."""
-        device = self._device
-        with device.current(), ExitStack() as events:
-            start, end = self._new_event(events), self._new_event(events)
-            times = []
-            for first_stream, work in (
-                (self._upload_stream, lambda: self.submit(tiles, wanted)),
-                (self._compute_stream, lambda: self._run_graphs(len(tiles))),
-            ):
-                device.record(start, first_stream)
-                work()
-                device.record(end, self._compute_stream)
-                device.finish_event(end)
-                times.append(device.elapsed_ms(start, end))
-        return times[0], times[1]
-
-    def close(self) -> None:
-        if self._closed:
-            return
-        self._closed = True
-        # Each step is taken even if one before it fails.
-        with ExitStack() as steps:
-            steps.callback(self._device.close)
-            steps.enter_context(self._device.current())
-            steps.callback(self._fixtures.close)
-            self._free_buffers()
-
     def _fit_batch(self, reporter: Reporter) -> None:
         """Take the largest batch that the card has memory for, as shown by running one."""
         largest = self._executor.max_batch
@@ -188,13 +199,13 @@ class GpuBackend:
             reporter.note(f"{self.hardware} is short of memory: using batches of {self.batch_size}, not {largest}.")
 
     def _allocate(self) -> None:
-        tile_bytes = self.batch_size * int(np.prod(self._tile_shape))
+        tile_bytes = self.batch_size * math.prod(self._tile_shape)
         output_bytes = {graph.name: self.batch_size * graph.width * _FLOAT_BYTES for graph in self._graphs}
         # The graphs run one after another on one stream, so they can share their working memory.
         scratch = max(
             self._executor.scratch_bytes(graph, self._input_shape(graph, size))
             for graph in self._graphs
-            for size in batch_sizes(self.batch_size)
+            for size in self.kernel_batches
         )
         self._scratch = (self._new_memory(scratch) if scratch else 0, scratch)
         self._addresses = {name: self._new_memory(size) for name, size in {TILES: tile_bytes, **output_bytes}.items()}
@@ -217,7 +228,7 @@ class GpuBackend:
 
     def _run_graphs(self, count: int) -> None:
         # The rows beyond `count` hold earlier tiles. Rows do not affect each other, and those are not downloaded.
-        size = next(size for size in batch_sizes(self.batch_size) if size >= count)
+        size = next(size for size in self.kernel_batches if size >= count)
         for graph in self._graphs:
             source, target = self._addresses[graph.source], self._addresses[graph.name]
             self._executor.enqueue(graph, self._input_shape(graph, size), source, target, self._scratch)

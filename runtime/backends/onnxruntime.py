@@ -33,6 +33,7 @@ def session_options(threads: int | None = None) -> Any:
 
 class OnnxRuntimeBackend:
     batch_size = 8
+    kernel_batches = ()
 
     def __init__(self, graphs: Sequence[Graph], files: Mapping[str, Path], threads: int | None) -> None:
         try:

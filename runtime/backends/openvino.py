@@ -48,6 +48,8 @@ class _Batch:
 
 
 class OpenVinoBackend:
+    kernel_batches = ()
+
     def __init__(
         self, graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath, threads: int | None
     ) -> None:

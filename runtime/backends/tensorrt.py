@@ -9,12 +9,14 @@ from typing import Any
 
 from dbx_edge.runtime.backends.gpu import Shape
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.errors import BundleError, GpuMemoryError
+from dbx_edge.runtime.errors import GpuMemoryError
 from dbx_edge.runtime.gpu import trt
 from dbx_edge.runtime.gpu.devices import Gpu
 from dbx_edge.runtime.gpu.engine_fit import fitting_engines, rebuild_advice
 from dbx_edge.runtime.manifest import Graph, VariantName
 from dbx_edge.runtime.storage import cache_folder, new_file
+
+_FAULTS_OF_THE_ENGINE = {"VERSION_MISMATCH", "UNSUPPORTED_CC", "MALFORMED_ENGINE"}
 
 
 @dataclass
@@ -40,7 +42,7 @@ class TensorRtExecutor:
     def __init__(self, bundle: Bundle, variant: VariantName, graphs: Sequence[Graph], gpu: Gpu, stream: int) -> None:
         engines = fitting_engines(bundle, variant, gpu)
         self._trt, self._stream = trt.load(engines.flavour), stream
-        self._rebuild = rebuild_advice(bundle, variant, gpu)
+        self._rebuild = rebuild_advice(bundle, variant, gpu, force=True)
         self.max_batch = engines.max_batch
         self.versions = {str(engines.flavour): engines.version}
         names = {graph.name: engines.graphs[graph.name] for graph in graphs}
@@ -60,7 +62,9 @@ class TensorRtExecutor:
         loaded = self._loaded[graph.name]
         loaded.bound = None
         self._trt.check(loaded.context.set_input_shape(graph.source, shape), f"set {graph.name}'s input to {shape}")
-        return int(loaded.context.update_device_memory_size_for_shapes())
+        size = int(loaded.context.update_device_memory_size_for_shapes())
+        self._trt.check_log(f"size {graph.name}'s working memory")
+        return size
 
     def enqueue(self, graph: Graph, shape: Shape, source: int, target: int, scratch: tuple[int, int]) -> None:
         loaded, check = self._loaded[graph.name], self._trt.check
@@ -68,6 +72,7 @@ class TensorRtExecutor:
         if loaded.bound != (shape, source, target, scratch):
             check(self.scratch_bytes(graph, shape) <= scratch[1], f"fit {graph.name} in its working memory")
             loaded.context.set_device_memory(*scratch)
+            self._trt.check_log(f"give {graph.name} its working memory")
             check(loaded.context.set_tensor_address(graph.source, source), f"bind {graph.name}'s input")
             check(loaded.context.set_tensor_address(graph.name, target), f"bind {graph.name}'s output")
             loaded.bound = (shape, source, target, scratch)
@@ -117,11 +122,10 @@ class TensorRtExecutor:
             return
         if flags == int(api.EngineInvalidityDiagnostics.INSUFFICIENT_GPU_MEMORY):
             raise GpuMemoryError(f"The weights of {file.name} do not fit.")
-        known = api.EngineInvalidityDiagnostics.__members__
-        causes = ", ".join(name.lower().replace("_", " ") for name, flag in known.items() if flags & int(flag))
-        raise BundleError(
-            f"TensorRT-RTX refuses the engines on this machine ({causes or 'no reason'}). {self._rebuild}"
-        )
+        causes = {name for name, flag in api.EngineInvalidityDiagnostics.__members__.items() if flags & int(flag)}
+        named = "".join(f": {name.lower().replace('_', ' ')}" for name in sorted(causes))
+        remedy = self._rebuild if causes & _FAULTS_OF_THE_ENGINE else "Update the NVIDIA driver, and restart."
+        self._trt.check(False, f"accept {file.name}{named}", remedy)
 
     def _release(self) -> None:
         while self._loaded:

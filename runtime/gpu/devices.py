@@ -54,7 +54,8 @@ def best_gpu() -> Gpu | None:
     return max(gpus, key=lambda gpu: (float(gpu.card.compute_capability), gpu.card.memory_bytes), default=None)
 
 
-def find_gpu(device: str) -> Gpu:
+def find_gpu(device: str, instead: str = "--device cpu") -> Gpu:
+    """`instead` is what the error suggests if there is no such card."""
     gpus = list_gpus()
     if numbered := _ORDINAL.fullmatch(device):
         wanted, found = device, [gpu for gpu in gpus if gpu.ordinal == int(numbered[1] or 0)]
@@ -64,5 +65,5 @@ def find_gpu(device: str) -> Gpu:
         return found[0]
     seen = ", ".join(f"cuda:{gpu.ordinal} is {gpu.card}" for gpu in gpus) or "no NVIDIA card with a driver was found"
     hidden = " (CUDA_VISIBLE_DEVICES is set)" if "CUDA_VISIBLE_DEVICES" in os.environ else ""
-    remedy = f"--device {gpus[0].name} or --device cpu" if gpus else "--device cpu"
-    raise NoSuchCardError(f"This machine has no {wanted}: {seen}{hidden}. Use {remedy}.")
+    remedy = f"Use --device {gpus[0].name}" if gpus else f"Install its driver, {MIN_DRIVER} or later"
+    raise NoSuchCardError(f"This machine has no {wanted}: {seen}{hidden}. {remedy}, or use {instead}.")

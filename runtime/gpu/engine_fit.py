@@ -9,9 +9,9 @@ from dbx_edge.runtime.gpu.devices import Gpu
 from dbx_edge.runtime.manifest import EngineSet, VariantName
 
 
-def rebuild_advice(bundle: Bundle, variant: VariantName, gpu: Gpu) -> str:
-    precision = " --precision int8" if variant == "int8" else ""
-    return f"Build them on this machine with `dbx-export {bundle.folder} --device {gpu.name}{precision}`."
+def rebuild_advice(bundle: Bundle, variant: VariantName, gpu: Gpu, force: bool = False) -> str:
+    options = " --precision int8" * (variant == "int8") + " --rebuild" * force
+    return f"Build them on this machine with `dbx-export {bundle.argument} --device {gpu.name}{options}`."
 
 
 def fitting_engines(bundle: Bundle, variant: VariantName, gpu: Gpu) -> EngineSet:

@@ -42,7 +42,7 @@ class _NoDriverError(BackendError):
 
 
 def list_cards() -> list[Card]:
-    """Every NVIDIA card, whether or not CUDA sees it; none if there is no driver."""
+    """Every NVIDIA card, whether or not CUDA sees it; none if no driver is installed."""
     try:
         with _session() as nvml:
             return [_card(nvml, nvml.nvmlDeviceGetHandleByIndex(i)) for i in range(nvml.nvmlDeviceGetCount())]
@@ -92,7 +92,7 @@ def _session() -> Iterator[Any]:
         finally:
             nvml.nvmlShutdown()
     except nvml.NVMLError as error:
-        absent = error.value in (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        absent = error.value == nvml.NVML_ERROR_LIBRARY_NOT_FOUND
         raise (_NoDriverError if absent else BackendError)(
             f"The NVIDIA driver does not answer ({error}). Restart the machine, or reinstall the driver."
         ) from error

@@ -1,6 +1,7 @@
 """Loads either flavour of TensorRT, and turns its failures, which are `None` or `False`, into errors."""
 
 import functools
+import logging
 import re
 from collections import deque
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -16,6 +17,9 @@ _MODULES: dict[Flavour, str] = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorr
 _EXTRAS: dict[Flavour, str] = {"tensorrt": "gpu", "tensorrt-rtx": "rtx"}
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory", re.IGNORECASE)
 
+_log = logging.getLogger("dbx_edge")
+_log.addHandler(logging.NullHandler())
+
 
 def installed_flavours() -> list[Flavour]:
     return [flavour for flavour, module in _MODULES.items() if extras.is_installed(module)]
@@ -28,7 +32,7 @@ def load(flavour: Flavour) -> "TensorRt":
 
 
 class TensorRt:
-    """One flavour's module as `api`, with a logger that keeps its errors for our messages and prints nothing."""
+    """One flavour's module as `api`, with a logger that keeps its errors for our messages and logs its warnings."""
 
     def __init__(self, flavour: Flavour, api: Any) -> None:
         errors: deque[str] = deque(maxlen=3)
@@ -37,9 +41,15 @@ class TensorRt:
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(api.ILogger.ERROR):
                     errors.append(message)
+                elif severity == api.ILogger.WARNING:
+                    _log.warning("%s: %s", flavour, message)
 
         self.flavour, self.api, self.logger, self._errors = flavour, api, Logger(), errors
         self.version = str(api.__version__)
+
+    def check_log(self, action: str) -> None:
+        """For a call whose only sign of failure is an error in the log."""
+        self.check(not self._errors, action)
 
     def check(self, result: Value | None, action: str, remedy: str = "Run `dbx-run --check`.") -> Value:
         cause = "; ".join(self._errors) or "it gave no reason"

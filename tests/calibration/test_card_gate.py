@@ -11,7 +11,7 @@ from dbx_edge.runtime import BundleError
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.gpu.devices import find_gpu
 from tests.runtime.test_devices import A2000, chosen
-from tests.samples import change_weights, invoke, scramble
+from tests.samples import change_manifest, change_weights, invoke, scramble
 from tests.stand_in import inference
 
 
@@ -24,12 +24,16 @@ def test_int8_runs_on_a_card_only_after_passing_on_that_kind_and_with_those_engi
     assert (record.verdict, record.hardware) == ("passed", "NVIDIA GeForce RTX 3060")
     assert record.figures.tiles == len(sample.gate)
     assert chosen(engine_bundle) == "tensorrt int8 on 3060"
+    fp16 = record.path.model_copy(update={"variant": "fp16", "arithmetic": "fp16"})
+    for factor, taken in ((0.5, "fp16"), (2, "int8")):
+        rival = record.model_copy(update={"path": fp16, "ms_per_tile": record.ms_per_tile * factor})
+        change_manifest(engine_bundle, gate=(record, rival))
+        assert chosen(engine_bundle) == f"tensorrt {taken} on 3060"
     stand_in(cards=[A2000])
     assert chosen(engine_bundle) == "tensorrt fp16 on a2000"
 
     stand_in()
-    next(engine_bundle.glob("int8-*/vision.engine")).unlink()
-    export(str(engine_bundle), devices=["3060"], precision="int8")
+    export(str(engine_bundle), devices=["3060"], precision="int8", rebuild=True)
     assert chosen(engine_bundle) == "tensorrt fp16 on 3060"
 
 

@@ -39,6 +39,12 @@ def batches_in_flight_keep_their_results_though_the_buffer_is_reused(backend, ti
         assert_rows(outputs, expected, slice(start, start + 3))
 
 
+def a_cancelled_batch_does_not_disturb_the_next(backend, tiles, expected):
+    for _ in range(3):
+        backend.submit(tiles[:3], GRAPHS).cancel()
+    assert_rows(backend.submit(tiles[3:5], GRAPHS).result(), expected, slice(3, 5))
+
+
 def results_outlive_a_close_with_work_in_flight(backend, tiles, expected):
     outputs = backend.submit(tiles[:2], GRAPHS).result()
     backend.submit(tiles[2:4], GRAPHS)
@@ -51,5 +57,6 @@ CLAUSES = (
     many_batches_and_a_short_last_one,
     batches_of_any_size,
     batches_in_flight_keep_their_results_though_the_buffer_is_reused,
+    a_cancelled_batch_does_not_disturb_the_next,
     results_outlive_a_close_with_work_in_flight,
 )

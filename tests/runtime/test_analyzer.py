@@ -65,8 +65,10 @@ def test_threads_that_share_an_analyzer_get_their_own_answers(analyzer, sample):
 
 def test_a_nan_stops_the_slide(exported, slide, monkeypatch):
     with Analyzer(exported, "cpu", backend="openvino") as analyzer:
-        real = analyzer._backend._infer
-        monkeypatch.setattr(analyzer._backend, "_infer", lambda *a: {k: v * np.nan for k, v in real(*a).items()})
+        real = analyzer._scorer._backend._infer
+        monkeypatch.setattr(
+            analyzer._scorer._backend, "_infer", lambda *a: {k: v * np.nan for k, v in real(*a).items()}
+        )
         with pytest.raises(BackendError, match="NaN"):
             analyzer.analyze(slide)
 

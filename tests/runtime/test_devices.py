@@ -62,6 +62,9 @@ def test_a_card_that_is_present_but_unusable_is_an_error_not_a_cpu_run(stand_in,
     stand_in(cuda_version=12_040)
     with pytest.raises(BackendError, match=r"driver 552\.22.*580 or later.*--device cpu"):
         Analyzer(exported)
+    stand_in(cuda_version=0)
+    with pytest.raises(BackendError, match=r"driver does not answer.*--device cpu"):
+        Analyzer(exported)
     stand_in(flavours=[], onnxruntime_gpu=False)
     with pytest.raises(MissingExtraError, match=r"\[rtx\].*--device cpu"):
         Analyzer(exported)
@@ -158,4 +161,4 @@ def test_check_gives_each_problem_with_its_remedy(stand_in, engine_bundle):
     old_driver, damaged = (line for line in done.stdout.splitlines() if line.startswith("PROBLEM"))
     assert done.exit_code == 1
     assert "Install 580 or later" in old_driver
-    assert f"dbx-export {engine_bundle} --device a2000 --precision fp16" in damaged
+    assert f"dbx-export {engine_bundle} --device a2000 --device 3060 --precision fp16" in damaged

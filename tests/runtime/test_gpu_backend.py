@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from dbx_edge.runtime import Analyzer, BackendError, BundleError, DbxError
+from dbx_edge.runtime import Analyzer, BackendError, DbxError
 from dbx_edge.runtime.backends import gpu as gpu_backend
 from dbx_edge.runtime.gpu import cuda_bindings, trt
 from dbx_edge.runtime.pipeline import run_graphs
@@ -170,11 +170,32 @@ def test_the_hosts_own_context_is_current_between_our_calls(stand_in, with_engin
     assert machine.contexts.pop() == "the host's"
 
 
-def test_an_engine_whose_header_is_refused_gives_the_cause_and_the_command(stand_in, with_engines):
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("VERSION_MISMATCH", r"version mismatch.*dbx-export .* --device 3060 --rebuild`"),
+        ("OLD_CUDA_DRIVER", r"old cuda driver.*Update the NVIDIA driver"),
+    ],
+)
+def test_an_engine_whose_header_is_refused_gives_the_cause_and_its_remedy(fault, message, stand_in, with_engines):
     stand_in()
-    flags = int(inference.real.EngineInvalidityDiagnostics.VERSION_MISMATCH)
+    flags = int(getattr(inference.real.EngineInvalidityDiagnostics, fault))
     sys.modules["tensorrt_rtx_bindings"].validity = (inference.real.EngineValidity.INVALID, flags)
-    with pytest.raises(BundleError, match=r"version mismatch.*dbx-export .* --device 3060`"):
+    with pytest.raises(BackendError, match=message):
+        Analyzer(with_engines, "3060")
+
+
+@pytest.mark.parametrize("size", [1, 32])
+def test_the_self_test_meets_the_kernels_of_every_batch_size(size, stand_in, with_engines, monkeypatch):
+    stand_in()
+    queue = inference.queue_graph
+
+    def skip_one_size(machine, stream, file, shape, *addresses):
+        if shape[0] != size or file.stem != "vision":
+            queue(machine, stream, file, shape, *addresses)
+
+    monkeypatch.setattr(inference, "queue_graph", skip_one_size)
+    with pytest.raises(BackendError, match=f"self-test.*vision.* in batches of {size}\\."):
         Analyzer(with_engines, "3060")
 
 

@@ -19,6 +19,9 @@ class Recorder:
         log.append(f"submit {number}")
 
         class Pending:
+            def cancel(self):
+                log.append(f"cancel {number}")
+
             def result(self):
                 log.append(f"wait {number}")
                 return {"value": tiles[:, 0, 0, 0]}
@@ -37,12 +40,12 @@ def test_the_next_batch_is_queued_before_one_is_waited_for():
     assert backend.log == ["submit 0", "submit 1", "wait 0", "submit 2", "wait 1", "wait 2"]
 
 
-def test_stopping_early_leaves_nothing_in_flight():
+def test_stopping_early_cancels_what_is_in_flight():
     backend = Recorder()
     batches = infer(backend, numbered(100), ["value"])
     next(batches)
     batches.close()
-    assert backend.log == ["submit 0", "submit 1", "wait 0", "wait 1"]
+    assert backend.log == ["submit 0", "submit 1", "wait 0", "cancel 1"]
 
 
 def test_readers_work_ahead_of_the_consumer_but_only_so_far():

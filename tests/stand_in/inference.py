@@ -68,7 +68,7 @@ class Runtime(Owned):
 
     def __init__(self, machine, logger, validity):
         super().__init__(machine)
-        self._logger, self._validity = logger, validity
+        machine.logger, self._validity = logger, validity
 
     def get_engine_validity(self, header):
         self._machine.require(len(header) >= self.engine_header_size, "the header is too short")
@@ -76,7 +76,7 @@ class Runtime(Owned):
 
     def deserialize_cuda_engine(self, data):
         if self._machine.enter("deserialize_cuda_engine"):
-            self._logger.log(real.ILogger.ERROR, "injected fault")
+            self._machine.logger.log(real.ILogger.ERROR, "injected fault")
             return None
         return ICudaEngine(self._machine, self, GRAPH_OF_ENGINE[hashlib.sha256(data).hexdigest()])
 
@@ -141,11 +141,19 @@ class IExecutionContext(Owned):
         return True
 
     def update_device_memory_size_for_shapes(self):
+        if self._logs_a_failure("update_device_memory_size_for_shapes"):
+            return 0
         self._sized = True
         return SCRATCH_PER_TILE * self._shape[0]
 
     def set_device_memory(self, memory, size):
-        self._scratch = (memory, size)
+        if not self._logs_a_failure("set_device_memory"):
+            self._scratch = (memory, size)
+
+    def _logs_a_failure(self, name):
+        if fails := self._machine.enter(name):
+            self._machine.logger.log(real.ILogger.ERROR, "injected fault")
+        return fails
 
     def set_tensor_address(self, name, memory):
         if self._machine.enter("set_tensor_address") or name not in (self._input.name, self._output.name):
@@ -171,7 +179,7 @@ RTX_ONLY = {
     *("IRuntimeCache", "EngineValidity", "EngineInvalidityDiagnostics", "CudaGraphStrategy", "ComputeCapability"),
     *("DynamicShapesKernelSpecializationStrategy", "get_engine_validity", "engine_header_size", "cuda_graph_strategy"),
     *("dynamic_shapes_kernel_specialization_strategy", "create_runtime_cache", "set_runtime_cache"),
-    *("num_compute_capabilities", "set_compute_capability"),
+    *("num_compute_capabilities", "set_compute_capability", "BuilderFlag", "set_flag"),
 }
 
 
