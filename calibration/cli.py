@@ -52,7 +52,9 @@ def main(
     with command() as reporter:
         gpu = Request(device).gpu
         extras.require("cpu" if gpu else "calibrate")
-        manifest = Bundle.open(bundle).manifest
+        opened = Bundle.open(bundle)
+        opened.graph_files("fp32")
+        manifest = opened.manifest
         sample = draw_sample(data, manifest.tiling, mpp, tiles, reporter) if data else phantom_sample(manifest.tiling)
         if gpu:
             from dbx_edge.calibration.card_gate import gate_on_card

@@ -71,7 +71,8 @@ def describe(record: GateRecord) -> str:
         f"  same class on {show(figures.agreement, '.1%')} of {figures.tiles} {record.data} tiles, and on "
         f"{show(figures.clear_agreement, '.1%')} of the {figures.clear_tiles} clear ones\n"
         f"  probability difference {show(figures.probability_difference, '.4f')}, "
-        f"cellularity shift {show(figures.cellularity_shift, '+.2f')}, centred error: {errors}; {record.ms_per_tile:,.1f} ms a tile"
+        f"cellularity shift {show(figures.cellularity_shift, '+.2f')}, centred error: {errors}\n"
+        f"  {record.ms_per_tile:,.1f} ms a tile"
     )
 
 

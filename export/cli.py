@@ -29,7 +29,11 @@ from dbx_edge.runtime.manifest import Precision
     help="Build TensorRT engines for this card; may be repeated.",
 )
 @click.option("--precision", type=click.Choice(["fp16", "int8"]), help="Of the engines. Default: fp16.")
-@click.option("--only", type=click.Choice(get_args(Precision)), help="Copy a bundle to -o with just this precision.")
+@click.option(
+    "--only",
+    type=click.Choice(get_args(Precision)),
+    help="Copy a bundle to -o with just this precision (bf16 runs on the fp32 graphs).",
+)
 @click.option("--rebuild", is_flag=True, help="Build the engines even if the bundle has ones that should fit.")
 @click.version_option(package_name="dbx-edge")
 def main(

@@ -62,6 +62,8 @@ def export(
             reporter.note(
                 f"INT8 runs on {device} only once `dbx-calibrate --device {device}` has passed it there, with {where}."
             )
+    if only == "int8" and not proven:
+        reporter.note("This INT8 has not passed the gate, so the copy runs only with --precision int8.")
     return bundle
 
 

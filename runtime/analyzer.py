@@ -1,5 +1,6 @@
 """The runtime's entry point: a loaded bundle that scores tiles, slides and live scans."""
 
+import math
 import os
 import time
 import weakref
@@ -78,7 +79,10 @@ class Analyzer:
 
     def predict(self, tiles: Tiles) -> Floats:
         """Probabilities [N,classes] for uint8 RGB tiles [N,H,W,3], each showing one tile's field of view."""
-        tiles = np.asarray(tiles)
+        try:
+            tiles = np.asarray(tiles)
+        except ValueError as error:
+            raise InputError("The tiles of one call must have one size. Give an array of shape [N,H,W,3].") from error
         if tiles.dtype != np.uint8 or tiles.ndim != 4 or tiles.shape[3] != 3 or 0 in tiles.shape[1:]:
             raise InputError(f"Tiles must be uint8 RGB of shape [N,H,W,3], not {tiles.dtype} {tiles.shape}.")
         scores = Scores(len(self.classes))
@@ -91,6 +95,8 @@ class Analyzer:
         scores = Scores(len(self.classes))
         unreadable: list[int] = []
         with TileCutter(path, self.manifest.tiling, mpp, override_mpp) as cutter:
+            if mpp is not None and not math.isclose(mpp, cutter.mpp[0], rel_tol=0.05):
+                self._reporter.note(f"{path.name} states {cutter.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}.")
             grid = cutter.grid
             overview = Overview(grid)
 

@@ -89,7 +89,7 @@ def _openvino() -> Iterator[Finding]:
 
 def _onnxruntime() -> Iterator[Finding]:
     if not extras.is_installed("onnxruntime"):
-        yield Finding("absent", "ONNX Runtime", f"for a GPU without engines, run {extras.install_line('gpu')}.")
+        yield Finding("absent", "ONNX Runtime", "optional: [gpu] brings it for a card, or [onnxruntime] for the CPU.")
     elif extras.has_package("onnxruntime") and extras.has_package("onnxruntime-gpu"):
         clash = "onnxruntime and onnxruntime-gpu overwrite each other. Uninstall both, then install one."
         yield Finding("PROBLEM", "ONNX Runtime", clash)

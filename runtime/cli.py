@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -74,7 +74,7 @@ def main(
     if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
         raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
     if not slides or model is None or out is None:
-        raise click.UsageError("Give at least one slide or folder, --model and -o.")
+        raise click.UsageError(f"Missing {'a slide or folder' if not slides else '-o' if model else '--model'}.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
     reporter = EventReporter() if events else TextReporter()
@@ -82,7 +82,7 @@ def main(
     open_pool: Callable[[], Pool] = (
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )
-    with _errors_as_events(reporter), command():
+    with _only_events(reporter), command():
         cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle) if watch else None)
         stopped = _run_until_stopped(cohort, open_pool)
     counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
@@ -116,12 +116,16 @@ def _run_until_stopped(cohort: Cohort, open_pool: Callable[[], Pool]) -> bool:
 
 
 @contextmanager
-def _errors_as_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
-    try:
+def _only_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
+    """With --events, standard output carries the fatal error too, and nothing that a library prints."""
+    if not isinstance(reporter, EventReporter):
         yield
+        return
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
     except click.ClickException as error:
-        if isinstance(reporter, EventReporter):
-            reporter.emit("error", message=error.message)
+        reporter.emit("error", message=error.message)
         raise
 
 

@@ -16,7 +16,7 @@ MAY_IMPORT = {
 }
 OPTIONAL = (
     "torch timm transformers torchvision onnx onnx_ir onnxscript onnxruntime openvino tensorrt_rtx "
-    "tensorrt_rtx_bindings pynvml cuda imagecodecs safetensors huggingface_hub sklearn scipy"
+    "tensorrt_rtx_bindings pynvml cuda imagecodecs safetensors huggingface_hub sklearn scipy ray"
 )
 
 
@@ -55,6 +55,7 @@ def test_what_a_scanner_runs_never_imports_torch(folder):
     ("command", "arguments", "extra"),
     [
         ("runtime", "{slide} --model {bundle} -o {out}", "cpu"),
+        ("runtime", "{slide} --model {bundle} -o {out} --ray", "ray"),
         ("calibration", "{bundle}", "calibrate"),
         ("export", "starter -o {out}", "export"),
         ("export", "{bundle} --device 3060", "rtx"),

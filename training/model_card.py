@@ -38,6 +38,7 @@ def held_out_table(
     groups["Phantom"] = ~real
     truth = np.array([tile.cellularity for tile in tiles])
     rows: list[Sequence[str]] = [_COLUMNS, ["---"] * len(_COLUMNS)]
+    warning = ""
     for name, chosen in groups.items():
         if not chosen.any():
             continue
@@ -49,7 +50,9 @@ def held_out_table(
         shares = (np.mean(right == guessed), np.bincount(right).max() / len(right), balanced)
         error = np.abs(truth - cellularity)[chosen].mean()
         rows.append([name, str(len(right)), *(f"{s:.0%}" for s in shares), f"{error:.1f} points", f"{rank:.2f}"])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        if name == "Real, all" and shares[0] <= shares[1]:
+            warning = "\n\n**On real tiles this model does no better than always guessing one class. Do not use it.**"
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows) + warning
 
 
 def model_card(description: Description, recipe: str, table: str, credit: str | None) -> str:

@@ -35,12 +35,13 @@ class EventReporter(CohortReporter):
     """One JSON object a line on standard output, in ASCII, flushed at once."""
 
     def __init__(self) -> None:
+        self._out = sys.stdout
         self._slide: str | None = None
         self._last_progress = 0.0
 
     def emit(self, event: str, **fields: object) -> None:
-        sys.stdout.write(json.dumps({"event": event, **fields}) + "\n")
-        sys.stdout.flush()
+        self._out.write(json.dumps({"event": event, **fields}) + "\n")
+        self._out.flush()
 
     def note(self, message: str) -> None:
         self.emit("notice", message=message)

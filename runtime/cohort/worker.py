@@ -12,8 +12,11 @@ from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.cohort.jobs import Job, Outcome, location, read_summary
 from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, SlideError
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.results import cautions, has_whole_files
+from dbx_edge.runtime.results import SUMMARY, cautions, has_whole_files
 from dbx_edge.runtime.selection import Request
+from dbx_edge.runtime.slides.files import check_opens_safely
+
+_OUTDATED = "summary.outdated.json"
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,15 @@ class SlideWorker:
         content = slide.content_hash()
         if earlier and earlier["source"].get("sha256") == content:
             return Outcome(job, "complete", earlier, resumed=True)
+        _set_aside_if_outdated(job.folder, content)
+        check_opens_safely(slide.path)
         result = self._analyzer.analyze(slide.path, mpp=self._settings.mpp, override_mpp=self._settings.override_mpp)
         if slide.stamp() != stamp:
             raise SlideError(f"{slide.path.name} changed while it was being scored. Score it once it is whole.")
         source = {"location": location(slide), "stamp": stamp, "sha256": content, "recipe": self._recipe}
         result = dataclasses.replace(result, source=source)
         result.save(job.folder)
+        (job.folder / _OUTDATED).unlink(missing_ok=True)
         if result.unreadable:
             cause = f"{len(result.unreadable):,} tiles are unreadable. Copy or scan the slide again."
             return Outcome(job, "partial", result.summary(), cause)
@@ -93,3 +99,10 @@ class SlideWorker:
             return None
         same_recipe = (summary.get("source") or {}).get("recipe") == self._recipe
         return summary if same_recipe and has_whole_files(job.folder, summary) else None
+
+
+def _set_aside_if_outdated(folder: Path, content_hash: str) -> None:
+    """If the changed slide then fails, its old result is neither lost nor taken for that of the new file."""
+    summary = read_summary(folder)
+    if summary and (summary.get("source") or {}).get("sha256") != content_hash:
+        (folder / SUMMARY).replace(folder / _OUTDATED)

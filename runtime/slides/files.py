@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import os
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import openslide
 
-from dbx_edge.runtime.errors import SlideError
+from dbx_edge.runtime.errors import InputError, SlideError
 from dbx_edge.runtime.slides import tiff
 from dbx_edge.runtime.slides.contract import Slide
 from dbx_edge.runtime.slides.flat import FlatImage
@@ -18,7 +20,8 @@ from dbx_edge.runtime.slides.pyramid import PyramidSlide
 from dbx_edge.runtime.storage import sha256
 
 _SCANNER_SUFFIXES = frozenset({".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".czi", ".dcm"})
-SUFFIXES = _SCANNER_SUFFIXES | {".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp"}
+_PLAIN_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp"})
+SUFFIXES = _SCANNER_SUFFIXES | _PLAIN_SUFFIXES | {".tif", ".tiff"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,17 @@ def open_slide(path: Path) -> Slide:
     return FlatImage(path)
 
 
+def check_opens_safely(path: Path) -> None:
+    """Open the file once in a process of its own. Some malformed files crash OpenSlide, which nothing can catch."""
+    if path.suffix.lower() in _PLAIN_SUFFIXES:
+        return
+    code = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"
+    ended = subprocess.run([sys.executable, "-P", "-c", code, path], stdin=subprocess.DEVNULL, capture_output=True)
+    # 1 is an ordinary exception, which opening the slide will explain.
+    if ended.returncode not in (0, 1):
+        raise SlideError(f"{path.name} is malformed: it crashes OpenSlide. Export it from the scanner again.")
+
+
 def find_slides(paths: Iterable[Path]) -> list[Path]:
     return [slide.path for slide in find_slide_files(paths)]
 
@@ -72,7 +86,7 @@ def find_slide_files(paths: Iterable[Path], skip: Path | None = None) -> list[Sl
 
 def _candidates(folder: Path, skip: Path | None) -> Iterator[Path]:
     seen = {folder.resolve(), skip}
-    for here, folders, names in os.walk(folder, followlinks=True):
+    for here, folders, names in os.walk(folder, followlinks=True, onerror=_refuse_folder):
         # Each real folder once, so that a link to a parent does not loop.
         targets = {Path(here, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
         folders[:] = [name for target, name in targets.items() if target not in seen]
@@ -81,6 +95,12 @@ def _candidates(folder: Path, skip: Path | None) -> Iterator[Path]:
         for name in sorted(set(names) - ours):
             if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES:
                 yield Path(here, name)
+
+
+def _refuse_folder(error: OSError) -> None:
+    """Left alone, `os.walk` would skip it, and a cohort would seem complete without its slides."""
+    if not isinstance(error, FileNotFoundError):
+        raise InputError(f"The folder {error.filename} cannot be listed ({error.strerror}). Check its permissions.")
 
 
 def _members(file: Path) -> tuple[Path, ...]:

@@ -32,7 +32,7 @@ class FlatImage:
                     raise too_large
                 if image.mode not in _COLOUR_MODES:
                     raise NotColourError(
-                        f"{path.name} has no colour (its mode is {image.mode}). Give a brightfield RGB scan."
+                        f"{path.name} has no colour: it is greyscale, or a mask. Give a brightfield RGB scan."
                     )
                 self.stated_mpp = _tiff_mpp(image)
                 clear = image.has_transparency_data

@@ -10,7 +10,7 @@ from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
 from dbx_edge.runtime.slides.contract import PHANTOM_MARK, on_glass
 from dbx_edge.runtime.slides.tiff import ome_mpp
 
-_CACHE_BYTES = 128 << 20
+_CACHE_BYTES = 32 << 20
 
 
 class PyramidSlide:

@@ -1,6 +1,6 @@
 """Decides a slide's pixel size, and from that its grid."""
 
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -26,9 +26,9 @@ def is_plausible(mpp: float) -> bool:
 def check_mpp(mpp: float | None, override: bool = False) -> None:
     if override and mpp is None:
         raise InputError("--override-mpp needs the value to use. Pass --mpp too.")
-    if mpp is not None and not is_plausible(mpp):
+    if mpp is not None and not (isinstance(mpp, Real) and is_plausible(mpp)):
         low, high = PLAUSIBLE_MPP
-        raise InputError(f"--mpp {mpp:g} is not a pixel size. Give µm per pixel, from {low} to {high:g}.")
+        raise InputError(f"--mpp {mpp!r} is not a pixel size. Give µm per pixel, from {low} to {high:g}.")
 
 
 def pixel_size(slide: Slide, name: str, tiling: Tiling, mpp: float | None, override: bool) -> tuple[float, float]:
@@ -38,13 +38,18 @@ def pixel_size(slide: Slide, name: str, tiling: Tiling, mpp: float | None, overr
     if stated and all(map(is_plausible, stated)) and not override:
         chosen = stated
     elif mpp is not None:
-        chosen = (mpp, mpp)
+        chosen = (float(mpp), float(mpp))
     else:
-        claim = f"states an implausible pixel size ({stated[0]:.4g} µm)" if stated else "states no pixel size"
+        claim = (
+            f"states an implausible pixel size ({stated[0]:,.3f} µm)"
+            if stated and stated[0] < 1e4
+            else "states no pixel size"
+        )
         power = slide.objective_power
         hint = f"about {10 / power:.2g} for its {power:g}x objective" if power else "0.5 for most 20x scans"
         raise SlideError(f"{name} {claim}. Pass --mpp ({hint}).")
-    check_fine_enough(name, chosen, tiling, " or, if that size is wrong, pass --mpp with --override-mpp")
+    overriding = " with --override-mpp" if chosen is stated else ""
+    check_fine_enough(name, chosen, tiling, f" or, if that size is wrong, pass the right --mpp{overriding}")
     return chosen
 
 

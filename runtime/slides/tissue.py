@@ -8,10 +8,11 @@ from dbx_edge.runtime.arrays import Pixels
 MIN_SHARE = 0.015
 """Of a tile's pixels, the share that must be stained and textured. Fat has little more than its membranes."""
 
-_MIN_CHROMA = 6
+_GLASS = 245
+_MIN_CHROMA = 12
 _MIN_CONTRAST = 6
 _FLAT_RANGE = 6
-_INK = 70
+_INK = 90
 
 
 def stained(pixels: Pixels) -> NDArray[np.bool_]:
@@ -22,9 +23,9 @@ def stained(pixels: Pixels) -> NDArray[np.bool_]:
     """
     red, green, blue = (pixels[..., channel].astype(np.int16) for channel in range(3))
     over_red, over_blue = red - green, blue - green
-    return np.asarray(
-        (over_red + over_blue >= 2 * _MIN_CHROMA) & (5 * over_blue >= over_red) & (10 * over_red >= over_blue)
-    )
+    # A stain that darkens a pixel also colours it; a shadow with a slight cast does not, in proportion.
+    coloured = over_red + over_blue >= np.maximum(_MIN_CHROMA, (_GLASS - green) * 2 // 5)
+    return np.asarray(coloured & (5 * over_blue >= over_red) & (5 * over_red >= over_blue))
 
 
 def is_tissue(pixels: Pixels) -> bool:

@@ -44,6 +44,13 @@ def test_the_phantoms_map_is_recovered(analyzer, slide):
     assert spearmanr(truth, result.cellularity).statistic > 0.7
 
 
+def test_a_numpy_pixel_size_can_be_saved_and_a_text_one_is_refused(analyzer, slide, tmp_path):
+    analyzer.analyze(slide, mpp=np.float32(1), override_mpp=True).save(tmp_path)
+    assert '"mpp": 1.0' in (tmp_path / "summary.json").read_text()
+    with pytest.raises(InputError, match="not a pixel size"):
+        analyzer.analyze(slide, mpp="0.5")
+
+
 def test_no_tiles_give_no_rows(analyzer):
     assert analyzer.predict(np.empty((0, 256, 256, 3), np.uint8)).shape == (0, 4)
 

@@ -32,7 +32,7 @@ def test_a_bad_slide_fails_with_its_cause_and_the_others_finish(exported, slide,
     done = invoke(main, tmp_path / "empty.svs", slide, "--model", exported, "-o", tmp_path / "out")
     assert done.exit_code == 1
     assert "empty.svs cannot be read" in done.stderr
-    assert [folder.name for folder in (tmp_path / "out").iterdir()] == [slide.name]
+    assert [folder.name for folder in (tmp_path / "out").glob("*/")] == [slide.name]
 
 
 def test_all_glass_has_no_tiles_and_no_cellularity(exported, tmp_path):
@@ -60,7 +60,7 @@ def test_slides_with_one_name_get_separate_results(exported, slide, tmp_path):
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(slide, tmp_path / "in" / name)
     assert invoke(main, tmp_path / "in", "--model", exported, "-o", tmp_path / "out").exit_code == 0
-    assert sorted(summary(folder)["slide"] for folder in (tmp_path / "out").iterdir()) == [
+    assert sorted(summary(folder)["slide"] for folder in (tmp_path / "out").glob("*/")) == [
         "a.svs",
         "a.svs",
         "é =1.b.svs",

@@ -13,6 +13,7 @@ from dbx_edge.runtime.schema import Tiling
 from dbx_edge.training import fit as fitting
 from dbx_edge.training.cli import main
 from dbx_edge.training.dataset import LabelledTile, assign_folds, read_masked_images
+from dbx_edge.training.model_card import held_out_table
 from tests.samples import invoke, save_masked_images
 
 
@@ -76,6 +77,12 @@ def test_held_out_tiles_are_never_fitted_on_and_a_seed_repeats_the_run(data, tin
         assert done.exit_code == 0, done.output
     assert seen == [16, 16, 16, 24] * 2
     assert (tmp_path / "a/heads.safetensors").read_bytes() == (tmp_path / "b/heads.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(("called", "warned"), [([0, 0, 0, 0], True), ([0, 0, 0, 3], False)])
+def test_the_card_says_when_a_model_is_no_better_than_a_guess(called, warned):
+    tiles = [LabelledTile(None, percent, "a", real=True) for percent in (0, 0, 0, 90)]
+    assert ("Do not use it" in held_out_table(tiles, [0, 0, 0, 3], called, np.zeros(4))) == warned
 
 
 def test_an_existing_checkpoint_is_not_overwritten(data, checkpoint):

@@ -1,0 +1,75 @@
+"""A folder of small slides, and `dbx-run` as a child process."""
+
+import csv
+import json
+import queue
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import psutil
+
+from dbx_edge.calibration.phantom import Phantom
+from tests.samples import save_tiff
+
+PATIENCE_S = 120
+
+
+def save_cohort(folder, count, repeats=(1, 1)):
+    folder.mkdir(parents=True)
+    for index in range(count):
+        pixels = Phantom(index, even_cellularity=10 * index).render((0, 0), (512, 256), 0.5)
+        save_tiff(folder / f"s{index}.tif", np.tile(pixels, (*repeats, 1)))
+    return folder
+
+
+def rows(out):
+    with (out / "slides.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(out):
+    """Every file of an output folder, less the timings."""
+    found = {file.relative_to(out).as_posix(): file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    return {
+        name: json.loads(data) | {"timings": None} if name.endswith(".json") else data for name, data in found.items()
+    }
+
+
+class Child:
+    """Reads `--events` as a host program would."""
+
+    def __init__(self, *arguments, prefix=(), **options):
+        code = "from dbx_edge.runtime.cli import main; main()"
+        command = [*prefix, sys.executable, "-c", code, "--device", "cpu", "--events", *map(str, arguments)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+        self.events, self._lines = [], queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self):
+        with self.process.stdout as lines:
+            for line in lines:
+                self._lines.put(line)
+        self._lines.put(None)
+
+    def until(self, kind):
+        while line := self._lines.get(timeout=PATIENCE_S):
+            self.events.append(json.loads(line))
+            if self.events[-1]["event"] == kind:
+                return self.events[-1]
+        raise AssertionError(f"dbx-run ended before a {kind} event: {self.events}")
+
+    def of(self, kind):
+        return [event for event in self.events if event["event"] == kind]
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.process.terminate()
+        self.process.wait(PATIENCE_S)
