@@ -217,6 +217,13 @@ def test_no_label_macro_metadata_or_folder_name_reaches_the_outputs(exported, tm
     assert not (np.asarray(Image.open(tmp_path / "out/a.svs/heatmap.png")) == (0, 255, 0)).all(axis=2).any()
 
 
+@pytest.mark.parametrize("glass", [(205, 225, 195), (235, 230, 205), (190, 190, 190), (215, 220, 240), (240, 225, 235)])
+def test_on_grey_or_tinted_glass_faded_tissue_is_kept_and_the_glass_is_not(glass):
+    faded = 1 - (1 - TISSUE[:224, :224] / 245) * np.array([0.5, 0.4, 0.55])
+    assert is_tissue((faded * glass).astype(np.uint8))
+    assert not is_tissue((np.random.default_rng(0).normal(0, 4, (224, 224, 1)) + glass).clip(0, 255).astype(np.uint8))
+
+
 def test_grainy_black_ink_dust_and_a_coverslips_edge_are_not_tissue():
     grain = np.random.default_rng(0).normal(0, 10, (224, 224, 1))
     for colour in ((45, 25, 50), (150, 150, 150), (190, 190, 208)):
@@ -230,7 +237,7 @@ def test_grainy_black_ink_dust_and_a_coverslips_edge_are_not_tissue():
         ("coverslip_edge_he.jpg", [(0.4, 0.6), (0.87, 0.62)], [(0.1, 0.2), (0.9, 0.1)]),
         ("diagnostic-slide-thumb-rgb.jpg", [(0.65, 0.5)], [(0.3, 0.045), (0.7, 0.89)]),
         ("pen_black.jpg", [], [(0.52, 0.3), (0.45, 0.8)]),
-        ("pen_green.jpg", [(0.55, 0.35), (0.42, 0.75)], [(0.17, 0.3), (0.68, 0.59), (0.25, 0.02)]),
+        ("pen_green.jpg", [(0.55, 0.35), (0.27, 0.58)], [(0.17, 0.3), (0.68, 0.59), (0.15, 0.08)]),
         ("tcga-red-pen.jpg", [(0.7, 0.5), (0.6, 0.12)], [(0.18, 0.45)]),
         ("wsi-blue-pen.jpg", [(0.5, 0.6)], [(0.88, 0.8), (0.93, 0.47)]),
     ],
