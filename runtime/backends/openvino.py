@@ -79,6 +79,8 @@ class OpenVinoBackend:
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(streams):
             self._idle.put(compiled.create_infer_request())
+        # OpenVINO's bindings set up their numpy types on first use, and deadlock if two threads get there together.
+        self._infer(np.zeros(tuple(compiled.input().shape), np.uint8), tuple(self._positions))
         self._workers = ThreadPoolExecutor(streams, thread_name_prefix="dbx-openvino")
 
     def submit(self, tiles: Tiles, wanted: Sequence[str]) -> _Batch:

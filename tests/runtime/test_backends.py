@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from dbx_edge.runtime.backends.catalogue import gpu_backends
+from dbx_edge.runtime.backends.openvino import OpenVinoBackend
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.selection import Request, allowed_paths, open_backend
 from tests.runtime.contract import CLAUSES
@@ -68,3 +69,10 @@ def test_the_contract(clause, backend, sample, expected):
 def test_another_thread_than_the_one_that_opened_it_may_use_and_close_it(backend, sample, expected):
     with ThreadPoolExecutor(1) as thread:
         thread.submit(CLAUSES[-1], backend, sample.gate, expected).result()
+
+
+def test_openvinos_first_inference_has_no_rival_thread(exported, monkeypatch):
+    threads = []
+    monkeypatch.setattr(OpenVinoBackend, "_infer", lambda *_: threads.append(threading.current_thread()))
+    opened(exported, "cpu", "openvino").close()
+    assert threads == [threading.current_thread()]
