@@ -4,7 +4,7 @@ import math
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -136,7 +136,7 @@ class Analyzer:
         tiling, mpp_xy = self.manifest.tiling, scan_mpp(mpp)
         check_fine_enough(name, mpp_xy, tiling)
         grid = grid_for(name, size, mpp_xy, tiling)
-        conclude = partial(self._result, name, mpp_xy, grid, time.perf_counter())
+        conclude = partial(self._result, str(name), mpp_xy, grid, time.perf_counter())
         scan = Scan(self._scorer, self.manifest, grid, self._readers, limits, on_scores, conclude)
         self._scans.add(scan)
         return scan
@@ -163,6 +163,7 @@ class Analyzer:
         overview: Overview,
         unreadable: tuple[int, ...] = (),
         bounds_origin_px: tuple[int, int] = (0, 0),
+        padded: Set[int] = frozenset(),
     ) -> SlideResult:
         check_brightfield(name, overview.pixels)
         scored, probabilities = scores.in_order()
@@ -174,6 +175,7 @@ class Analyzer:
             scored=scored,
             probabilities=probabilities,
             unreadable=unreadable,
+            padded=tuple(index for index in scored if index in padded),
             overview=overview.pixels,
             manifest=self.manifest,
             provenance=self.provenance,

@@ -72,6 +72,8 @@ class SlideResult:
     """The grid's index of each row of `probabilities`, rising."""
     probabilities: Floats
     unreadable: tuple[int, ...]
+    padded: tuple[int, ...]
+    """The scored tiles of a scan that never got all their pixels."""
     overview: Pixels
     manifest: Manifest
     provenance: Provenance
@@ -103,6 +105,14 @@ class SlideResult:
     def status(self) -> str:
         return "partial" if self.unreadable else "complete"
 
+    @property
+    def notices(self) -> list[str]:
+        padding = (
+            f"{len(self.padded):,} of the {len(self.scored):,} scored tiles never got all their pixels, and were "
+            "padded with glass. If strips of tissue were lost, the scores are too low."
+        )
+        return [*cautions(self.manifest, self.provenance), *([padding] if self.padded else []), RESEARCH_USE]
+
     def summary(self) -> dict[str, Any]:
         manifest, source = self.manifest, self.provenance
         record = manifest.record_for(source.path)
@@ -117,6 +127,7 @@ class SlideResult:
             "mpp_xy": list(self.mpp),
             "tiles": len(self.scored),
             "unreadable_tiles": len(self.unreadable),
+            "padded_tiles": len(self.padded),
             "scored_area_mm2": float(self._areas_px.sum()) * self.mpp[0] * self.mpp[1] / 1e6,
             "class_fractions": self.class_fractions,
             "mean_cellularity": self.mean_cellularity,
@@ -130,7 +141,7 @@ class SlideResult:
             | (record.model_dump(mode="json", include={"data", "reasons", "figures"}) if record else {}),
             "versions": {"dbx-edge": version("dbx-edge"), "python": platform.python_version()} | source.versions,
             "timings": {"load_s": round(source.load_seconds, 3), "slide_s": round(self.seconds, 3)},
-            "notices": [*cautions(manifest, source), RESEARCH_USE],
+            "notices": self.notices,
         }
 
     def save(self, folder: Path | str) -> None:
@@ -140,7 +151,7 @@ class SlideResult:
             remove_leftovers(folder)
             with new_file(folder / HEATMAP) as picture, new_file(folder / TILES) as table:
                 self._write_table(table)
-                draw_heatmap(self, [*cautions(self.manifest, self.provenance), RESEARCH_USE]).save(picture, "PNG")
+                draw_heatmap(self, self.notices).save(picture, "PNG")
                 (folder / SUMMARY).unlink(missing_ok=True)
             write_text(folder / SUMMARY, json.dumps(self.summary() | {"files": _hashes(folder)}, indent=2) + "\n")
         except OSError as error:

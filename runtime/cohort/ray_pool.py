@@ -126,6 +126,8 @@ class RayPool:
             self.start(self._retries.popleft())
         if any(seat.call is None or seat.job for seat in self._seats):
             self._last_alive = time.monotonic()
+        elif not any(node["Alive"] for node in self._ray.nodes()):
+            raise BackendError("Every Ray node has died. Check their memory and logs, and run again.")
         elif time.monotonic() - self._last_alive > _PATIENCE_SECONDS:
             raise BackendError("No Ray worker has been available for ten minutes. Check `ray status`, and run again.")
         return [outcome for outcome in outcomes if outcome]

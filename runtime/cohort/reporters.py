@@ -22,7 +22,9 @@ class TextReporter(ConsoleReporter, CohortReporter):
                 self.note(f"Error: {outcome.cause}")
             return
         how = "done earlier" if outcome.resumed else f"in {summary['timings']['slide_s']:.1f} s"
-        parts = [f"{summary['tiles']:,} tiles {how}" if summary["tiles"] else "no tissue found"]
+        parts = [
+            f"{summary['tiles']:,} tile{'s' * (summary['tiles'] > 1)} {how}" if summary["tiles"] else "no tissue found"
+        ]
         if summary["mean_cellularity"] is not None:
             mark = " (demonstration model)" if summary["model"]["status"] == "demonstration" else ""
             parts.append(f"mean cellularity {summary['mean_cellularity']:.1f}%{mark}")

@@ -1,5 +1,6 @@
 """The loop that hands slides to a pool, and records what becomes of each."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -75,7 +76,7 @@ class Cohort:
         self._queue: deque[Job] = deque()
         self._open: set[Path] = set()
         self._statuses: dict[Path, str] = {}
-        self._polled = self._written = 0.0
+        self._polled = self._written = -math.inf
         self._table_is_stale = False
         if watcher is not None:
             if missing := [path for path in inputs if not path.is_dir()]:
@@ -96,6 +97,8 @@ class Cohort:
     def run(self, open_pool: Callable[[], Pool]) -> None:
         """Until all are done or, when watching, until interrupted. `slides.csv` is written however it ends."""
         with closing(open_pool()) as pool:
+            # At once, so that a kill cannot leave an earlier run's rows for slides that are about to be redone.
+            self._refresh_table()
             self._reporter.ready()
             try:
                 while self._open or self._watcher:
@@ -106,8 +109,7 @@ class Cohort:
                     outcomes = pool.collect()
                     for outcome in outcomes:
                         self._record(outcome)
-                    if self._watcher:
-                        self._refresh_table()
+                    self._refresh_table()
                     for outcome in outcomes:
                         self._reporter.finished(outcome)
             finally:

@@ -34,7 +34,7 @@ class SlideTable:
         rows = [self._rows[folder] for folder in sorted(self._rows)]
         fractions = dict.fromkeys(key for row in rows for key in row if key.startswith("fraction_"))
         text = io.StringIO()
-        columns = ["slide", "status", *_FIGURES, *fractions, *_PROVENANCE, "folder", "cause"]
+        columns = ["slide", "status", *_FIGURES, *fractions, *_PROVENANCE, "folder", "sha256", "cause"]
         writer = csv.DictWriter(text, columns)
         writer.writeheader()
         writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
@@ -52,7 +52,7 @@ class SlideTable:
 def _row(
     slide: object, status: str, folder: str, summary: Mapping[str, Any] | None, cause: str | None
 ) -> dict[str, Any]:
-    row = {"slide": slide, "status": status, "cause": cause}
+    row = {"slide": slide, "status": status, "folder": folder, "cause": cause}
     if summary is None:
         return row
     model = summary.get("model", {})
@@ -61,7 +61,7 @@ def _row(
         | {key: summary.get(key) for key in (*_FIGURES, "backend", "precision")}
         | {f"fraction_{name}": share for name, share in summary.get("class_fractions", {}).items()}
         | {"model": model.get("name"), "model_id": model.get("id", "")[:12], "model_status": model.get("status")}
-        | {"gate": summary.get("gate", {}).get("verdict"), "folder": folder}
+        | {"gate": summary.get("gate", {}).get("verdict"), "sha256": (summary.get("source") or {}).get("sha256")}
     )
 
 

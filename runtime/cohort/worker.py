@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -9,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from dbx_edge.runtime.analyzer import Analyzer
-from dbx_edge.runtime.cohort.jobs import Job, Outcome, location, read_summary
-from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, SlideError
+from dbx_edge.runtime.cohort.jobs import Job, Outcome, location, read_summary, tagged
+from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, OutputError, SlideError
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.results import SUMMARY, cautions, has_whole_files
+from dbx_edge.runtime.results import cautions, has_whole_files
 from dbx_edge.runtime.selection import Request
 from dbx_edge.runtime.slides.files import check_opens_safely
 
-_OUTDATED = "summary.outdated.json"
+_REPLACED = "replaced"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,6 @@ class SlideWorker:
         source = {"location": location(slide), "stamp": stamp, "sha256": content, "recipe": self._recipe}
         result = dataclasses.replace(result, source=source)
         result.save(job.folder)
-        (job.folder / _OUTDATED).unlink(missing_ok=True)
         if result.unreadable:
             cause = f"{len(result.unreadable):,} tiles are unreadable. Copy or scan the slide again."
             return Outcome(job, "partial", result.summary(), cause)
@@ -102,7 +102,14 @@ class SlideWorker:
 
 
 def _set_aside_if_outdated(folder: Path, content_hash: str) -> None:
-    """If the changed slide then fails, its old result is neither lost nor taken for that of the new file."""
+    """A scanner may use a file name again. The earlier slide's result is neither lost nor taken for the new one's."""
     summary = read_summary(folder)
-    if summary and (summary.get("source") or {}).get("sha256") != content_hash:
-        (folder / SUMMARY).replace(folder / _OUTDATED)
+    if summary is None or (summary.get("source") or {}).get("sha256") == content_hash:
+        return
+    names = (folder.parent / _REPLACED / tagged(folder.name, str(number)) for number in itertools.count(1))
+    target = next(name for name in names if not name.exists())
+    try:
+        target.parent.mkdir(exist_ok=True)
+        folder.rename(target)
+    except OSError as error:
+        raise OutputError(f"The old result in {folder} cannot be moved aside ({error}). Close its files.") from error

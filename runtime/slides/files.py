@@ -22,6 +22,7 @@ from dbx_edge.runtime.storage import sha256
 _SCANNER_SUFFIXES = frozenset({".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".czi", ".dcm"})
 _PLAIN_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp"})
 SUFFIXES = _SCANNER_SUFFIXES | _PLAIN_SUFFIXES | {".tif", ".tiff"}
+OPEN_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,17 @@ def open_slide(path: Path) -> Slide:
 
 
 def check_opens_safely(path: Path) -> None:
-    """Open the file once in a process of its own. Some malformed files crash OpenSlide, which nothing can catch."""
+    """Open the file once in a process of its own: some files crash or hang OpenSlide."""
     if path.suffix.lower() in _PLAIN_SUFFIXES:
         return
     code = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"
-    ended = subprocess.run([sys.executable, "-P", "-c", code, path], stdin=subprocess.DEVNULL, capture_output=True)
+    command = [sys.executable, "-P", "-c", code, str(path)]
+    try:
+        ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=OPEN_SECONDS)
+    except subprocess.TimeoutExpired as error:
+        raise SlideError(
+            f"{path.name} did not open in {OPEN_SECONDS} s. Check the file, its folder and its disk."
+        ) from error
     # 1 is an ordinary exception, which opening the slide will explain.
     if ended.returncode not in (0, 1):
         raise SlideError(f"{path.name} is malformed: it crashes OpenSlide. Export it from the scanner again.")

@@ -42,7 +42,7 @@ class FlatImage:
         except (OSError, SyntaxError, ValueError) as error:
             raise SlideError(
                 f"{path.name} cannot be read as a slide or an image ({error}). "
-                "Check that it was copied whole, and that OpenSlide knows its format."
+                "Check that it was copied whole, and that it is 8- or 16-bit RGB in a known format."
             ) from error
         self.size_px = self._image.size
 

@@ -60,7 +60,8 @@ def scan_mpp(mpp: float | tuple[float, float]) -> tuple[float, float]:
     except (TypeError, ValueError):
         x = y = 0
     if not (is_plausible(x) and is_plausible(y)):
-        raise InputError(f"mpp={mpp!r} is not a pixel size. Give µm per pixel, from {PLAUSIBLE_MPP[0]} up.")
+        low, high = PLAUSIBLE_MPP
+        raise InputError(f"mpp={mpp!r} is not a pixel size. Give µm per pixel, from {low} to {high:g}.")
     return x, y
 
 

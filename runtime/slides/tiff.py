@@ -23,16 +23,13 @@ def check_tiff(path: Path) -> None:
             first = tiff.pages.first
             pages = [page for page in tiff.pages if page.dataoffsets]
             end = max((int(np.add(page.dataoffsets, page.databytecounts).max()) for page in pages), default=0)
-            size, samples, kind = tiff.filehandle.size, first.samplesperpixel, first.photometric
+            size, kind = tiff.filehandle.size, first.photometric
     except (ValueError, IndexError) as error:
         raise SlideError(f"{path.name} is a damaged TIFF ({error}). Check that it was copied whole.") from error
     if end > size:
         raise SlideError(f"{path.name} ends at {size:,} of its {end:,} bytes. Check that it was copied whole.")
     if kind in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE):
-        raise NotColourError(
-            f"{path.name} is greyscale or fluorescence: it has {samples} channels that are not RGB. "
-            "Give a brightfield colour scan."
-        )
+        raise NotColourError(f"{path.name} is greyscale or fluorescence. Give a brightfield colour scan.")
 
 
 def ome_mpp(description: str) -> tuple[float, float] | None:

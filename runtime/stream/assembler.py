@@ -36,6 +36,9 @@ class Assembler:
     def incomplete(self) -> int:
         return len(self._incomplete)
 
+    def incomplete_indices(self) -> set[int]:
+        return set(self._incomplete)
+
     def add(self, strip: Pixels, x: int, y: int) -> Iterator[tuple[int, Pixels]]:
         """Yield the tiles that the strip completes. If it is refused, nothing of it has been taken."""
         parts = [part for part in self._parts(strip, x, y) if not self._finished[part[0]]]

@@ -40,8 +40,8 @@ class ScanLimits:
     """Memory for tiles that still lack pixels."""
 
     def __post_init__(self) -> None:
-        if not (self.backlog_mb > 0 and self.incomplete_mb > 0 and (self.timeout_s or 0) >= 0):
-            raise InputError(f"{self} will not do: the memory limits must be above 0, and the timeout at least 0.")
+        if not (self.backlog_mb > 0 and self.incomplete_mb > 0 and 0 <= (self.timeout_s or 0) <= 1e6):
+            raise InputError(f"{self} will not do: memory must be above 0, and the timeout None or 0 to 1e6.")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Scan:
         readers: int,
         limits: ScanLimits,
         on_scores: Callable[[TileScores], object] | None,
-        conclude: Callable[[Scores, Overview], SlideResult],
+        conclude: Callable[..., SlideResult],
     ) -> None:
         self._scorer, self._manifest, self._grid = scorer, manifest, grid
         self._timeout_s, self._on_scores, self._conclude = limits.timeout_s, on_scores, conclude
@@ -103,7 +103,7 @@ class Scan:
         """
         strip = np.asarray(strip)
         if strip.dtype != np.uint8 or strip.ndim != 3 or strip.shape[2] != 3 or not strip.size:
-            raise InputError(f"A strip must be uint8 RGB of shape [H,W,3], not {strip.dtype} {strip.shape}.")
+            raise InputError(f"A strip must be uint8 RGB [H,W,3] and not empty; this is {strip.dtype} {strip.shape}.")
         try:
             x, y = operator.index(x), operator.index(y)
         except TypeError as error:
@@ -139,8 +139,8 @@ class Scan:
             if self._result is None:
                 self._closing = True
                 try:
-                    self._finish()
-                    self._result = self._conclude(self._scores, self._overview)
+                    padded = self._finish()
+                    self._result = self._conclude(self._scores, self._overview, padded=padded)
                 except BaseException as error:
                     self._fail(error)
                     raise
@@ -163,7 +163,9 @@ class Scan:
         with contextlib.suppress(ScanCancelledError if kind is None else Exception):
             self.close()
 
-    def _finish(self) -> None:
+    def _finish(self) -> set[int]:
+        """Returns the tiles that had to be padded."""
+        padded = self._assembler.incomplete_indices()
         self._enqueue(self._assembler.take_incomplete())
         self._complete.end()
         for reader in self._readers:
@@ -171,6 +173,7 @@ class Scan:
         self._tissue.end()
         self._scoring.join()
         self._raise_failure()
+        return padded
 
     def _wind_down(self) -> None:
         for backlog in (self._complete, self._tissue):

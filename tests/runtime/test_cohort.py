@@ -88,15 +88,33 @@ def test_a_changed_slide_is_redone_even_with_its_size_and_date_kept_and_a_moved_
     assert scored(inputs=[shutil.copytree(slides, tmp_path / "moved")]) == []
 
 
-def test_a_slide_that_has_become_unreadable_keeps_its_old_result_but_not_as_done(scored, slides, tmp_path):
+def test_the_result_of_a_file_that_was_replaced_is_kept_aside(scored, slides, tmp_path):
     scored()
+    before = contents(tmp_path / "out/s1.tif")
+    shutil.copyfile(slides / "s2.tif", slides / "s1.tif")
+    assert scored() == ["s1.tif"]
     (slides / "s1.tif").write_bytes(b"")
     scored(exit_code=1)
-    assert {file.name for file in (tmp_path / "out/s1.tif").iterdir()} == {
-        "tiles.csv",
-        "heatmap.png",
-        "summary.outdated.json",
-    }
+    assert contents(tmp_path / "out/replaced/s1.tif~1") == before
+    assert (tmp_path / "out/replaced/s1.tif~2/summary.json").exists()
+    assert not (tmp_path / "out/s1.tif").exists()
+    assert [row["status"] for row in rows(tmp_path / "out")] == ["complete", "failed", "complete"]
+
+
+def test_namesakes_with_the_longest_names_keep_their_results_when_moved(scored, slides, tmp_path):
+    name = "L" * 250 + ".tif"
+    for file in sorted(slides.iterdir()):
+        (slides / file.stem).mkdir()
+        file.rename(slides / file.stem / name)
+    assert (scored(), scored()) == ([name] * 3, [])
+    assert scored(inputs=[slides.rename(tmp_path / "moved")]) == []
+    assert len({row["sha256"] for row in rows(tmp_path / "out")}) == len(rows(tmp_path / "out")) == 3
+
+
+def test_a_slide_that_does_not_open_in_time_fails(scored, monkeypatch, tmp_path):
+    monkeypatch.setattr("dbx_edge.runtime.slides.files.OPEN_SECONDS", 0)
+    assert scored(exit_code=1) == []
+    assert "did not open" in rows(tmp_path / "out")[0]["cause"]
 
 
 @posix
@@ -169,6 +187,7 @@ def test_after_kills_at_random_moments_a_rerun_gives_the_unbroken_runs_files(exp
             time.sleep(rng.uniform(0, 0.7))
             child.process.kill()
         left = contents(tmp_path / "out")
+        assert len(rows(tmp_path / "out")) == 8
         for folder in (name.removesuffix("summary.json") for name in left if name.endswith("summary.json")):
             assert all(left.get(name) == data for name, data in unbroken.items() if name.startswith(folder))
     assert invoke(main, slides, "--model", exported, "-o", tmp_path / "out").exit_code == 0

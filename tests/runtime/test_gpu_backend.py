@@ -199,27 +199,16 @@ def test_the_self_test_meets_the_kernels_of_every_batch_size(size, stand_in, wit
         Analyzer(with_engines, "3060")
 
 
-@pytest.mark.filterwarnings("ignore:Specified provider")
-def test_onnxruntime_handing_back_a_cpu_session_is_an_error(stand_in, exported, monkeypatch):
-    stand_in(flavours=[])
-    cpu_only = ["CPUExecutionProvider"]
-    monkeypatch.setattr(
-        inference.ort,
-        "InferenceSession",
-        lambda file, options, *_, **__: inference.RealSession(file, options, cpu_only),
-    )
-    with pytest.raises(BackendError, match="would run on the CPU"):
-        Analyzer(exported, "3060")
+@pytest.mark.parametrize(
+    ("admitted", "message"),
+    [("CPUExecutionProvider", "could not start CUDA"), ("CUDAExecutionProvider", r"MatMul.* graph on the CPU")],
+)
+def test_onnxruntime_on_the_cpu_in_whole_or_in_part_is_an_error(admitted, message, stand_in, exported, monkeypatch):
+    def cpu_session(file, options, *_, **__):
+        return inference.RealSession(file, options, ["CPUExecutionProvider"])
 
-
-def test_onnxruntime_leaving_heavy_nodes_on_the_cpu_is_an_error(stand_in, exported, monkeypatch):
     stand_in(flavours=[])
-    cpu_only = ["CPUExecutionProvider"]
-    monkeypatch.setattr(
-        inference.ort,
-        "InferenceSession",
-        lambda file, options, *_, **__: inference.RealSession(file, options, cpu_only),
-    )
-    monkeypatch.setattr(inference.RealSession, "get_providers", lambda _: ["CUDAExecutionProvider"])
-    with pytest.raises(BackendError, match=r"MatMul.* of the embedding graph on the CPU"):
+    monkeypatch.setattr(inference.ort, "InferenceSession", cpu_session)
+    monkeypatch.setattr(inference.RealSession, "get_providers", lambda _: [admitted])
+    with pytest.raises(BackendError, match=message):
         Analyzer(exported, "3060")

@@ -123,6 +123,7 @@ def test_shuffled_overlapping_strips_give_the_files_tiles_and_probabilities(mpp,
     heard = {tuple(box): value for b in batches for box, value in zip(b.boxes_px, b.cellularity, strict=True)}
     assert [heard.pop(tuple(box)) for box in expected.boxes_px] == pytest.approx(expected.cellularity, abs=1e-3)
     assert not heard
+    assert not scan.result.padded
     scan.result.save(tmp_path / "live")
     assert (tmp_path / "live" / "heatmap.png").exists()
 
@@ -134,7 +135,8 @@ def test_glass_that_is_never_pushed_is_glass_and_a_part_of_a_tile_is_padded(anal
         scan.push(TISSUE, 100, 300)
         assert scan.backlog.incomplete == 10
     expected = analyzer.analyze(save_tiff(tmp_path / "a.tif", whole))
-    assert scan.result.scored == expected.scored
+    assert scan.result.scored == scan.result.padded == expected.scored
+    assert "10 of the 10 scored tiles never got all their pixels" in scan.result.notices[1]
     np.testing.assert_array_equal(scan.result.probabilities, expected.probabilities)
 
 
