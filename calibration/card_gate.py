@@ -1,7 +1,7 @@
 """Takes a bundle's faster paths through the gate on the card itself."""
 
 from collections.abc import Collection, Sequence
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from dbx_edge.calibration.bundle_edit import editing, merge_records
@@ -33,8 +33,7 @@ def gate_on_card(
         trial = Trial(bundle, sample.without(int8.calibration_tiles if int8 else ()), reporter)
         records = []
         for path in paths:
-            with closing(open_backend(bundle, path, gpu, reporter=reporter)) as backend:
-                records.append(trial.judge(path, backend))
+            records.append(trial.judge(path, partial(open_backend, bundle, path, gpu, reporter=reporter)))
             editor.commit({"gate": merge_records(bundle.manifest.gate, records)})
         return records
 

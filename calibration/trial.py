@@ -1,9 +1,9 @@
 """Runs paths on the gate's tiles, against one FP32 reference."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from dbx_edge.calibration import gate
@@ -34,15 +34,15 @@ class Trial:
             return self._run(path, backend, tiles)
 
     def judge_files(self, path: ExecutionPath, files: Mapping[str, Path]) -> GateRecord:
-        with closing(open_on_cpu(self.bundle.manifest.graphs, files, path)) as backend:
-            return self.judge(path, backend)
+        return self.judge(path, partial(open_on_cpu, self.bundle.manifest.graphs, files, path))
 
-    def judge(self, path: ExecutionPath, backend: Backend) -> GateRecord:
+    def judge(self, path: ExecutionPath, load: Callable[[], Backend]) -> GateRecord:
         manifest = self.bundle.manifest
-        faults = [f"on the self-test's probes, {fault}" for fault in probe_faults(self.bundle, path, backend)]
-        if path.variant == "fp16":
-            faults += self._overflows
-        candidate, ms_per_tile = self._run(path, backend, self.sample.gate)
+        # Before the path is loaded, so that two copies of the model are never in memory together.
+        faults = list(self._overflows) if path.variant == "fp16" else []
+        with closing(load()) as backend:
+            faults += [f"on the self-test's probes, {fault}" for fault in probe_faults(self.bundle, path, backend)]
+            candidate, ms_per_tile = self._run(path, backend, self.sample.gate)
         verdict, reasons, figures = gate.judge(
             manifest, path.variant, candidate, self._reference, self.sample.real, faults
         )
