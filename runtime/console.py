@@ -1,5 +1,6 @@
 """What every command shares: progress on standard error, and one message for an expected failure."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator
@@ -43,6 +44,9 @@ class ConsoleReporter(Reporter):
 @contextmanager
 def command() -> Iterator[ConsoleReporter]:
     """Run a command's body. An expected failure becomes one message and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output on Windows has a narrow encoding, and a slide's name must not end the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     reporter = ConsoleReporter()
     log, to_stderr = logging.getLogger("dbx_edge"), logging.StreamHandler()
     log.addHandler(to_stderr)

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
+from click.testing import CliRunner
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.cli import main
@@ -65,6 +66,12 @@ def test_slides_with_one_name_get_separate_results(exported, slide, tmp_path):
         "a.svs",
         "é =1.b.svs",
     ]
+
+
+def test_a_name_beyond_the_outputs_encoding_does_not_end_the_run(exported, slide, tmp_path):
+    arguments = [shutil.copyfile(slide, tmp_path / "病理.svs"), "--model", exported, "-o", tmp_path / "out"]
+    done = CliRunner(charset="cp1252").invoke(main, [*map(str, arguments), "--device", "cpu"])
+    assert (done.exit_code, "\\u75c5" in done.stdout) == (0, True)
 
 
 def test_results_never_take_the_slides_own_place(exported, slide):

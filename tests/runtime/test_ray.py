@@ -1,5 +1,6 @@
 """Real Ray, on loopback."""
 
+import contextlib
 import ipaddress
 import os
 import subprocess
@@ -27,6 +28,13 @@ cluster.shutdown()
 """
 
 
+def ask(processes, question):
+    """Each process with its answer, less those that have ended meanwhile."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            yield process, getattr(process, question)()
+
+
 @pytest.fixture(autouse=True)
 def _own_home(tmp_path_factory, monkeypatch):
     """Ray keeps its token there."""
@@ -48,8 +56,8 @@ def test_without_an_address_ray_starts_on_loopback_and_gives_the_same_files(loca
     with Child(slides.name, "--model", calibrated, "-o", tmp_path, "--ray", cwd=slides.parent) as child:
         child.until("slide")
         processes = [psutil.Process(child.process.pid), *child.descendants()]
-        sockets = [socket for process in processes if process.is_running() for socket in process.net_connections()]
-        commands = [" ".join(process.cmdline()) for process in processes if process.is_running()]
+        sockets = [socket for _, found in ask(processes, "net_connections") for socket in found]
+        commands = [" ".join(words) for _, words in ask(processes, "cmdline")]
         child.until("finished")
         assert child.process.wait(PATIENCE_S) == 1
     addresses = {address.ip for socket in sockets for address in (socket.laddr, socket.raddr) if address}
@@ -67,11 +75,11 @@ def test_on_two_nodes_with_a_worker_killed_every_slide_is_done_once(local, calib
     with subprocess.Popen([sys.executable, "-c", TWO_NODES], **pipes) as cluster:
         address = cluster.stdout.readline().strip()
         with Child(slides, "--model", calibrated, "-o", tmp_path, "--ray", address, env=env) as child:
+            child.until("slide")
             busy = []
-            while not busy:
-                child.until("started")
-                processes = psutil.Process(cluster.pid).children(recursive=True)
-                busy = [process for process in processes if "_Remote.process" in " ".join(process.cmdline())]
+            while not busy and child.process.poll() is None:
+                titles = ask(psutil.Process(cluster.pid).children(recursive=True), "cmdline")
+                busy = [process for process, words in titles if "_Remote.process" in " ".join(words)]
             busy[0].kill()
             child.until("finished")
     notices = " ".join(event["message"] for event in child.of("notice"))
