@@ -53,7 +53,7 @@ def main(
         gpu = Request(device).gpu
         extras.require("cpu" if gpu else "calibrate")
         opened = Bundle.open(bundle)
-        opened.graph_files("fp32")
+        opened.variant("fp32")
         manifest = opened.manifest
         sample = draw_sample(data, manifest.tiling, mpp, tiles, reporter) if data else phantom_sample(manifest.tiling)
         if gpu:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+OPSET = 20
+
 # TensorRT and shape inference need small constants, such as shapes and scales, inside the graph's own file.
 _INLINE_BYTES = 1 << 16
 

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import click
 import numpy as np
@@ -18,10 +19,11 @@ from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.contract import PHANTOM_MARK
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.storage import new_file
+from dbx_edge.runtime.storage import new_file, write_text
 
 _STORED_TILE_PX = 256
 _DOWNSAMPLE = 4
+_LABELLED_TISSUE = 10
 
 
 def write_slide(phantom: Phantom, path: Path, mpp: float = 0.5, reporter: Reporter = SILENT) -> None:
@@ -69,6 +71,24 @@ def write_truth(phantom: Phantom, path: Path, mpp: float, tiling: Tiling) -> Non
             writer.writerow([x, y, width, height, *(f"{share:.1f}" for share in shares)])
 
 
+def write_sedeen(phantom: Phantom, path: Path, mpp: float, tiling: Tiling) -> None:
+    """Write a Sedeen session with a rectangle on each tile that has tissue, labelled with its true cellularity."""
+    grid = TileGrid.at_scale(_size_px(phantom, mpp), (mpp, mpp), tiling.size_um)
+    session = Element("session")
+    image = SubElement(session, "image")
+    SubElement(image, "dimensions").text = "{},{}".format(*grid.slide_px)
+    overlays = SubElement(image, "overlays")
+    for index in range(len(grid)):
+        x, y, width, height = grid.box(index)
+        tissue, tumour = phantom.truth((x * mpp, y * mpp), (width * mpp, height * mpp))
+        if tissue >= _LABELLED_TISSUE and (width, height) == grid.tile_px:
+            about = {"type": "rectangle", "name": f"Region {index}", "description": f"Cellularity: {tumour:.0f}"}
+            points = SubElement(SubElement(overlays, "graphic", about), "point-list")
+            for corner in ((x, y), (x + width, y), (x + width, y + height), (x, y + height)):
+                SubElement(points, "point").text = "{},{}".format(*corner)
+    write_text(path, tostring(session, "unicode"))
+
+
 def _size_px(phantom: Phantom, mpp: float) -> tuple[int, int]:
     return round(phantom.size_um[0] / mpp), round(phantom.size_um[1] / mpp)
 
@@ -78,7 +98,8 @@ def _size_px(phantom: Phantom, mpp: float) -> tuple[int, int]:
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--size-mm", type=click.FloatRange(0.1, 25), nargs=2, default=(3.072, 2.304), help="Width, height.")
 @click.option("--mpp", type=click.FloatRange(0.2, 2), default=0.5, help="Pixel size in micrometres.")
-def main(out: Path, seed: int, size_mm: tuple[float, float], mpp: float) -> None:
+@click.option("--sedeen", is_flag=True, help="Also write the truth as annotations, to OUT.session.xml.")
+def main(out: Path, seed: int, size_mm: tuple[float, float], mpp: float, sedeen: bool) -> None:
     """Write a phantom slide to OUT, and its true cellularity map to OUT.truth.csv."""
     with command() as reporter:
         if out.exists():
@@ -86,6 +107,8 @@ def main(out: Path, seed: int, size_mm: tuple[float, float], mpp: float) -> None
         phantom = Phantom(seed, (size_mm[0] * 1000, size_mm[1] * 1000))
         write_slide(phantom, out, mpp, reporter)
         write_truth(phantom, out.with_name(f"{out.name}.truth.csv"), mpp, Tiling())
+        if sedeen:
+            write_sedeen(phantom, out.with_name(f"{out.name}.session.xml"), mpp, Tiling())
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ from dbx_edge.runtime.slides.files import find_slides
 GATE_TILES = 800
 CALIBRATION_TILES = 64
 _MIN_CALIBRATION_TILES = 8
-_MIN_COVERAGE = 0.5
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,9 @@ def draw_sample(
     reporter.advance("Cutting tiles", wanted, wanted)
     tiles = list((real or phantom).values())[:wanted]
     if len(tiles) < MIN_TILES + _MIN_CALIBRATION_TILES:
+        kind = "images" if tiling.whole else f"tissue tiles of {tiling.size_um:g} µm"
         raise InputError(
-            f"--data holds {len(tiles)} tissue tiles of {tiling.size_um:g} µm. It takes "
+            f"--data holds {len(tiles)} {kind}. It takes "
             f"{MIN_TILES + _MIN_CALIBRATION_TILES} to calibrate, and some 700 to pass the gate: add slides."
         )
     rng.shuffle(tiles)
@@ -93,7 +93,7 @@ class _Source:
                 self.is_phantom = cutter.slide.is_phantom
                 if self._order is None:
                     self._order = iter(np.random.default_rng(self._seed).permutation(len(cutter.grid)))
-                whole = (int(i) for i in self._order if np.prod(cutter.grid.coverage(i)) >= _MIN_COVERAGE)
+                whole = (int(i) for i in self._order if not cutter.grid.is_sliver(i))
                 tiles = list(islice((cut.pixels for cut in map(cutter.cut, whole) if cut.kind == "tissue"), count))
         except NotColourError:
             reporter.note(f"Skipped {self._file.name}: it has no colour.")

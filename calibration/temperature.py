@@ -7,7 +7,7 @@ from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.fusion import softmax
 
 # Held-out labels that are all called right would drive it to 0, and magnify every rounding error.
-_CANDIDATES = np.geomspace(0.5, 20, 400)
+TEMPERATURES = np.geomspace(0.5, 20, 400)
 
 
 def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
@@ -17,5 +17,5 @@ def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
         likelihood = softmax(logits / np.float32(temperature))[np.arange(len(labels)), labels]
         return float(-np.log(np.maximum(likelihood, 1e-30)).mean())
 
-    best: float = min(map(float, _CANDIDATES), key=loss)
+    best: float = min(map(float, TEMPERATURES), key=loss)
     return round(best, 3)

@@ -1,15 +1,25 @@
 """`dbx-export`."""
 
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import click
 
 from dbx_edge.export.exporter import export
+from dbx_edge.export.foreign.sources import Feeding
 from dbx_edge.export.report import describe
 from dbx_edge.runtime import options
 from dbx_edge.runtime.console import HELP_OPTIONS, command
 from dbx_edge.runtime.manifest import Precision
+from dbx_edge.runtime.slides.scale import PLAUSIBLE_MPP
+
+
+def _names(_context: click.Context, _option: click.Parameter, value: str | None) -> tuple[str, ...] | None:
+    return None if value is None else tuple(name.strip() for name in value.split(","))
+
+
+def _numbers(_context: click.Context, _option: click.Parameter, value: str | None) -> tuple[float, ...] | None:
+    return None if value is None else tuple(click.FloatRange(0, 100)(number) or 0.0 for number in value.split(","))
 
 
 @click.command(context_settings=HELP_OPTIONS)
@@ -35,6 +45,15 @@ from dbx_edge.runtime.manifest import Precision
     help="Copy a bundle to -o with just this precision (bf16 runs on the fp32 graphs).",
 )
 @click.option("--rebuild", is_flag=True, help="Build the engines even if the bundle has ones that should fit.")
+@click.option("--classes", metavar="A,B,...", callback=_names, help="A foreign model's, in the order of its outputs.")
+@click.option("--cellularity", metavar="X,Y,...", callback=_numbers, help="Each of those classes', in percent.")
+@click.option("--mpp", type=click.FloatRange(*PLAUSIBLE_MPP), help="The pixel size that its tiles are cut at.")
+@click.option("--tile-px", type=click.IntRange(8, 4096), help="Their side at that size. Default: its input's.")
+@click.option("--input-px", type=click.IntRange(8, 2048), help="What they are resized to, if its files do not say.")
+@click.option("--resize", type=click.Choice(["bilinear", "bicubic"]), help="Pillow's filter for that.")
+@click.option("--mean", type=float, nargs=3, help="Subtracted from red, green and blue, each from 0 to 1.")
+@click.option("--std", type=float, nargs=3, help="What they are then divided by.")
+@click.option("--licence", help="Its weights', such as apache-2.0.")
 @click.version_option(package_name="dbx-edge")
 def main(
     source: str,
@@ -43,11 +62,12 @@ def main(
     precision: Literal["fp16", "int8"] | None,
     only: Precision | None,
     rebuild: bool,
+    **feeding: Any,
 ) -> None:
     """Make a bundle for dbx-run, or add engines to one.
 
-    SOURCE is a checkpoint, a bundle, `starter` (a demonstration model), or `paper-untrained` (the paper's
-    architecture with random weights, for timing).
+    SOURCE is a checkpoint, a bundle, `starter` (a demonstration model), `paper-untrained` (the paper's
+    architecture with random weights, for timing), or a foreign model: an ONNX file, or a timm or WSInfer folder.
     """
     if only and out is None:
         raise click.UsageError("--only writes a copy: name it with -o.")
@@ -57,6 +77,5 @@ def main(
         raise click.UsageError(f"Engines are fp16 or int8, so --only {only} takes no --device.")
     with command() as reporter:
         # bfloat16 is a way to run the FP32 graphs.
-        click.echo(
-            describe(export(source, out, devices, precision, "fp32" if only == "bf16" else only, reporter, rebuild))
-        )
+        variant = "fp32" if only == "bf16" else only
+        click.echo(describe(export(source, out, devices, precision, variant, reporter, rebuild, Feeding(**feeding))))

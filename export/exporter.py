@@ -8,15 +8,20 @@ from typing import Literal
 from dbx_edge.calibration.sample import phantom_sample
 from dbx_edge.export.copies import copy_bundle
 from dbx_edge.export.engines import add_engines, plan_targets
+from dbx_edge.export.foreign.sources import Feeding, Foreign, is_foreign, open_foreign
 from dbx_edge.models.checkpoint import Checkpoint, is_checkpoint
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.bundle import Bundle, is_bundle
 from dbx_edge.runtime.errors import GateError, InputError, OutputError
+from dbx_edge.runtime.gpu.devices import find_gpu
+from dbx_edge.runtime.gpu.profiles import profiles
 from dbx_edge.runtime.manifest import Precision, VariantName
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.storage import check_vacant, new_folder
+from dbx_edge.runtime.selection import standing
+from dbx_edge.runtime.storage import new_folder
 
 STARTER, PAPER_UNTRAINED = "starter", "paper-untrained"
+NOTHING_SAID = Feeding()
 
 
 def export(
@@ -27,8 +32,11 @@ def export(
     only: VariantName | None = None,
     reporter: Reporter = SILENT,
     rebuild: bool = False,
+    feeding: Feeding = NOTHING_SAID,
 ) -> Bundle:
-    """Export a checkpoint, `starter` or `paper-untrained`, or add to a bundle. Engines are FP16 by default."""
+    """Export a checkpoint, a foreign model, `starter` or `paper-untrained`, or add to a bundle."""
+    if feeding != NOTHING_SAID and not is_foreign(Path(source)) and Path(source).suffix != ".onnx":
+        raise InputError(f"--classes, --mpp and the like describe an ONNX, timm or WSInfer model; {source} is none.")
     targets = plan_targets(devices)
     variant: VariantName = only or precision or "fp16"
     if source not in (STARTER, PAPER_UNTRAINED) and is_bundle(Path(source)):
@@ -40,10 +48,10 @@ def export(
     elif only:
         raise InputError(f"--only copies a bundle, and {source} is not one. Export it without --only first.")
     else:
-        folder = out or Path(f"{Path(source).resolve().name}-bundle")
-        make_bundle(source, folder, ("bf16", "fp16"), reporter)
+        folder = out or Path(f"{Path(source).resolve().name.removesuffix('.onnx')}-bundle")
+        make_bundle(source, folder, ("bf16", "fp16"), reporter, feeding)
     if variant == "int8" and "int8" not in Bundle.open(folder).manifest.variants:
-        Bundle.open(folder).graph_files("fp32")
+        Bundle.open(folder).variant("fp32")
         reporter.note("Calibrating INT8 on phantom tiles. To prove it on real tissue, run dbx-calibrate --data.")
         gate_on_phantoms(folder, ["int8"], reporter)
     if targets or precision:
@@ -51,42 +59,40 @@ def export(
     for target, served in targets.items():
         add_engines(folder, variant, target, served, reporter, rebuild)
     bundle = Bundle.open(folder)
-    proven = {
-        record.path.device
-        for record in bundle.manifest.gate
-        if record.path.variant == "int8" and record.verdict == "passed"
-    }
-    for device in devices if variant == "int8" else ():
-        if device not in proven:
-            where = "the full bundle, and then copy that again" if only else "this bundle"
-            reporter.note(
-                f"INT8 runs on {device} only once `dbx-calibrate --device {device}` has passed it there, with {where}."
-            )
-    if only == "int8" and not proven:
-        reporter.note("This INT8 has not passed the gate, so the copy runs only with --precision int8.")
+    if variant == "int8":
+        _say_where_int8_runs(bundle, devices, only is not None, reporter)
     return bundle
 
 
-def make_bundle(source: str, out: Path, gated: Collection[Precision], reporter: Reporter) -> None:
-    """Trace a new bundle at `out`, unless this very model is already there."""
-    if source not in (STARTER, PAPER_UNTRAINED) and not is_checkpoint(Path(source)):
-        raise InputError(f"{source} is not a checkpoint or a bundle. Give one, `{STARTER}` or `{PAPER_UNTRAINED}`.")
+def make_bundle(
+    source: str, out: Path, gated: Collection[Precision], reporter: Reporter, feeding: Feeding = NOTHING_SAID
+) -> None:
+    """Make a new bundle at `out`, unless this very model is already there."""
+    if source not in (STARTER, PAPER_UNTRAINED) and not (is_checkpoint(Path(source)) or is_foreign(Path(source))):
+        raise InputError(
+            f"{source} is not a checkpoint or a bundle, nor an ONNX file or a timm or WSInfer folder. "
+            f"Give one, `{STARTER}` or `{PAPER_UNTRAINED}`."
+        )
     extras.require("export")
     with tempfile.TemporaryDirectory() as scratch:
-        checkpoint = _open_checkpoint(source, Path(scratch))
+        model = _open_model(source, feeding, Path(scratch))
         if is_bundle(out):
             held = Bundle.open(out)
-            if held.manifest.model_id != checkpoint.identity():
+            if held.manifest.model_id != model.identity():
                 raise OutputError(f"{out} holds another model. Choose another name with -o, or delete it first.")
             for variant in held.manifest.variants:
                 held.graph_files(variant)
             reporter.note(f"{out} already holds this model, and is kept.")
             return
-        check_vacant(out)
-        from dbx_edge.export.new_bundle import write_bundle
-
         with new_folder(out) as folder:
-            write_bundle(checkpoint, folder, reporter)
+            if isinstance(model, Checkpoint):
+                from dbx_edge.export.new_bundle import write_bundle
+
+                write_bundle(model, folder, reporter)
+            else:
+                from dbx_edge.export.foreign.new_bundle import write_bundle as write_foreign
+
+                write_foreign(model, folder, reporter)
             gate_on_phantoms(folder, gated, reporter)
 
 
@@ -97,12 +103,14 @@ def gate_on_phantoms(folder: Path, precisions: Collection[Precision], reporter: 
     calibrate(folder, phantom_sample(Bundle.open(folder).manifest.tiling), precisions, reporter=reporter)
 
 
-def _open_checkpoint(source: str, scratch: Path) -> Checkpoint:
+def _open_model(source: str, feeding: Feeding, scratch: Path) -> Checkpoint | Foreign:
     if source == PAPER_UNTRAINED:
         from dbx_edge.models.weights import save_paper_untrained
 
         return save_paper_untrained(scratch / source)
-    return Checkpoint.starter() if source == STARTER else Checkpoint.open(Path(source))
+    if source == STARTER:
+        return Checkpoint.starter()
+    return Checkpoint.open(Path(source)) if is_checkpoint(Path(source)) else open_foreign(Path(source), feeding)
 
 
 def _check_offered(bundle: Bundle, variant: VariantName) -> None:
@@ -113,3 +121,17 @@ def _check_offered(bundle: Bundle, variant: VariantName) -> None:
             f"{variant} failed the gate ({'; '.join(records[0].reasons)}), so it is not offered. "
             f"{bundle.folder} still runs in FP32; `dbx-calibrate {bundle.argument} --data SLIDES` tries real tissue."
         )
+
+
+def _say_where_int8_runs(bundle: Bundle, devices: Sequence[str], is_copy: bool, reporter: Reporter) -> None:
+    manifest = bundle.manifest
+    paths = (record.path for record in manifest.gate if record.path.variant == "int8")
+    proven = {path.device for path in paths if standing(manifest, path) == "passed"}
+    where = "the full bundle, and then copy that again" if is_copy else "this bundle"
+    for device in devices:
+        if (device if device in profiles() else find_gpu(device).card.kind) not in proven:
+            reporter.note(
+                f"INT8 runs on {device} only once `dbx-calibrate --device {device}` has passed it there, with {where}."
+            )
+    if is_copy and not proven:
+        reporter.note("This INT8 has not passed the gate, so the copy runs only with --precision int8.")

@@ -1,67 +1,49 @@
-"""Makes a bundle from a checkpoint: the three graphs in FP32 and FP16, checked against PyTorch."""
+"""Makes a bundle from a checkpoint: its graphs in FP32 and FP16, checked against PyTorch."""
 
 import gc
 import shutil
-from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
-from dbx_edge.calibration.bundle_edit import variant_in, write_manifest
 from dbx_edge.calibration.flops import count_flops
-from dbx_edge.calibration.phantom import phantom_tiles
+from dbx_edge.export.assembly import assemble, probe_tiles
 from dbx_edge.export.tracing import trace
-from dbx_edge.models.checkpoint import MODEL_CARD, Checkpoint
+from dbx_edge.models.checkpoint import Checkpoint
+from dbx_edge.models.dual_branch import Heads
 from dbx_edge.models.weights import load_encoder, load_heads
-from dbx_edge.runtime.arrays import Outputs
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.fusion import fuse
-from dbx_edge.runtime.manifest import FORMAT, TILES, EncoderOrigin, ExecutionPath, Fusion, Graph, Manifest
-from dbx_edge.runtime.parity import centred_errors
-from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.manifest import TILES, EncoderOrigin, Fusion, Graph
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.selection import open_backend
 
-PROBES = 8
-PROBABILITY_TOLERANCE = 1e-4
-_CENTRED_TOLERANCE = 5e-3
-_PROBES_FILE, _CHECKPOINT = "probes.npz", "checkpoint"
+_CHECKPOINT = "checkpoint"
 
 
 def write_bundle(checkpoint: Checkpoint, folder: Path, reporter: Reporter) -> Bundle:
     """Fill an empty folder."""
     described = checkpoint.description
     heads = load_heads(checkpoint)
-    writer = _GraphWriter(folder, torch.from_numpy(phantom_tiles(PROBES, described.tiling, 0)[0]), reporter)
-    embedding = writer.add_encoder("embedding", checkpoint, nn.Identity())
-    writer.add("knowledge_block", "embedding", heads.knowledge_block)
-    vision = writer.add_encoder("vision", checkpoint, heads.vision)
-    np.savez_compressed(
-        folder / _PROBES_FILE, allow_pickle=False, **{name: v.numpy() for name, v in writer.values.items()}
-    )
-    names = [graph.name for graph in writer.graphs]
-    manifest = Manifest(
-        format=FORMAT,
-        model_id=checkpoint.identity(),
-        name=described.name,
-        status=described.status,
-        classes=described.classes,
-        tiling=described.tiling,
-        graphs=tuple(writer.graphs),
-        fusion=Fusion(graphs=("knowledge_block", "vision"), temperature=described.temperature),
-        encoders=(embedding, vision),
-        probes=_PROBES_FILE,
-        checkpoint=_CHECKPOINT,
-        variants={"fp32": variant_in(folder, "fp32", names), "fp16": variant_in(folder, "fp16", names)},
-        files=dict.fromkeys(_copy_checkpoint(checkpoint, folder), ""),
-    )
-    bundle = write_manifest(folder, manifest)
-    difference = _check_against_torch(bundle)
-    reporter.note(f"FP32 probabilities are within {difference:.0e} of PyTorch's.")
-    return bundle
+    writer = _GraphWriter(folder, torch.from_numpy(probe_tiles(described.tiling)), reporter)
+    if isinstance(heads, Heads):
+        origins = [writer.add_encoder("embedding", checkpoint, nn.Identity())]
+        writer.add("knowledge_block", "embedding", heads.knowledge_block)
+        origins.append(writer.add_encoder("vision", checkpoint, heads.vision))
+        fused: tuple[str, ...] = ("knowledge_block", "vision")
+    else:
+        origins = [writer.add_encoder("backbone", checkpoint, nn.Identity())]
+        writer.add("head", "backbone", heads)
+        fused = ("head",)
+    facts = {
+        "model_id": checkpoint.identity(),
+        **described.model_dump(include={"name", "status", "classes", "cutoffs", "tiling"}),
+        "fusion": Fusion(graphs=fused, temperature=described.temperature),
+        "encoders": origins,
+        "checkpoint": _CHECKPOINT,
+        "files": dict.fromkeys(_copy_checkpoint(checkpoint, folder), ""),
+    }
+    values = {name: value.numpy() for name, value in writer.values.items()}
+    return assemble(folder, facts, writer.graphs, values, "PyTorch", reporter)
 
 
 class _GraphWriter:
@@ -111,23 +93,8 @@ def _parameters(module: nn.Module) -> int:
 
 
 def _copy_checkpoint(checkpoint: Checkpoint, folder: Path) -> list[str]:
-    names = checkpoint.files + [MODEL_CARD] * (checkpoint.folder / MODEL_CARD).is_file()
+    names = checkpoint.files + checkpoint.records
     for name in names:
         (folder / _CHECKPOINT / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(checkpoint.folder / name, folder / _CHECKPOINT / name)
     return [f"{_CHECKPOINT}/{name}" for name in names]
-
-
-def _check_against_torch(bundle: Bundle) -> float:
-    tiles, expected = bundle.probes()
-    with closing(open_backend(bundle, ExecutionPath(backend="openvino", variant="fp32"))) as backend:
-        actual: Outputs = run_graphs(backend, tiles, tuple(expected))
-    fusion = bundle.manifest.fusion
-    difference = float(np.abs(fuse(fusion, actual) - fuse(fusion, expected)).max())
-    error = max(centred_errors(bundle.manifest, actual, expected).values())
-    if not (difference <= PROBABILITY_TOLERANCE and error <= _CENTRED_TOLERANCE):
-        raise ModelError(
-            f"The FP32 graphs do not match PyTorch (probabilities differ by {difference:.1e}, centred error "
-            f"{error:.1e}), so no bundle was written. Check the checkpoint's weights, or choose another encoder."
-        )
-    return difference

@@ -11,6 +11,10 @@ def describe(bundle: Bundle) -> str:
     size_mb = sum((bundle.folder / name).stat().st_size for name in manifest.files) / 1e6
     lines = [f"{bundle.folder}: model {manifest.name}, {', '.join(manifest.variants)}, {size_mb:,.0f} MB"]
     lines += [_STATUS[manifest.status]] if manifest.status in _STATUS else []
+    tiling = manifest.tiling
+    takes = "Whole images" if tiling.whole else f"Tiles of {tiling.size_um:g} µm"
+    classes = ", ".join(tile_class.name for tile_class in manifest.classes)
+    lines.append(f"{takes}, resized to {tiling.input_px} px ({tiling.resize}). Classes: {classes}")
     for encoder in manifest.encoders:
         terms = "random weights" if manifest.status == "untrained" else f"licence {encoder.licence}"
         lines.append(f"Encoder {encoder.name}: {encoder.parameters:,} parameters, {terms}")

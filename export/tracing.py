@@ -13,10 +13,8 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, fx, nn
 
-from dbx_edge.calibration.onnx_files import save_graph
+from dbx_edge.calibration.onnx_files import OPSET, save_graph
 from dbx_edge.runtime.errors import ModelError
-
-OPSET = 20
 
 
 def trace(module: nn.Module, example: Tensor, names: tuple[str, str], file: Path) -> None:

@@ -10,6 +10,12 @@ from dbx_edge.runtime.schema import InnerPath, Record
 _PERMISSIVE = frozenset({"apache-2.0", "mit", "bsd", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0"})
 
 
+def licence_limit(licence: str) -> str | None:
+    if licence.lower() in _PERMISSIVE:
+        return None
+    return f"its licence ({licence}) is not known to allow that, so check its terms first"
+
+
 class EncoderSpec(Record):
     """All that is needed to rebuild a frozen encoder and feed it."""
 
@@ -33,9 +39,7 @@ class EncoderSpec(Record):
     @property
     def sharing_limit(self) -> str | None:
         """Why a bundle with these weights may not be passed on freely; None if it may."""
-        if self.restriction or self.licence.lower() in _PERMISSIVE:
-            return self.restriction
-        return f"its licence ({self.licence}) is not known to allow that, so check its terms first"
+        return self.restriction or licence_limit(self.licence)
 
 
 class Catalogue(Record):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dbx_edge.models import hub
+from dbx_edge.models.checkpoint import ENCODER_WEIGHTS
 from dbx_edge.models.encoder_spec import EncoderSpec
 from dbx_edge.models.nomic import NomicVision
 from dbx_edge.runtime.errors import ModelError
@@ -119,7 +120,7 @@ def _nomic(spec: EncoderSpec, input_px: int, folder: Path | None) -> nn.Module:
     options: dict[str, Any] = spec.options
     trunk = NomicVision(**options)
     if spec.seed is None:
-        weights = folder / hub.WEIGHTS if folder else hub.fetch(spec.name, spec.revision, hub.WEIGHTS)
+        weights = folder / ENCODER_WEIGHTS if folder else hub.fetch(spec.name, spec.revision, ENCODER_WEIGHTS)
         trunk.load_state_dict(safetensors.torch.load_file(weights), strict=True)
     return trunk
 

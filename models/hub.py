@@ -8,11 +8,10 @@ from typing import Any
 
 from huggingface_hub import errors, hf_hub_download, metadata_load
 
+from dbx_edge.models.checkpoint import ENCODER_CONFIG, ENCODER_FILES, ENCODER_WEIGHTS
 from dbx_edge.models.encoder_spec import EncoderSpec, catalogue
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.storage import sha256
-
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 @contextmanager
@@ -42,13 +41,14 @@ def fetch(name: str, revision: str | None, file: str) -> Path:
 
 
 def resolve_encoder(source: str, folder_in_checkpoint: str) -> EncoderSpec:
-    """Describe the encoder that `source` names: a local folder, `OWNER/NAME` or `OWNER/NAME@REVISION`."""
+    """Describe the encoder that `source` names: a local folder, `OWNER/NAME[@REVISION]` or a timm name."""
     if Path(source).is_dir():
         return _from_folder(Path(source), folder_in_checkpoint)
     name, _, asked = source.partition("@")
+    name = name if "/" in name else _timm_repository(name)
     known = catalogue().find(name)
     name = known.name if known else name
-    config = fetch(name, asked or (known.revision if known else None), CONFIG)
+    config = fetch(name, asked or (known.revision if known else None), ENCODER_CONFIG)
     # The hub's cache keeps each file in a folder named for its commit.
     revision = config.parent.name
     if known and known.revision in (None, revision):
@@ -60,15 +60,28 @@ def resolve_encoder(source: str, folder_in_checkpoint: str) -> EncoderSpec:
             continue
     if known:
         # A licence can change between revisions.
-        return known.model_copy(update={"revision": revision, "licence": _licence(config.parent)})
+        return known.model_copy(update={"revision": revision, "licence": licence_in(config.parent)})
     return _describe(config.parent, name, revision)
 
 
+def _timm_repository(name: str) -> str:
+    """Where timm keeps a model's weights: those that its name tags, or else its default ones."""
+    import timm
+
+    try:
+        config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
+    except RuntimeError:
+        config = None
+    if config is None or not config.hf_hub_id:
+        raise ModelError(f"{name} is not a folder, nor a pretrained model of timm's. Check it, or give OWNER/NAME.")
+    return str(config.hf_hub_id)
+
+
 def _from_folder(folder: Path, folder_in_checkpoint: str) -> EncoderSpec:
-    for file in (CONFIG, WEIGHTS):
+    for file in ENCODER_FILES:
         if not (folder / file).is_file():
             raise ModelError(f"{folder} has no {file}. Save the encoder with timm or transformers as safetensors.")
-    name, revision = folder.resolve().name, sha256(folder / WEIGHTS)
+    name, revision = folder.resolve().name, sha256(folder / ENCODER_WEIGHTS)
     # A download of a known encoder needs the same options as its hub name does.
     known = next((s for s in catalogue().encoders if s.name.split("/")[1].lower() == name.lower()), None)
     spec = known.model_copy(update={"revision": revision}) if known else _describe(folder, name, revision)
@@ -76,8 +89,8 @@ def _from_folder(folder: Path, folder_in_checkpoint: str) -> EncoderSpec:
 
 
 def _describe(folder: Path, name: str, revision: str) -> EncoderSpec:
-    config = _read_json(folder / CONFIG)
-    facts: dict[str, Any] = {"name": name, "revision": revision, "licence": _licence(folder)}
+    config = _read_json(folder / ENCODER_CONFIG)
+    facts: dict[str, Any] = {"name": name, "revision": revision, "licence": licence_in(folder)}
     if "architecture" in config:
         scaling = config.get("pretrained_cfg", config)
         facts |= {
@@ -96,11 +109,11 @@ def _describe(folder: Path, name: str, revision: str) -> EncoderSpec:
         }
         facts["pooling"] = "class+mean" if config["model_type"].startswith("dinov") else "pooled"
     else:
-        raise ModelError(f"{name} is neither a timm nor a transformers model: check its {CONFIG}.")
+        raise ModelError(f"{name} is neither a timm nor a transformers model: check its {ENCODER_CONFIG}.")
     return EncoderSpec(**{key: value for key, value in facts.items() if value is not None})
 
 
-def _licence(folder: Path) -> str:
+def licence_in(folder: Path) -> str:
     card = folder / "README.md"
     return str(((metadata_load(card) if card.is_file() else None) or {}).get("license", "unknown"))
 

@@ -1,60 +1,79 @@
 """Moves a model between a checkpoint and torch."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import safetensors.torch
 import torch
+from torch import Tensor, nn
 
-from dbx_edge.models.checkpoint import DESCRIPTION, ENCODER_FILES, HEADS, MODEL_CARD, Checkpoint, Description
-from dbx_edge.models.dual_branch import DualBranch, Heads
+from dbx_edge.models.checkpoint import DESCRIPTION, ENCODER_FILES, HEADS, TUNED, Architecture, Checkpoint, Description
+from dbx_edge.models.classifier import Classifier, new_heads
+from dbx_edge.models.dual_branch import Heads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import Encoder, build_encoder
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.storage import new_folder, write_text
 
+_WIDTH_KEYS: dict[Architecture, tuple[str, ...]] = {
+    "dual-branch": ("knowledge_block.0.weight", "vision.weight"),
+    "single": ("mean",),
+}
+
 
 def load_encoder(checkpoint: Checkpoint, branch: str) -> Encoder:
     spec = checkpoint.description.encoders[branch]
     folder = checkpoint.folder / spec.folder if spec.folder else None
-    return build_encoder(spec, checkpoint.description.tiling.input_px, folder)
+    encoder = build_encoder(spec, checkpoint.description.tiling.input_px, folder)
+    if checkpoint.description.tuned:
+        with _reading(checkpoint.folder / TUNED) as state:
+            own = {key.removeprefix(f"{branch}."): v for key, v in state.items() if key.startswith(f"{branch}.")}
+            if stray := encoder.load_state_dict(own, strict=False).unexpected_keys:
+                raise KeyError(stray[0])
+    return encoder
 
 
-def load_heads(checkpoint: Checkpoint) -> Heads:
-    try:
-        state = safetensors.torch.load_file(checkpoint.folder / HEADS)
-        widths = (state["knowledge_block.0.weight"].shape[1], state["vision.weight"].shape[1])
-        heads = Heads(widths, len(checkpoint.description.classes))
+def load_heads(checkpoint: Checkpoint) -> nn.Module:
+    described = checkpoint.description
+    with _reading(checkpoint.folder / HEADS) as state:
+        widths = [state[key].shape[-1] for key in _WIDTH_KEYS[described.architecture]]
+        heads = new_heads(described.architecture, widths, len(described.classes))
         heads.load_state_dict(state, strict=True)
-    except (KeyError, RuntimeError, safetensors.SafetensorError) as error:
-        raise ModelError(f"{checkpoint.folder / HEADS} is damaged ({error}). Copy it again.") from error
     return heads.eval().requires_grad_(False)
 
 
-def load_model(checkpoint: Checkpoint) -> DualBranch:
-    embedding, vision = load_encoder(checkpoint, "embedding"), load_encoder(checkpoint, "vision")
-    return DualBranch(embedding, vision, load_heads(checkpoint), checkpoint.description.temperature).eval()
+def load_model(checkpoint: Checkpoint) -> Classifier:
+    encoders = {branch: load_encoder(checkpoint, branch) for branch in checkpoint.description.encoders}
+    return Classifier(encoders, load_heads(checkpoint), checkpoint.description.temperature).eval()
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[dict[str, Tensor]]:
+    try:
+        yield safetensors.torch.load_file(file)
+    except (KeyError, RuntimeError, safetensors.SafetensorError) as error:
+        raise ModelError(f"{file} is damaged ({error}). Copy it again.") from error
 
 
 def save_checkpoint(
     folder: Path,
     description: Description,
-    heads: Heads,
+    heads: nn.Module,
     local_encoders: Mapping[str, Path] | None = None,
-    model_card: str | None = None,
+    other_files: Mapping[str, bytes] | None = None,
 ) -> Checkpoint:
     """Write a new checkpoint. An encoder from a local folder, given by branch, is copied into it."""
     with new_folder(folder) as scratch:
         write_text(scratch / DESCRIPTION, description.model_dump_json(indent=2, exclude_none=True) + "\n")
-        (scratch / HEADS).write_bytes(safetensors.torch.save(heads.state_dict()))
+        for name, content in {HEADS: safetensors.torch.save(heads.state_dict()), **(other_files or {})}.items():
+            (scratch / name).write_bytes(content)
         for branch, source in (local_encoders or {}).items():
             target = scratch / str(description.encoders[branch].folder)
             target.mkdir(parents=True)
             for name in ENCODER_FILES:
                 shutil.copyfile(source / name, target / name)
-        if model_card is not None:
-            write_text(scratch / MODEL_CARD, model_card)
     return Checkpoint.open(folder)
 
 

@@ -95,7 +95,7 @@ class Analyzer:
         scores = Scores(len(self.classes))
         unreadable: list[int] = []
         with TileCutter(path, self.manifest.tiling, mpp, override_mpp) as cutter:
-            if mpp is not None and not math.isclose(mpp, cutter.mpp[0], rel_tol=0.05):
+            if mpp and cutter.mpp and not math.isclose(mpp, cutter.mpp[0], rel_tol=0.05):
                 self._reporter.note(f"{path.name} states {cutter.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}.")
             grid = cutter.grid
             overview = Overview(grid)
@@ -133,6 +133,8 @@ class Analyzer:
     ) -> Scan:
         """Start scoring a slide of this width and height in pixels, whose strips are still to come."""
         self._scorer.check_open()
+        if self.manifest.tiling.whole:
+            raise InputError("This model takes images whole, so it cannot score a scan. Give each image to predict().")
         tiling, mpp_xy = self.manifest.tiling, scan_mpp(mpp)
         check_fine_enough(name, mpp_xy, tiling)
         grid = grid_for(name, size, mpp_xy, tiling)
@@ -156,7 +158,7 @@ class Analyzer:
     def _result(
         self,
         name: str,
-        mpp: tuple[float, float],
+        mpp: tuple[float, float] | None,
         grid: TileGrid,
         started: float,
         scores: Scores,

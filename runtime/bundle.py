@@ -11,7 +11,7 @@ import numpy as np
 
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.errors import BundleError
-from dbx_edge.runtime.manifest import FORMAT, TILES, Manifest, VariantName
+from dbx_edge.runtime.manifest import FORMAT, TILES, Manifest, Variant, VariantName
 from dbx_edge.runtime.schema import read_record
 from dbx_edge.runtime.storage import sha256
 
@@ -55,18 +55,21 @@ class Bundle:
             return False
         return True
 
+    def variant(self, name: VariantName) -> Variant:
+        if name not in self.manifest.variants:
+            raise BundleError(f"{self.folder} has no {name} graphs. Use the full bundle that it came from.")
+        return self.manifest.variants[name]
+
     def graph_files(self, variant: VariantName) -> dict[str, Path]:
         """Each graph's verified ONNX file."""
-        if variant not in self.manifest.variants:
-            raise BundleError(f"{self.folder} has no {variant} graphs. Use the full bundle that it came from.")
-        held = self.manifest.variants[variant]
+        held = self.variant(variant)
         self.verify(held.files)
         return {graph: self.folder / name for graph, name in held.graphs.items()}
 
     def checkpoint_folder(self) -> Path:
         name = self.manifest.checkpoint
         if name is None:
-            raise BundleError(f"{self.folder} has no checkpoint. Use the full bundle that it came from.")
+            raise BundleError(f"{self.folder} has no checkpoint. Use a full bundle, exported from one.")
         self.verify(file for file in self.manifest.files if file.startswith(f"{name}/"))
         return self.folder / name
 

@@ -1,5 +1,6 @@
 """`dbx-run --check`: what this machine has, whether a bundle runs on it, and what to do if not."""
 
+import functools
 import platform
 import shutil
 from collections.abc import Callable, Iterator
@@ -37,10 +38,11 @@ def check(request: Request, model: Path | None = None, reporter: Reporter = SILE
         yield from _trying("Device", lambda: _device(request))
         yield Finding("absent", "Bundle", "none was given. Add --model BUNDLE to check one.")
         return
-    findings = list(_trying("Bundle", lambda: _bundle(model)))
+    opened = functools.cache(lambda: Bundle.open(model))
+    findings = list(_trying("Bundle", lambda: _bundle(opened())))
     yield from findings
     if all(finding.state == "ok" for finding in findings):
-        yield from _trying("Self-test", lambda: _self_test(model, request, reporter))
+        yield from _trying("Self-test", lambda: _self_test(opened(), request, reporter))
 
 
 def _trying(subject: str, examine: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
@@ -108,8 +110,7 @@ def _device(request: Request) -> Iterator[Finding]:
     yield Finding("ok", "Device", f"--device {request.device} runs {path.backend} on {path.device}")
 
 
-def _bundle(model: Path) -> Iterator[Finding]:
-    bundle = Bundle.open(model)
+def _bundle(bundle: Bundle) -> Iterator[Finding]:
     manifest = bundle.manifest
     bundle.verify(manifest.files)
     mark = f". {DEMONSTRATION}" if manifest.status == "demonstration" else ""
@@ -118,8 +119,7 @@ def _bundle(model: Path) -> Iterator[Finding]:
         yield Finding("PROBLEM", "Bundle", "it has random weights, and is for dbx-bench only. Export a trained model.")
 
 
-def _self_test(model: Path, request: Request, reporter: Reporter) -> Iterator[Finding]:
-    bundle = Bundle.open(model)
+def _self_test(bundle: Bundle, request: Request, reporter: Reporter) -> Iterator[Finding]:
     path, backend = load_fastest(bundle, request, reporter, retest=True)
     backend.close()
     gate = standing(bundle.manifest, path)

@@ -67,7 +67,8 @@ def draw_heatmap(result: "SlideResult", notices: Sequence[str]) -> Image.Image:
         page.paste(Image.fromarray(pixels[:height, :width]), (left, top))
         pen.rectangle((left - 1, top - 1, left + width, top + height), outline=(170, 170, 170))
     below = top + height + _MARGIN
-    _draw_scale_bar(pen, _MARGIN, below, result.manifest.tiling.size_um / scale, panel // 3)
+    if result.mpp:
+        _draw_scale_bar(pen, _MARGIN, below, result.manifest.tiling.size_um / scale, panel // 3)
     _draw_legend(pen, right, below, result)
     return page
 

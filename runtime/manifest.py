@@ -121,6 +121,8 @@ class Manifest(Record):
     name: str
     status: Status
     classes: tuple[TileClass, ...] = Field(min_length=2)
+    cutoffs: tuple[float, ...] | None = None
+    """The highest percentage of each class but the last, if the labels were percentages."""
     tiling: Tiling
     graphs: tuple[Graph, ...]
     """In running order."""

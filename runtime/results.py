@@ -65,7 +65,8 @@ def _hashes(folder: Path) -> dict[str, str]:
 @dataclass(frozen=True, eq=False)
 class SlideResult:
     slide: str
-    mpp: tuple[float, float]
+    mpp: tuple[float, float] | None
+    """None for an image that was taken whole."""
     grid: TileGrid
     bounds_origin_px: tuple[int, int]
     scored: tuple[int, ...]
@@ -123,12 +124,12 @@ class SlideResult:
             "size_px": list(self.grid.slide_px),
             "bounds_origin_px": list(self.bounds_origin_px),
             "source": self.source,
-            "mpp": sum(self.mpp) / 2,
-            "mpp_xy": list(self.mpp),
+            "mpp": sum(self.mpp) / 2 if self.mpp else None,
+            "mpp_xy": list(self.mpp) if self.mpp else None,
             "tiles": len(self.scored),
             "unreadable_tiles": len(self.unreadable),
             "padded_tiles": len(self.padded),
-            "scored_area_mm2": float(self._areas_px.sum()) * self.mpp[0] * self.mpp[1] / 1e6,
+            "scored_area_mm2": float(self._areas_px.sum()) * self.mpp[0] * self.mpp[1] / 1e6 if self.mpp else None,
             "class_fractions": self.class_fractions,
             "mean_cellularity": self.mean_cellularity,
             "model": {"name": manifest.name, "id": manifest.model_id, "status": manifest.status},

@@ -4,7 +4,15 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+)
 
 from dbx_edge.runtime.errors import DbxError
 
@@ -29,6 +37,12 @@ class TileClass(Record):
     cellularity: float | None = Field(default=None, ge=0, le=100)
 
 
+PAPER_CLASSES = tuple(
+    TileClass(name=name, cellularity=percent)
+    for name, percent in (("healthy", 0), ("low", 15), ("medium", 50), ("high", 85))
+)
+
+
 class Tiling(Record):
     """How tiles are cut and resized, in training and in inference."""
 
@@ -37,6 +51,13 @@ class Tiling(Record):
     input_px: int = Field(default=224, ge=8, le=2048)
     resize: Literal["bicubic", "bilinear"] = "bicubic"
     icc_profile: Literal["ignored"] = "ignored"
+    whole: bool = False
+    """Each image is one sample, resized whatever its size and shape. The sizes above then serve only for phantoms."""
+
+    @model_serializer(mode="wrap")
+    def _only_what_applies(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        idle = ("size_um", "size_px") if self.whole else ("whole",)
+        return {key: value for key, value in dump(self).items() if key not in idle}
 
     @property
     def mpp(self) -> float:

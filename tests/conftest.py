@@ -33,11 +33,17 @@ def tiny_encoders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory, tiny_encoders):
     """Heads fitted on two tiny random encoders: a model that tells phantom tiles apart, in milliseconds."""
-    from dbx_edge.training.fit import Recipe, fit
+    from dbx_edge.training.data.reading import Source, read_dataset
+    from dbx_edge.training.data.splits import Protocol
+    from dbx_edge.training.fit import fit
+    from dbx_edge.training.loop import Schedule
+    from dbx_edge.training.recipe import Recipe
 
     folder = tmp_path_factory.mktemp("checkpoint")
-    recipe = Recipe(*map(str, tiny_encoders), epochs=25, views=2, phantoms=240, demonstration=True)
-    return fit(samples.save_masked_images(folder / "data"), folder / "tiny", recipe, mpp=0.5)
+    dataset = read_dataset(Source(samples.save_masked_images(folder / "data"), mpp=0.5, phantoms=240))
+    schedule = Schedule(epochs=25, label_smoothing=0.1)
+    recipe = Recipe(tuple(map(str, tiny_encoders)), augmentation="colour", views=2, schedule=schedule)
+    return fit(dataset, folder / "tiny", recipe, Protocol("slide"), demonstration=True)
 
 
 @pytest.fixture(scope="session")
@@ -60,8 +66,8 @@ def expected(torch_model, sample):
     import torch
 
     tiles, heads = torch.from_numpy(sample.gate[:100]), torch_model.heads
-    embedding = torch_model.embedding(tiles)
-    logits = {"knowledge_block": heads.knowledge_block(embedding), "vision": heads.vision(torch_model.vision(tiles))}
+    embedding, vision = torch_model.embed(tiles)
+    logits = {"knowledge_block": heads.knowledge_block(embedding), "vision": heads.vision(vision)}
     return {name: values.numpy() for name, values in ({"embedding": embedding} | logits).items()}
 
 

@@ -118,3 +118,31 @@ def change_weights(folder, variant, graph, node_name, change):
 
 def scramble(weights):
     return np.random.default_rng(0).permutation(weights.ravel()).reshape(weights.shape)
+
+
+def sedeen(graphics, size_px=None):
+    """A Sedeen session of graphics, each given as its type, description and points."""
+    size = "<dimensions>{},{}</dimensions>".format(*size_px) if size_px else ""
+    drawn = "".join(
+        f'<graphic type="{kind}" name="Region {number}" description="{label}"><point-list>'
+        + "".join(f"<point>{x},{y}</point>" for x, y in points)
+        + "</point-list></graphic>"
+        for number, (kind, label, points) in enumerate(graphics)
+    )
+    return f"<session><image>{size}<overlays>{drawn}</overlays></image></session>"
+
+
+def corners(x, y, width, height):
+    return [(x, y), (x + width, y), (x + width, y + height), (x, y + height)]
+
+
+def save_patches(folder, patients=8, each=6, size_px=(96, 64)):
+    """Small images, half without tumour and half full of it, with `labels.csv`."""
+    folder.mkdir(parents=True)
+    rows = ["file,label,patient"]
+    for number in range(patients * each):
+        pixels = Phantom(number, even_cellularity=95 * (number % 2)).render((0, 0), size_px, 1.0)
+        Image.fromarray(pixels).save(folder / f"image{number}.png")
+        rows.append(f"image{number}.png,{('benign', 'malignant')[number % 2]},person{number // each}")
+    (folder / "labels.csv").write_text("\n".join(rows) + "\n")
+    return folder

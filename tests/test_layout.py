@@ -16,7 +16,7 @@ MAY_IMPORT = {
 }
 OPTIONAL = (
     "torch timm transformers torchvision onnx onnx_ir onnxscript onnxruntime openvino tensorrt_rtx "
-    "tensorrt_rtx_bindings pynvml cuda imagecodecs safetensors huggingface_hub sklearn scipy ray"
+    "tensorrt_rtx_bindings pynvml cuda imagecodecs safetensors huggingface_hub sklearn scipy matplotlib umap ray"
 )
 
 

@@ -1,54 +1,142 @@
 """`dbx-train`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dbx_edge.models.checkpoint import MODEL_CARD
-from dbx_edge.models.encoder_spec import catalogue
-from dbx_edge.runtime import extras, options
+from dbx_edge.runtime import extras
+from dbx_edge.runtime import options as runtime_options
 from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.selection import Request
+from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.training import options
 
-_ENCODER = "A timm or transformers encoder, as OWNER/NAME[@REVISION] or a folder, in place of the preset's."
+if TYPE_CHECKING:
+    from dbx_edge.training.data.dataset import Dataset
+
+PAPER_BASELINES = (
+    "resnet50",
+    "efficientnet_b4",
+    "swin_tiny_patch4_window7_224",
+    "vit_base_patch16_224",
+    "deit_base_patch16_224",
+    "convnext_base",
+)
 
 
 @click.group(context_settings=HELP_OPTIONS | {"show_default": True})
 @click.version_option(package_name="dbx-edge")
 def main() -> None:
-    """Train a model, and write a checkpoint for dbx-export."""
+    """Train and measure models. A checkpoint goes on to dbx-export."""
 
 
 @main.command()
-@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("-o", "--out", metavar="CHECKPOINT", required=True, type=click.Path(path_type=Path))
-@click.option("--encoders", type=click.Choice(list(catalogue().presets)), default="paper")
-@click.option("--embedding-encoder", help=_ENCODER)
-@click.option("--vision-encoder", help=_ENCODER)
-@options.mpp
-@click.option("--epochs", type=click.IntRange(1), default=250)
-@click.option("--views", type=click.IntRange(1, 64), default=8, help="Augmented views of each tile.")
-@click.option("--folds", type=click.IntRange(2), default=3, help="Folds by patient, for the held-out figures.")
-@click.option("--phantoms", type=click.IntRange(0, 100_000), default=0, help="Phantom tiles to add to DATA.")
-@click.option("--seed", type=click.IntRange(0, 2**32), default=0)
+@click.argument("data", type=options.EXISTING)
+@options.out("CHECKPOINT")
+@click.option("--recipe", type=click.Choice(["dual", "single"]), default="dual")
+@click.option("--backbone", help=f"For --recipe single: {options.ENCODER}.")
+@click.option(
+    "--unfreeze",
+    metavar="N|all",
+    callback=options.blocks,
+    help="Fine-tune the encoders' last N blocks. [default: 0; all for --recipe single]",
+)
+@click.option("--trials", type=click.IntRange(1, 100), default=1, help="Repeat the run, each time on a new split.")
+@options.training
+@click.option("--phantoms", type=click.IntRange(0, 10_000), default=0, help="Phantom tiles to train on besides DATA.")
 @click.option("--demonstration", is_flag=True, help="Mark the model, and all that it writes, as a demonstration.")
 @click.option("--credit", help="The data's source and licence, for the model card.")
-def fit(
-    data: Path,
-    out: Path,
-    encoders: str,
-    embedding_encoder: str | None,
-    vision_encoder: str | None,
-    mpp: float | None,
-    **settings: Any,
-) -> None:
-    """Fit the dual-branch model's heads on DATA: a folder of NAME.jpg with NAME_mask.png, one for each patient."""
+def fit(data: Path, out: Path, demonstration: bool, credit: str | None, **given: Any) -> None:
+    """Train a model on DATA. After an interruption, the same command carries on.
+
+    DATA is a folder of annotated slides, of images with masks, or with a folder for each class; or a table of
+    files and labels, or its folder.
+    """
+    options.check_recipe(given)
+    with command() as reporter:
+        if (dataset := _read(data, out, given, reporter)) is None:
+            return
+        from dbx_edge.training.fit import fit
+
+        recipe, protocol = options.recipe(given), options.protocol(given)
+        fit(dataset, out, recipe, protocol, reporter, demonstration=demonstration, credit=credit)
+        click.echo((out / MODEL_CARD).read_text(encoding="utf-8").partition("## Held-out figures\n")[2])
+        click.echo(f"Wrote {out}. Next: dbx-train evaluate {out} -o REPORT, or dbx-export {out} -o BUNDLE")
+
+
+@main.command()
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("data", type=options.EXISTING, required=False)
+@options.out("FOLDER")
+@options.reading
+@click.option("--new-patients", is_flag=True, help="DATA's patients are new, even where the model has seen their ids.")
+@click.option("--device", type=runtime_options.DeviceName(), default="auto", help="For a bundle.")
+@runtime_options.backend
+@runtime_options.precision
+def evaluate(model: Path, data: Path | None, out: Path, new_patients: bool, **given: Any) -> None:
+    """Measure MODEL, a checkpoint or a bundle, on DATA's patients that it has not seen.
+
+    A checkpoint needs no DATA: it holds the predictions of its trials.
+    """
     with command() as reporter:
         extras.require("train")
-        from dbx_edge.training import fit as fitting
+        from dbx_edge.training.data.census import markdown_table
+        from dbx_edge.training.evaluate import evaluate
+        from dbx_edge.training.reports.metrics import figure_rows
 
-        embedding, vision = catalogue().presets[encoders]
-        recipe = fitting.Recipe(embedding_encoder or embedding, vision_encoder or vision, **settings)
-        checkpoint = fitting.fit(data, out, recipe, mpp, reporter)
-        click.echo((checkpoint.folder / MODEL_CARD).read_text(encoding="utf-8"))
-        click.echo(f"Wrote {out}. Next: dbx-export {out} -o BUNDLE")
+        request = Request(given["device"], given["backend"], given["precision"])
+        source = options.source(data, given) if data else None
+        found = evaluate(model, source, out, request, reporter, new_patients=new_patients)
+        click.echo("\n".join([*found.notices, "", markdown_table(figure_rows(found.figures, found.resampled))]))
+        click.echo(f"\nWrote {out / 'report.html'} and report.json.")
+
+
+@main.command()
+@click.argument("data", type=options.EXISTING)
+@options.out("FOLDER")
+@click.option("--trials", type=click.IntRange(1, 100), default=10, help="Of each row, each on a new split.")
+@options.training
+@click.option(
+    "--baseline",
+    "baselines",
+    multiple=True,
+    default=PAPER_BASELINES,
+    help="A backbone to train alone, or none; may be repeated.",
+)
+@click.option(
+    "--baseline-unfreeze",
+    metavar="N|all",
+    default="all",
+    callback=options.blocks,
+    help="How many blocks of each baseline are fine-tuned. Without a GPU, use 0.",
+)
+def ablate(data: Path, out: Path, baselines: tuple[str, ...], baseline_unfreeze: int, **given: Any) -> None:
+    """Make the paper's ablation tables, statistics and plots from DATA. The same command resumes."""
+    with command() as reporter:
+        if (dataset := _read(data, out, given, reporter)) is None:
+            return
+        from dbx_edge.training.ablate import ablate
+        from dbx_edge.training.data.census import markdown_table
+
+        recipe = options.recipe(given)
+        single = replace(recipe, architecture="single", unfreeze=baseline_unfreeze)
+        others = [replace(single, encoders=(name,)) for name in dict.fromkeys(baselines) if name != "none"]
+        found = ablate(dataset, out, recipe, options.protocol(given), others, reporter)
+        click.echo(f"\n{markdown_table(found.summary_rows())}\n\nWrote {out / 'report.html'} and report.json.")
+
+
+def _read(data: Path, out: Path, given: options.Given, reporter: Reporter) -> "Dataset | None":
+    """Read the data and show its census. None ends a dry run."""
+    extras.require("train")
+    from dbx_edge.training.data.census import census
+    from dbx_edge.training.data.reading import read_dataset
+
+    if not given["dry_run"]:
+        check_vacant(out)
+    dataset = read_dataset(options.source(data, given), reporter, needs_patients=given["split"] == "patient")
+    click.echo(census(dataset, options.protocol(given)))
+    return None if given["dry_run"] else dataset

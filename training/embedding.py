@@ -1,44 +1,121 @@
-"""Embeds a fixed number of augmented views of each tile, so that fitting never touches an encoder."""
+"""Embeds each view of each tile once, in a cache keyed by content, so that fitting heads never runs an encoder."""
 
-from collections.abc import Sequence
+import hashlib
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import torch
-from torch import Tensor
-from torchvision.transforms import v2
 
-from dbx_edge.models.encoders import Encoder
-from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.models.encoder_spec import EncoderSpec
+from dbx_edge.models.encoders import Encoder, build_encoder
+from dbx_edge.models.hub import resolve_encoder
+from dbx_edge.runtime.arrays import Floats, Tiles
+from dbx_edge.runtime.errors import ModelError, OutputError
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.storage import cache_folder
+from dbx_edge.training import augment
+from dbx_edge.training.data.spool import Spool
 
 _BATCH = 16
 
 
-def augmentation(side_px: int) -> v2.Transform:
-    """The paper's flips, rotation and translation, and a change of colour. Corners are filled by reflection."""
-    return v2.Compose(
-        [
-            v2.RandomHorizontalFlip(),
-            v2.RandomVerticalFlip(),
-            v2.Pad(side_px // 2, padding_mode="reflect"),
-            # The padded image is twice as wide, so 5% of it is the paper's 10% of the tile.
-            v2.RandomAffine(45, translate=(0.05, 0.05), interpolation=v2.InterpolationMode.BILINEAR),
-            v2.CenterCrop(side_px),
-            v2.ColorJitter(brightness=0.15, contrast=0.2, saturation=0.35, hue=0.04),
-        ]
+@dataclass(frozen=True)
+class Backbone:
+    spec: EncoderSpec
+    folder: Path | None
+
+    @classmethod
+    def resolve(cls, source: str, branch: str) -> "Backbone":
+        spec = resolve_encoder(source, f"encoders/{branch}")
+        return cls(spec, Path(source) if spec.folder else None)
+
+    def build(self, input_px: int) -> Encoder:
+        return build_encoder(self.spec, input_px, self.folder).to(device())
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """Tiles, and how they are augmented."""
+
+    pixels: Tiles
+    fingerprints: Sequence[str]
+    kind: augment.Augmentation
+    count: int
+
+    def key(self, tile: int, number: int) -> str:
+        return f"{self.fingerprints[tile]} {self.kind} {number}" if number else self.fingerprints[tile]
+
+    def batch(self, tiles: Sequence[int], numbers: Sequence[int]) -> torch.Tensor:
+        pairs = zip(tiles, numbers, strict=True)
+        return torch.stack([augment.view(self.pixels[t], self.fingerprints[t], n, self.kind) for t, n in pairs])
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def embed(backbone: Backbone, views: Views, reporter: Reporter) -> Floats:
+    """Embeddings [tiles,views,width]. The encoder is loaded only if the cache lacks some."""
+
+    def load() -> Callable[[torch.Tensor], Floats]:
+        encoder = backbone.build(views.pixels.shape[1])
+        return lambda tiles: encoder(tiles.to(device())).cpu().numpy()
+
+    what = backbone.spec.model_dump_json(exclude={"name", "folder", "licence", "restriction"}, exclude_none=True)
+    return cached_outputs(what, load, views, f"Embedding with {backbone.spec.name}", reporter)
+
+
+def cached_outputs(
+    what: str, load: Callable[[], Callable[[torch.Tensor], Floats]], views: Views, stage: str, reporter: Reporter
+) -> Floats:
+    """A network's output for each view, [tiles,views,width]. `what` identifies the network."""
+    file = (
+        cache_folder()
+        / "embeddings"
+        / f"{hashlib.sha256(f'{augment.VERSION} {what}'.encode()).hexdigest()[:32]}.sqlite"
     )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(file, timeout=600)) as store:
+            store.execute("CREATE TABLE IF NOT EXISTS outputs (key TEXT PRIMARY KEY, value BLOB)")
+            _fill(store, load, views, stage, reporter)
+            spool = Spool()
+            for tile in range(len(views.pixels)):
+                keys = (views.key(tile, number) for number in range(views.count))
+                rows = [store.execute("SELECT value FROM outputs WHERE key = ?", [key]).fetchone()[0] for key in keys]
+                spool.append(np.stack([np.frombuffer(row, np.float32) for row in rows]))
+    except sqlite3.Error as error:
+        raise OutputError(f"The cache {file} cannot be used ({error}). Check the free space, or delete it.") from error
+    return spool.finish()
 
 
-def embed_views(encoders: Sequence[Encoder], tiles: Sequence[Pixels], views: int, reporter: Reporter) -> list[Tensor]:
-    """For each encoder, embeddings [views,tiles,width]. View 0 is the tile as inference sees it."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    augment = augmentation(len(tiles[0]))
-    found: list[list[Tensor]] = [[] for _ in encoders]
-    batches = [(view, start) for view in range(views) for start in range(0, len(tiles), _BATCH)]
-    for view, start in reporter.track("Embedding batches", batches):
-        images = [torch.tensor(tile) for tile in tiles[start : start + _BATCH]]
-        if view:
-            images = [augment(image.permute(2, 0, 1)).permute(1, 2, 0) for image in images]
+def _fill(
+    store: sqlite3.Connection,
+    load: Callable[[], Callable[[torch.Tensor], Floats]],
+    views: Views,
+    stage: str,
+    reporter: Reporter,
+) -> None:
+    missing = [
+        (tile, number)
+        for tile in range(len(views.pixels))
+        for number in range(views.count)
+        if not store.execute("SELECT 1 FROM outputs WHERE key = ?", [views.key(tile, number)]).fetchone()
+    ]
+    if not missing:
+        return
+    run = load()
+    for start in reporter.track(stage, range(0, len(missing), _BATCH)):
+        batch = missing[start : start + _BATCH]
         with torch.no_grad():
-            for encoder, parts in zip(encoders, found, strict=True):
-                parts.append(encoder.to(device)(torch.stack(images).to(device)).cpu())
-    return [torch.cat(parts).unflatten(0, (views, len(tiles))) for parts in found]
+            outputs = run(views.batch(*zip(*batch, strict=True)))
+        if not np.isfinite(outputs).all():
+            raise ModelError(f"{stage} gave infinite or NaN values. Check its weights, or choose another encoder.")
+        # Each batch is committed, so an interrupted run loses none.
+        with store:
+            rows = ((views.key(*pair), row.tobytes()) for pair, row in zip(batch, outputs, strict=True))
+            store.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", rows)

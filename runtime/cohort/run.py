@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 
-from dbx_edge.runtime.cohort.jobs import Folders, Job, Outcome
+from dbx_edge.runtime.cohort.jobs import Folders, Job, Outcome, read_summaries
 from dbx_edge.runtime.cohort.table import SlideTable
 from dbx_edge.runtime.cohort.watch import Watcher
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
@@ -72,7 +72,8 @@ class Cohort:
     ) -> None:
         """Without a watcher, the slides are those that `inputs` hold now."""
         self._reporter, self._watcher = reporter, watcher
-        self._folders, self._table = Folders(out), SlideTable(out)
+        earlier = read_summaries(out)
+        self._folders, self._table = Folders(out, earlier), SlideTable(out, earlier)
         self._queue: deque[Job] = deque()
         self._open: set[Path] = set()
         self._statuses: dict[Path, str] = {}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dbx_edge.runtime.cohort.jobs import Outcome, read_summary
+from dbx_edge.runtime.cohort.jobs import Outcome
 from dbx_edge.runtime.errors import OutputError
 from dbx_edge.runtime.storage import new_file, remove_leftovers
 
@@ -19,11 +19,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 class SlideTable:
     """Starts from the results that earlier runs left in the folder."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, earlier: Mapping[Path, dict[str, Any]]) -> None:
         self._file = out / TABLE
         remove_leftovers(out)
-        earlier = {folder.name: read_summary(folder) for folder in out.glob("*/")}
-        self._rows = {name: _row(s.get("slide"), s["status"], name, s, None) for name, s in earlier.items() if s}
+        self._rows = {f.name: _row(s.get("slide"), s["status"], f.name, s, None) for f, s in earlier.items()}
 
     def set(self, outcome: Outcome) -> None:
         folder = outcome.job.folder.name

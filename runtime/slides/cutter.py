@@ -15,7 +15,7 @@ from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides import tissue
 from dbx_edge.runtime.slides.files import open_slide
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.scale import grid_for, pixel_size
+from dbx_edge.runtime.slides.scale import grid_for, pixel_size, whole_grid
 
 FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LEVEL_TOLERANCE = 1.02
@@ -57,18 +57,27 @@ class TileCutter:
     def __init__(self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False) -> None:
         self._tiling = tiling
         self.slide = open_slide(path)
+        self.mpp: tuple[float, float] | None = None
+        """None for an image that is taken whole."""
         try:
-            self.mpp = pixel_size(self.slide, path.name, tiling, mpp, override_mpp)
-            self.grid = grid_for(path.name, self.slide.size_px, self.mpp, tiling)
+            if tiling.whole:
+                self.grid = whole_grid(path.name, self.slide.size_px)
+            else:
+                self.mpp = pixel_size(self.slide, path.name, tiling, mpp, override_mpp)
+                self.grid = grid_for(path.name, self.slide.size_px, self.mpp, tiling)
         except BaseException:
             self.slide.close()
             raise
-        self._level = self._coarsest_level(tiling.size_px)
-        self._overview_level = self._coarsest_level(_OVERVIEW_PX_PER_TILE)
+        self._level = 0 if tiling.whole else self._coarsest_level(tiling.size_px)
+        self._overview_level = 0 if tiling.whole else self._coarsest_level(_OVERVIEW_PX_PER_TILE)
 
     def read(self, index: int) -> Pixels:
         """A tile at the graphs' input size, padded with glass beyond the slide's edge."""
-        return resize(self._read(index, self._level), self._tiling)
+        return self.read_at(self.grid.box(index)[:2])
+
+    def read_at(self, origin_px: tuple[int, int]) -> Pixels:
+        """The same for a tile that need not lie on the grid."""
+        return resize(self._read(origin_px, self._level), self._tiling)
 
     def cut(self, index: int) -> Cut:
         """Read a tile and decide what it shows."""
@@ -78,7 +87,8 @@ class TileCutter:
             pixels = self.read(index)
         except UnreadableRegionError:
             return Cut(index, "unreadable", np.empty((0, 0, 3), np.uint8))
-        return judge(self.grid, index, pixels)
+        # A person chose the image, so it is scored whatever its stain.
+        return Cut(index, "tissue", pixels) if self._tiling.whole else judge(self.grid, index, pixels)
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +100,7 @@ class TileCutter:
         if self._overview_level <= self._level:
             return None
         try:
-            overview = np.asarray(self._read(index, self._overview_level))
+            overview = np.asarray(self._read(self.grid.box(index)[:2], self._overview_level))
         except UnreadableRegionError:
             return None
         return overview if tissue.is_blank(_on_slide(self.grid, index, overview)) else None
@@ -100,7 +110,6 @@ class TileCutter:
         limit = min(self.grid.tile_px) / side_px * _LEVEL_TOLERANCE
         return max((level for level, factor in enumerate(self.slide.downsamples) if factor <= limit), default=0)
 
-    def _read(self, index: int, level: int) -> Image.Image:
-        x, y, _, _ = self.grid.box(index)
+    def _read(self, origin_px: tuple[int, int], level: int) -> Image.Image:
         width, height = (round(side / self.slide.downsamples[level]) for side in self.grid.tile_px)
-        return self.slide.read((x, y), level, (width, height))
+        return self.slide.read(origin_px, level, (width, height))

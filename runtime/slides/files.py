@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,15 +84,16 @@ def find_slide_files(paths: Iterable[Path], skip: Path | None = None) -> list[Sl
     series = functools.cache(_dicom_series)
     found: dict[Path, SlideFiles] = {}
     for path in paths:
-        for file in _candidates(path, skip.resolve() if skip else None) if path.is_dir() else [path]:
+        for file in files_below(path, SUFFIXES, skip) if path.is_dir() else [path]:
             members = series(file.parent).get(file, (file,)) if file.suffix.lower() == ".dcm" else _members(file)
             found.setdefault(members[0].resolve(), SlideFiles(members[0], members))
     parts = {member.resolve() for slide in found.values() for member in slide.members[1:]}
     return [slide for key, slide in found.items() if key not in parts]
 
 
-def _candidates(folder: Path, skip: Path | None) -> Iterator[Path]:
-    seen = {folder.resolve(), skip}
+def files_below(folder: Path, suffixes: Collection[str], skip: Path | None = None) -> Iterator[Path]:
+    """The files of these kinds at any depth, but for hidden ones and our own results."""
+    seen = {folder.resolve(), skip.resolve() if skip else None}
     for here, folders, names in os.walk(folder, followlinks=True, onerror=_refuse_folder):
         # Each real folder once, so that a link to a parent does not loop.
         targets = {Path(here, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
@@ -100,7 +101,7 @@ def _candidates(folder: Path, skip: Path | None) -> Iterator[Path]:
         seen |= targets.keys()
         ours = {"heatmap.png"} if "tiles.csv" in names else set()
         for name in sorted(set(names) - ours):
-            if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES:
+            if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
                 yield Path(here, name)
 
 

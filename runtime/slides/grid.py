@@ -32,6 +32,11 @@ class TileGrid:
         x, y = column * width, row * height
         return x, y, min(width, self.slide_px[0] - x), min(height, self.slide_px[1] - y)
 
+    def is_sliver(self, index: int) -> bool:
+        """Whether most of a tile lies beyond the slide's edge, which makes it unfit to train or calibrate on."""
+        across, down = self.coverage(index)
+        return across * down < 0.5
+
     def coverage(self, index: int) -> tuple[float, float]:
         """The shares of a tile's width and height that lie on the slide."""
         _, _, width, height = self.box(index)

@@ -15,6 +15,9 @@ PLAUSIBLE_MPP = (0.05, 10.0)
 MAX_TILES = 4_000_000
 """Over ten times what a 75 × 50 mm slide holds of the default tile."""
 
+MAX_WHOLE_PIXELS = 50_000_000
+"""Above what a microscope's camera gives."""
+
 COARSEST = 2.1
 """How many times coarser than the model's own scale a slide may be: 10× for a 20× model."""
 
@@ -71,6 +74,15 @@ def check_fine_enough(name: str, mpp: tuple[float, float], tiling: Tiling, other
             f"{name} has {max(mpp):.3g} µm pixels, too coarse for a model made for {tiling.mpp:.3g} µm. "
             f"Scan it at a higher magnification{other_remedy}."
         )
+
+
+def whole_grid(name: str, size_px: tuple[int, int]) -> TileGrid:
+    if size_px[0] * size_px[1] > MAX_WHOLE_PIXELS:
+        raise SlideError(
+            f"{name} has over {MAX_WHOLE_PIXELS // 10**6} megapixels, too many to be taken whole as one image. "
+            "Give fields of view cut from it."
+        )
+    return TileGrid(size_px, size_px)
 
 
 def grid_for(name: str, size_px: tuple[int, int], mpp: tuple[float, float], tiling: Tiling) -> TileGrid:

@@ -10,7 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from dbx_edge.benchmarks import estimate
 from dbx_edge.benchmarks.cli import main
 from dbx_edge.export import engines, exporter
-from dbx_edge.models.dual_branch import DualBranch, Heads
+from dbx_edge.models.classifier import Classifier
+from dbx_edge.models.dual_branch import Heads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import build_encoder
 from dbx_edge.runtime.storage import sha256
@@ -127,7 +128,9 @@ def test_the_estimate_is_labelled_and_needs_neither_card_nor_export(stand_in, be
 def test_the_estimates_formula_agrees_with_pytorch_on_the_full_architecture():
     specs = [catalogue().find(name).model_copy(update={"seed": 0}) for name in catalogue().presets["paper"]]
     with torch.device("meta"):
-        model = DualBranch(*(build_encoder(spec, 224) for spec in specs), Heads((2560, 768), 4), 1).eval()
+        model = Classifier(
+            {str(n): build_encoder(spec, 224) for n, spec in enumerate(specs)}, Heads((2560, 768), 4), 1
+        ).eval()
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, torch.no_grad():
             model.requires_grad_(False)(torch.zeros((1, 224, 224, 3), dtype=torch.uint8))
     assert counter.get_total_flops() == estimate.PAPER_FLOPS

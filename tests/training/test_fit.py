@@ -1,90 +1,162 @@
+import csv
+import json
 import shutil
-from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from PIL import Image
+import safetensors.torch
+import torch
 
-from dbx_edge.runtime import InputError
+from dbx_edge.export.exporter import export
+from dbx_edge.models.blocks import last_blocks
+from dbx_edge.models.checkpoint import Checkpoint
+from dbx_edge.models.weights import load_model
+from dbx_edge.runtime import Analyzer
+from dbx_edge.runtime.cli import main as run
 from dbx_edge.runtime.progress import SILENT
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.training import fit as fitting
+from dbx_edge.training import augment, embedding, loop
 from dbx_edge.training.cli import main
-from dbx_edge.training.dataset import LabelledTile, assign_folds, read_masked_images
-from dbx_edge.training.model_card import held_out_table
-from tests.samples import invoke, save_masked_images
+from dbx_edge.training.data.reading import Source, read_dataset
+from dbx_edge.training.data.splits import Protocol, Split, Splitter
+from dbx_edge.training.features import CachedFeatures
+from dbx_edge.training.journal import Journal
+from dbx_edge.training.predictions import HeldOut
+from tests.samples import invoke
 
 
-@pytest.fixture
-def data(tmp_path):
-    return save_masked_images(tmp_path / "data")
+def fit(*arguments):
+    done = invoke(main, "fit", *arguments)
+    assert done.exit_code == 0, done.output
+    return done
 
 
-def read(folder):
-    return read_masked_images(folder, Tiling(), 0.5, SILENT)
+def heads(folder):
+    return (folder / "heads.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("white", [1, 255])
-def test_a_tiles_label_is_its_share_of_the_mask(white, data):
-    mask = np.zeros((512, 1024), np.uint8)
-    mask[:64, 256:512] = mask[256:, 768:] = white
-    Image.fromarray(mask).save(data / "case0_mask.png")
-    assert [tile.cellularity for tile in read(data) if tile.patient == "case0.png"] == [0, 25, 0, 0, 0, 0, 0, 100]
+def test_a_dry_run_counts_tiles_and_patients_and_fetches_nothing(patches, tmp_path, monkeypatch):
+    monkeypatch.delattr(embedding, "resolve_encoder")
+    lines = [" ".join(line.split()) for line in fit(patches, "-o", tmp_path / "c", "--dry-run").stdout.splitlines()]
+    assert "| benign | 18 (6) | 3 (1) | 3 (1) |" in lines
+    assert not (tmp_path / "c").exists()
 
 
-@pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (lambda data: (data / "case1_mask.png").unlink(), "case1.png has no mask"),
-        (lambda data: Image.new("L", (10, 10)).save(data / "case1_mask.png"), "Make them match"),
-        (lambda data: Image.new("L", (1024, 512), 3).save(data / "case1_mask.png"), "not black and white"),
-        (lambda data: shutil.copyfile(data / "case0.png", data / "case1.png"), "case1.png repeats case0.png"),
-    ],
-)
-def test_bad_data_is_refused_with_its_cause(spoil, cause, data):
-    spoil(data)
-    with pytest.raises(InputError, match=cause):
-        read(data)
+def test_a_second_run_never_touches_an_encoder_even_if_the_files_have_moved(patches, quick, tmp_path, monkeypatch):
+    fit(patches, "-o", tmp_path / "a", *quick)
+    monkeypatch.delattr(embedding, "build_encoder")
+    moved = shutil.copytree(patches, tmp_path / "moved")
+    fit(moved, "-o", tmp_path / "b", *quick)
+    fit(moved, "-o", tmp_path / "c", *quick, "--seed", 1)
+    assert heads(tmp_path / "a") == heads(tmp_path / "b") != heads(tmp_path / "c")
+    assert Checkpoint.open(tmp_path / "a").description.status == "trained"
 
 
-@given(patients=st.lists(st.integers(0, 30), min_size=20).filter(lambda p: len(set(p)) >= 4), seed=st.integers(0, 9))
-def test_a_patient_lies_in_one_fold_and_the_folds_are_even(patients, seed):
-    tiles = [LabelledTile(None, 0, str(patient), real=True) for patient in patients]
-    pairs = set(zip(patients, assign_folds(tiles, 4, seed), strict=True))
-    sizes = Counter(fold for _, fold in pairs)
-    assert len(pairs) == len(set(patients))
-    assert len(sizes) == 4
-    assert max(sizes.values()) - min(sizes.values()) <= 1
+@pytest.mark.parametrize("unfreeze", [0, 1])
+def test_an_interrupted_run_resumes_to_the_unbroken_runs_weights(unfreeze, patches, quick, tmp_path, monkeypatch):
+    options = (*quick, "--epochs", 4, "--unfreeze", unfreeze)
+    fit(patches, "-o", tmp_path / "a", *options)
+    epochs, train = [], loop.Learner._train
+
+    def stop_once(learner, epoch):
+        epochs.append(epoch)
+        if epochs == [1, 2, 3]:
+            raise KeyboardInterrupt
+        train(learner, epoch)
+
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(loop.Learner, "_train", stop_once)
+    assert invoke(main, "fit", patches, "-o", tmp_path / "b", *options).exit_code == 1
+    assert not (tmp_path / "b").exists()
+    fit(patches, "-o", tmp_path / "b", *options)
+    assert epochs == [1, 2, 3, 3, 4]
+    assert heads(tmp_path / "a") == heads(tmp_path / "b")
 
 
-def test_the_card_gives_real_and_phantom_figures_apart_and_no_file_name(checkpoint):
-    card = (checkpoint.folder / "MODEL_CARD.md").read_text(encoding="utf-8")
-    rows = {line.split(" | ")[0]: line.split(" | ") for line in card.splitlines() if line.startswith("| ")}
-    assert (rows["| Real, all"][1], rows["| Phantom"][1]) == ("24", "240")
-    assert int(rows["| Phantom"][2].rstrip("%")) > 60
-    assert "Demonstration model" in card
-    assert "case0" not in card
+def test_the_test_patients_labels_leave_no_trace_in_the_model(patches, quick, tmp_path, monkeypatch):
+    split = Splitter(read_dataset(Source(patches)), Protocol()).stored()
+    monkeypatch.setattr(Splitter, "trial", lambda *_: [split])
+    table = shutil.copytree(patches, tmp_path / "flipped") / "labels.csv"
+    header, *rows = table.read_text().splitlines()
+    for tile in split.test:
+        rows[tile] = rows[tile].replace(
+            *(("benign", "malignant") if "benign" in rows[tile] else ("malignant", "benign"))
+        )
+    table.write_text("\n".join([header, *rows]))
+    fit(patches, "-o", tmp_path / "a", *quick)
+    done = fit(table, "-o", tmp_path / "b", *quick)
+    honest, misled = (Checkpoint.open(tmp_path / name).description for name in "ab")
+    assert (heads(tmp_path / "a"), honest.temperature) == (heads(tmp_path / "b"), misled.temperature)
+    assert (misled.status, "no better than guessing" in done.stdout) == ("demonstration", True)
 
 
-def test_held_out_tiles_are_never_fitted_on_and_a_seed_repeats_the_run(data, tiny_encoders, tmp_path, monkeypatch):
-    seen, real = [], fitting.fit_heads
-    monkeypatch.setattr(fitting, "fit_heads", lambda *arguments: seen.append(len(arguments[1])) or real(*arguments))
-    encoders = ("--embedding-encoder", tiny_encoders[0], "--vision-encoder", tiny_encoders[1])
-    for out in ("a", "b"):
-        done = invoke(main, "fit", data, "-o", tmp_path / out, *encoders, "--mpp", 0.5, "--epochs", 2, "--views", 2)
-        assert done.exit_code == 0, done.output
-    assert seen == [16, 16, 16, 24] * 2
-    assert (tmp_path / "a/heads.safetensors").read_bytes() == (tmp_path / "b/heads.safetensors").read_bytes()
+def test_the_epoch_that_is_best_on_validation_is_kept():
+    rng = np.random.default_rng(0)
+    features = CachedFeatures([rng.normal(size=(80, 1, 200)).astype(np.float32)])
+    targets = np.eye(2, dtype=np.float32)[rng.integers(2, size=(80, 1))]
+    split = Split(np.arange(40), np.arange(40, 80), np.arange(0))
+    task = loop.Task("noise", features, lambda widths: torch.nn.Linear(widths[0], 2), targets, split, (0,))
+    learner, losses = loop.Learner(task, loop.Schedule(epochs=30, learning_rate=0.05)), []
+    measure = learner._validation_loss
+    learner._validation_loss = lambda: losses.append(measure()) or losses[-1]
+    learner.fit(Journal("noise"), SILENT)
+    assert learner.best_epoch == 1 + np.argmin(losses) < 30
+    assert measure() == min(losses)
 
 
-@pytest.mark.parametrize(("called", "warned"), [([0, 0, 0, 0], True), ([0, 0, 0, 3], False)])
-def test_the_card_says_when_a_model_is_no_better_than_a_guess(called, warned):
-    tiles = [LabelledTile(None, percent, "a", real=True) for percent in (0, 0, 0, 90)]
-    assert ("Do not use it" in held_out_table(tiles, [0, 0, 0, 3], called, np.zeros(4))) == warned
+def test_folds_and_trials_predict_every_tile_and_the_card_names_no_one(patches, quick, tmp_path):
+    fit(patches, "-o", tmp_path / "c", *quick, "--folds", 3, "--trials", 2, "--epochs", 2)
+    rows = HeldOut.read(tmp_path / "c").predictions
+    assert sorted(zip(rows.trial, rows.tile, strict=True)) == [(trial, tile) for trial in (0, 1) for tile in range(48)]
+    card = (tmp_path / "c/MODEL_CARD.md").read_text(encoding="utf-8")
+    assert ("95% over 2 trials" in card, "person" in card, "image1" in card) == (True, False, False)
 
 
-def test_an_existing_checkpoint_is_not_overwritten(data, checkpoint):
-    done = invoke(main, "fit", data, "-o", checkpoint.folder, "--mpp", 0.5)
+def test_unfreeze_trains_the_last_blocks_only_and_they_are_loaded(patches, quick, torch_model, tmp_path):
+    fit(patches, "-o", tmp_path / "c", *quick, "--epochs", 1, "--unfreeze", 1)
+    before, after = torch_model.encoders.state_dict(), load_model(Checkpoint.open(tmp_path / "c")).encoders.state_dict()
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed <= safetensors.torch.load_file(tmp_path / "c/tuned.safetensors").keys()
+    assert {".".join(name.split(".")[:3]) for name in changed if "encoder.layer.2." not in name} == {
+        "embedding.trunk.layernorm",
+        "vision.trunk.layer4",
+    }
+    assert any("encoder.layer.2." in name for name in changed)
+    assert len(last_blocks(torch_model.encoders["vision"], 2)) > len(last_blocks(torch_model.encoders["vision"], 1))
+
+
+def test_a_single_backbone_is_tuned_exported_and_scores_whole_images(patches, tiny_encoders, tmp_path):
+    fit(
+        patches, "-o", tmp_path / "c", "--recipe", "single", "--backbone", tiny_encoders[1], "--epochs", 6, "--batch", 8
+    )
+    bundle = export(str(tmp_path / "c"), tmp_path / "b").folder
+    assert json.loads((bundle / "manifest.json").read_text())["tiling"].keys().isdisjoint({"size_um", "size_px"})
+    assert not list(bundle.rglob("held_out.npz"))
+    dataset = read_dataset(Source(patches))
+    expected = load_model(Checkpoint.open(tmp_path / "c"))(torch.tensor(dataset.pixels)).numpy()
+    assert np.mean(expected.argmax(axis=1) == dataset.labels) > 0.9
+    assert (
+        invoke(run, patches / "image1.png", "--model", bundle, "-o", tmp_path / "o", "--precision", "fp32").exit_code
+        == 0
+    )
+    (row,) = csv.DictReader((tmp_path / "o/image1.png/tiles.csv").read_text().splitlines())
+    assert (row["width"], row["height"], float(row["prob_benign"])) == (
+        "96",
+        "64",
+        pytest.approx(expected[1, 0], abs=1e-4),
+    )
+    with Analyzer(bundle, "cpu") as analyzer, pytest.raises(Exception, match="takes images whole"):
+        analyzer.scan((100, 100), 0.5)
+
+
+def test_a_view_is_repeatable_and_the_papers_has_no_new_colours_or_black_corners():
+    tile = np.full((64, 64, 3), (200, 100, 150), np.uint8)
+    for number in range(30):
+        assert (augment.view(tile, "a", number, "paper").int() - torch.tensor(tile)).abs().max() <= 1
+    tile[:20, :20] = 0
+    first, again, other = (augment.view(tile, "a", number, "colour") for number in (1, 1, 2))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+
+
+def test_an_existing_checkpoint_is_not_overwritten(patches, checkpoint):
+    done = invoke(main, "fit", patches, "-o", checkpoint.folder)
     assert (done.exit_code, "already exists" in done.stderr) == (1, True)

@@ -1,0 +1,59 @@
+"""Turns graphs that have been written into a bundle, and holds them to the model that they came from."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbx_edge.calibration.bundle_edit import variant_in, write_manifest
+from dbx_edge.calibration.phantom import phantom_tiles
+from dbx_edge.runtime.arrays import Tiles
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.errors import ModelError
+from dbx_edge.runtime.fusion import fuse
+from dbx_edge.runtime.manifest import FORMAT, ExecutionPath, Graph, Manifest
+from dbx_edge.runtime.parity import centred_errors
+from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.selection import open_backend
+
+PROBES = 8
+PROBABILITY_TOLERANCE = 1e-4
+_CENTRED_TOLERANCE = 5e-3
+_PROBES_FILE = "probes.npz"
+
+
+def probe_tiles(tiling: Tiling) -> Tiles:
+    return phantom_tiles(PROBES, tiling, 0)[0]
+
+
+def assemble(
+    folder: Path,
+    facts: Mapping[str, object],
+    graphs: Sequence[Graph],
+    probes: Mapping[str, NDArray[Any]],
+    original: str,
+    reporter: Reporter,
+) -> Bundle:
+    """`facts` are the manifest's fields about the model. `probes` has the tiles, and what `original` made of them."""
+    np.savez_compressed(folder / _PROBES_FILE, allow_pickle=False, **probes)
+    variants = {name: variant_in(folder, name, [graph.name for graph in graphs]) for name in ("fp32", "fp16")}
+    parts = {"format": FORMAT, "graphs": graphs, "probes": _PROBES_FILE, "variants": variants}
+    bundle = write_manifest(folder, Manifest.model_validate({**parts, **facts}))
+    tiles, expected = bundle.probes()
+    with closing(open_backend(bundle, ExecutionPath(backend="openvino", variant="fp32"))) as backend:
+        actual = run_graphs(backend, tiles, tuple(expected))
+    fusion = bundle.manifest.fusion
+    difference = float(np.abs(fuse(fusion, actual) - fuse(fusion, expected)).max())
+    error = max(centred_errors(bundle.manifest, actual, expected).values())
+    if not (difference <= PROBABILITY_TOLERANCE and error <= _CENTRED_TOLERANCE):
+        raise ModelError(
+            f"The FP32 graphs do not match {original} (probabilities differ by {difference:.1e}, centred error "
+            f"{error:.1e}), so no bundle was written. Check the model's weights, or choose another encoder."
+        )
+    reporter.note(f"FP32 probabilities are within {difference:.0e} of those from {original}.")
+    return bundle

@@ -1,0 +1,163 @@
+"""Recognises a foreign model, and gathers how it is fed from its own files and from the user."""
+
+import hashlib
+import json
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from dbx_edge.models.checkpoint import ENCODER_CONFIG, ENCODER_WEIGHTS
+from dbx_edge.runtime.errors import InputError, ModelError
+from dbx_edge.runtime.schema import PAPER_CLASSES, TileClass, Tiling
+from dbx_edge.runtime.storage import sha256
+
+TORCHSCRIPT = "torchscript_model.pt"
+Kind = Literal["onnx", "timm", "wsinfer"]
+Triple = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """None is what has not been said. Each field is an option of `dbx-export`."""
+
+    classes: tuple[str, ...] | None = None
+    cellularity: tuple[float, ...] | None = None
+    mpp: float | None = None
+    tile_px: int | None = None
+    input_px: int | None = None
+    resize: str | None = None
+    mean: Triple | None = None
+    std: Triple | None = None
+    licence: str | None = None
+
+    def over(self, defaults: "Feeding") -> "Feeding":
+        return replace(defaults, **{f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None})
+
+
+@dataclass(frozen=True)
+class Foreign:
+    kind: Kind
+    name: str
+    weights: Path
+    classes: tuple[TileClass, ...]
+    tiling: Tiling
+    mean: Triple
+    std: Triple
+    licence: str
+
+    def identity(self) -> str:
+        files = [self.weights]
+        if self.kind == "onnx":
+            from dbx_edge.export.foreign.graph import external_files
+
+            files += external_files(self.weights)
+        facts = ([sha256(file) for file in files], self.classes, self.tiling, self.mean, self.std)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def is_foreign(source: Path) -> bool:
+    return (source.is_file() and source.suffix.lower() == ".onnx") or (source / ENCODER_CONFIG).is_file()
+
+
+def open_foreign(source: Path, said: Feeding) -> Foreign:
+    kind: Kind
+    kind, weights, own = _from_folder(source) if source.is_dir() else ("onnx", source, _from_onnx(source))
+    feeding = said.over(own)
+    if missing := [name for name in ("classes", "mpp", "mean", "std") if getattr(feeding, name) is None]:
+        raise InputError(f"{source} does not say how it is fed. Pass {' and '.join(f'--{name}' for name in missing)}.")
+    assert feeding.classes is not None and feeding.mpp is not None and feeding.mean and feeding.std
+    if (tile_px := feeding.tile_px or feeding.input_px) is None:
+        raise InputError(f"{source} takes tiles of any size. Pass --tile-px with the size that it was trained on.")
+    input_px = feeding.input_px or tile_px
+    if feeding.resize is None and input_px != tile_px:
+        raise InputError(
+            f"Tiles of {tile_px} px are resized to {input_px}. Pass --resize with the filter of its training."
+        )
+    if min(feeding.std) <= 0:
+        raise InputError("--std must be above 0. For pixels from 0 to 1, give --mean 0 0 0 --std 1 1 1.")
+    try:
+        sizes = {"size_um": round(tile_px * feeding.mpp, 6), "size_px": tile_px, "input_px": input_px}
+        tiling = Tiling.model_validate(sizes | {"resize": feeding.resize or "bilinear"})
+        classes = _classes(feeding.classes, feeding.cellularity)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        raise InputError(f"{source} has an unusable {first['loc'][0]}: {first['msg']}. Check its options.") from invalid
+    name = source.resolve().name if source.is_dir() else source.stem
+    return Foreign(kind, name, weights, classes, tiling, feeding.mean, feeding.std, feeding.licence or "unknown")
+
+
+def _classes(names: tuple[str, ...], percents: tuple[float, ...] | None) -> tuple[TileClass, ...]:
+    if len(set(names)) != len(names) or len(names) < 2:
+        raise InputError("Give --classes two or more different names, in the order of the model's outputs.")
+    if percents is not None and len(percents) != len(names):
+        raise InputError(f"--cellularity has {len(percents)} values for {len(names)} classes. Give one for each.")
+    usual = {tile_class.name: tile_class.cellularity for tile_class in PAPER_CLASSES}
+    values = percents or [usual[name] if usual.keys() == set(names) else None for name in names]
+    return tuple(TileClass(name=name, cellularity=value) for name, value in zip(names, values, strict=True))
+
+
+def _from_onnx(file: Path) -> Feeding:
+    from dbx_edge.export.foreign.graph import fixed_side
+
+    return Feeding(input_px=fixed_side(file))
+
+
+def _from_folder(folder: Path) -> tuple[Kind, Path, Feeding]:
+    from dbx_edge.models.hub import licence_in
+
+    file = folder / ENCODER_CONFIG
+    kind: Kind
+    try:
+        config = json.loads(file.read_bytes())
+        if "spec_version" in config:
+            kind, weights, feeding = "wsinfer", folder / TORCHSCRIPT, _wsinfer(config)
+        else:
+            kind, weights, feeding = "timm", folder / ENCODER_WEIGHTS, _timm(config)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ModelError(f"{file} is not a timm or WSInfer configuration ({cause}). Download it again.") from error
+    if not weights.is_file():
+        raise ModelError(f"{folder} lacks {weights.name}. Download or save the model again.")
+    return kind, weights, replace(feeding, licence=licence_in(folder))
+
+
+def _triple(values: Any) -> Triple:
+    red, green, blue = map(float, values)
+    return red, green, blue
+
+
+def _timm(config: dict[str, Any]) -> Feeding:
+    own = config.get("pretrained_cfg", config) if config["architecture"] else {}
+    names = config.get("label_names") or own.get("label_names")
+    return Feeding(
+        classes=tuple(map(str, names)) if names else None,
+        input_px=own["input_size"][-1] if "input_size" in own else None,
+        resize=own.get("interpolation"),
+        mean=_triple(own["mean"]) if "mean" in own else None,
+        std=_triple(own["std"]) if "std" in own else None,
+    )
+
+
+def _wsinfer(config: dict[str, Any]) -> Feeding:
+    """WSInfer resizes a Pillow image through torchvision, whose filter is bilinear unless another is numbered."""
+    steps = {step["name"]: step.get("arguments") or {} for step in config["transform"]}
+    known = [name for name in ("Resize", "ToTensor", "Normalize") if name in steps]
+    if list(steps) != known or "ToTensor" not in steps:
+        raise ValueError(f"its transform is {', '.join(steps)}, and only Resize, ToTensor, Normalize is known")
+    resize, scaling = steps.get("Resize", {}), steps.get("Normalize", {"mean": (0, 0, 0), "std": (1, 1, 1)})
+    size = resize.get("size", config["patch_size_pixels"])
+    if len(sides := set(size if isinstance(size, list) else [size])) != 1:
+        raise ValueError("its input is not square")
+    names = tuple(map(str, config["class_names"]))
+    return Feeding(
+        # A single output is a sigmoid's logit.
+        classes=(f"not {names[0]}", *names) if len(names) == 1 else names,
+        mpp=float(config["spacing_um_px"]),
+        tile_px=int(config["patch_size_pixels"]),
+        input_px=int(sides.pop()),
+        resize={2: "bilinear", 3: "bicubic"}[resize.get("interpolation", 2)],
+        mean=_triple(scaling["mean"]),
+        std=_triple(scaling["std"]),
+    )

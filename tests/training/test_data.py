@@ -1,0 +1,207 @@
+import shutil
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime import DbxError, InputError
+from dbx_edge.training.data import reading
+from dbx_edge.training.data.labels import LabelRules, interpret
+from dbx_edge.training.data.patients import patient_key
+from dbx_edge.training.data.reading import Source, read_dataset
+from dbx_edge.training.data.regions import tile_origins
+from tests.samples import PUBLIC_DATA, Notes, corners, needs_public_data, save_masked_images, save_tiff, sedeen
+
+TISSUE = Phantom(1, even_cellularity=40).render((0, 0), (1100, 600), 0.5)
+
+
+def save_images(folder, *names, side=32):
+    for number, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(TISSUE[:side, number : number + side]).save(folder / name)
+    return folder
+
+
+def from_table(folder, text, **options):
+    save_images(folder, "a.png", "b.png", "c.png")
+    (folder / "labels.csv").write_bytes(text.encode())
+    return read_dataset(Source(folder / "labels.csv", **options))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label,patient\na.png,0,7\nb.png,0.3,7\nc.png,0.705,8\n",
+        "\ufeffFile Name;Cellularity;Patient ID\r\nA.PNG;0;007\r\n;;\r\n\r\nb.png;0,3;7.0\r\nc;0,705;8\r\n",
+        "Scores of May\n\npatient\tfile\tlabel\n7\ta.png\t0 %\n7\t b.png \t30%\n8\tC:\\old\\c.png\t70.5%\n",
+        'file,Cellularity (%),case\na.png,0,7\nb.png,30,7\nc.png,"70,5",8,,\n',
+        "file,y,patient\na.png,healthy,7\nb.png,Cellularity: 30,7\nc.png,70.5,8",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(text, tmp_path):
+    found = [(s.percent, s.label, s.patients) for s in from_table(tmp_path, text).samples]
+    assert found == [(0, 0, ("7",)), (30, 1, ("7",)), (70.5, 3, ("8",))]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("a.png,0.3\nb.png,30", r"0.3 \(labels.csv line 2\) looks like a fraction, and 30"),
+        ("a.png,0.3\nb.png,30%", "looks like a fraction"),
+        ("a.png,0\nb.png,1", "could be class numbers"),
+        ("a.png,0,3\nb.png,0,5", "line 2 has more cells"),
+        ("a.png,130\nb.png,20", "line 2: 130 is 130%"),
+        ("a.png,low\nb.png,high\nc.png,hgih", "line 4 has the unknown label 'hgih'"),
+        ("a.png,20\nb.png,n/a", "unknown label 'n/a'"),
+        ("a.png,\nb.png,low", "line 2 has no label"),
+        ("a.png,low\nd.png,high", "line 3: d.png is not in"),
+        ("a.png,low\na.png,high", "say different things"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_line(rows, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        from_table(tmp_path, f"file,label\n{rows}\n")
+
+
+@given(st.lists(st.integers(0, 100), min_size=1).map(lambda values: [*values, 35]))
+def test_the_three_ways_to_write_a_percentage_agree(values):
+    def read(form):
+        meanings = interpret({form(value): "" for value in values}, LabelRules()).meanings
+        return [meanings[form(value)] for value in values]
+
+    assert read(str) == read("{}%".format) == read(lambda value: str(value / 100))
+    assert [label.index for label in read(str)] == [(v > 0) + (v > 30) + (v > 70) for v in values]
+
+
+def test_scale_cutoffs_and_renames_settle_what_labels_mean(tmp_path):
+    text = "file,label\na.png,0\nb.png,1\nc.png,2\n"
+    assert from_table(tmp_path, text, rules=LabelRules(scale="class")).class_names == ("0", "1", "2")
+    rules = LabelRules((0, 1, 50), "percent", {"0": ""})
+    assert from_table(tmp_path, text, rules=rules).labels.tolist() == [1, 2]
+
+
+def test_breastpathq_is_read_as_distributed_and_asks_for_its_patients(tmp_path):
+    save_images(tmp_path, "train/99861_1.tif", "train/99861_2.tif", "validation/99854_1.tif", "cells/x.tif", side=512)
+    (tmp_path / "train_labels.csv").write_text("slide,rid,y\n99861,1,0.4\n99861,2,0\n")
+    (tmp_path / "val_labels.csv").write_text("slide,rid,y\n99854,1,1\n")
+    with pytest.raises(InputError, match=r"whose 99861, 99854 are.*--patients.*--split tile"):
+        read_dataset(Source(tmp_path), needs_patients=True)
+    (tmp_path / "patients.csv").write_text("patient_id,slide\nP1,99861.svs\np1,99854\n")
+    dataset = read_dataset(Source(tmp_path, tmp_path / "patients.csv"), notes := Notes(), needs_patients=True)
+    assert [(s.percent, s.patients) for s in dataset.samples] == [(40, ("p1",)), (0, ("p1",)), (100, ("p1",))]
+    assert (dataset.tiling.size_um, dataset.tiling.whole) == (256, False)
+    assert "Left out 1 with no row in the table: cells/x.tif." in notes.notes
+    (tmp_path / "patients.csv").write_text("patient,slide\nP1,99861\n")
+    with pytest.raises(InputError, match="does not say whose 99854 is"):
+        read_dataset(Source(tmp_path, tmp_path / "patients.csv"))
+
+
+def test_class_folders_are_found_below_train_and_test_and_taken_whole(tmp_path):
+    save_images(tmp_path, "set/train/Benign/x/a.png", "set/test/benign/b.png", "set/train/Cancer/c.png")
+    dataset = read_dataset(Source(tmp_path))
+    assert (dataset.class_names, sorted(dataset.labels), dataset.tiling.whole) == (
+        ("benign", "cancer"),
+        [0, 0, 1],
+        True,
+    )
+
+
+def test_two_blocks_of_one_breakhis_case_are_one_patient(tmp_path):
+    save_images(tmp_path, "benign/SOB_B_A-14-22549AB-100-001.png", "malignant/SOB_M_DC-14-22549CD-40-002.png")
+    assert {s.patients for s in read_dataset(Source(tmp_path), needs_patients=True).samples} == {("22549",)}
+    assert {patient_key(text) for text in ("22549AB", "14-22549cd", "SOB_B_A_14-22549G")} == {"22549"}
+
+
+@needs_public_data
+def test_a_real_breastpathq_patch_is_one_sample(tmp_path):
+    shutil.copy(PUBLIC_DATA / "cellularity/99788_1.tif", tmp_path)
+    (tmp_path / "labels.csv").write_text("slide,rid,y\n99788,1,0.97\n")
+    dataset = read_dataset(Source(tmp_path))
+    expected = Image.open(tmp_path / "99788_1.tif").resize((224, 224), Image.Resampling.BICUBIC)
+    assert (dataset.samples[0].percent, dataset.class_names[dataset.labels[0]]) == (97, "high")
+    np.testing.assert_array_equal(dataset.pixels, [np.asarray(expected)])
+
+
+def annotated(folder, graphics):
+    save_tiff(folder / "a.tiff", TISSUE)
+    (folder / "a.session.xml").write_text(sedeen(graphics))
+    return folder
+
+
+def test_a_region_is_cut_into_tiles_that_take_its_label(tmp_path):
+    annotated(tmp_path, [("rectangle", "Cellularity: 40", corners(30, 50, 512, 512))])
+    dataset = read_dataset(Source(tmp_path))
+    assert [(s.percent, s.label) for s in dataset.samples] == [(40, 2)] * 4
+    expected = Image.fromarray(TISSUE[306:562, 286:542]).resize((224, 224), Image.Resampling.BICUBIC)
+    np.testing.assert_array_equal(dataset.pixels[3], expected)
+    assert len(read_dataset(Source(tmp_path, tile_um=64))) == 16
+
+
+def test_nothing_in_an_annotation_file_is_dropped_silently(tmp_path):
+    graphics = [
+        ("rectangle", "TB-80", corners(0, 0, 512, 512)),
+        ("rectangle", "healthy", corners(0, 0, 256, 256)),
+        ("rectangle", "TB-10", corners(5000, 0, 512, 512)),
+        ("rectangle", "DCIS", corners(600, 0, 256, 256)),
+        ("rectangle", "TB-20", corners(600, 300, 40, 40)),
+        ("point", "IDC", [(5, 5)]),
+    ]
+    (annotated(tmp_path, graphics) / "b.xml").write_text(sedeen([]))
+    dataset = read_dataset(Source(tmp_path), notes := Notes())
+    assert sorted(dataset.percents) == [0, 80, 80, 80]
+    for words in ("outside the slide: a.session.xml Region 2", "'DCIS'", "no room", "no area", "that name: b.xml"):
+        assert words in "".join(notes.notes)
+
+
+@given(size=st.tuples(st.integers(5, 90), st.integers(5, 90)), angle=st.integers(0, 90))
+def test_tiles_do_not_overlap_and_lie_in_the_region_and_not_in_its_hole(size, angle):
+    ring = shapely.affinity.rotate(shapely.box(100, 100, 100 + size[0], 100 + size[1]), angle)
+    area = ring.difference(ring.centroid.buffer(8))
+    boxes = [shapely.box(x, y, x + 10, y + 12) for x, y in tile_origins(area, (10, 12))]
+    assert all(box.intersection(area).area >= 0.8 * 120 - 1e-6 for box in boxes)
+    assert shapely.union_all(boxes).area == 120 * len(boxes)
+    assert len(boxes) >= area.buffer(-16).area // 120
+
+
+def test_too_many_tiles_are_refused_before_any_is_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_TILES", 3)
+    monkeypatch.delattr(reading, "_cut")
+    with pytest.raises(InputError, match="4 tiles; the limit is 3"):
+        read_dataset(Source(annotated(tmp_path, [("rectangle", "TB-5", corners(0, 0, 512, 512))])))
+
+
+def test_a_ten_gigapixel_header_is_refused(tmp_path):
+    header = b"IHDR" + struct.pack(">IIBBBBB", 100_000, 100_000, 8, 2, 0, 0, 0)
+    save_images(tmp_path, "low/a.png", "high/b.png")
+    whole = (tmp_path / "low/a.png").read_bytes()
+    (tmp_path / "low/a.png").write_bytes(whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:])
+    with pytest.raises(DbxError, match="over 170 megapixels"):
+        read_dataset(Source(tmp_path))
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_a_tiles_label_is_its_share_of_the_mask(white, tmp_path):
+    mask = np.zeros((512, 1024), np.uint8)
+    mask[:64, 256:512] = mask[256:, 768:] = white
+    Image.fromarray(mask).save(save_masked_images(tmp_path / "data", 1) / "case0_mask.png")
+    assert read_dataset(Source(tmp_path, mpp=0.5)).percents.tolist() == [0, 25, 0, 0, 0, 0, 0, 100]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: (data / "case1_mask.png").unlink(), "case1.png has no mask"),
+        (lambda data: Image.new("L", (10, 10)).save(data / "case1_mask.png"), "Make them match"),
+        (lambda data: Image.new("L", (1024, 512), 3).save(data / "case1_mask.png"), "not black and white"),
+    ],
+)
+def test_a_bad_mask_is_refused_with_its_cause(spoil, cause, tmp_path):
+    spoil(save_masked_images(tmp_path / "data", 2))
+    with pytest.raises(InputError, match=cause):
+        read_dataset(Source(tmp_path, mpp=0.5))

@@ -1,0 +1,136 @@
+"""Runs every row of a paper's tables on the same splits, and reports them with its statistics."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from dbx_edge.runtime.errors import ModelError
+from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.results import RESEARCH_USE
+from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.training.ablations import FULL, Row, control_rows, dual_branch_rows
+from dbx_edge.training.data.dataset import Dataset
+from dbx_edge.training.data.splits import STATEMENTS, Protocol, Unit
+from dbx_edge.training.experiment import Experiment
+from dbx_edge.training.recipe import Recipe
+from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures, measure, show
+from dbx_edge.training.reports.page import Section, write_report
+from dbx_edge.training.reports.plots import box_plots, radar_plot
+from dbx_edge.training.reports.statistics import TrialStatistics, trial_statistics
+
+
+class Result(Record):
+    table: str
+    name: str
+    split: Unit
+    method: str
+    figures: Figures
+    statistics: dict[str, TrialStatistics]
+
+
+class Ablation(Record):
+    format: int = 1
+    notices: tuple[str, ...]
+    results: tuple[Result, ...]
+    """The full model's is first."""
+    not_run: dict[str, str]
+    """Each baseline that could not be loaded, with the cause."""
+
+    def summary_rows(self, results: Sequence[Result] = ()) -> list[list[str]]:
+        rows = [["Model", "Accuracy", "95%, bootstrap", *(TITLES[name] for name in PAPER_METRICS[1:])]]
+        for result in results or self.results:
+            metrics = result.figures.metrics
+            values = [show(name, metrics[name].value) for name in PAPER_METRICS]
+            rows.append([result.name, values[0], show("accuracy", metrics["accuracy"].bootstrap), *values[1:]])
+        return rows
+
+
+def ablate(
+    dataset: Dataset,
+    out: Path,
+    recipe: Recipe,
+    protocol: Protocol,
+    baselines: Sequence[Recipe] = (),
+    reporter: Reporter = SILENT,
+) -> Ablation:
+    check_vacant(out)
+    full = Experiment(dataset, recipe, protocol, reporter, FULL)
+    results, journals = [_result("", FULL, full, None)], [full.journal]
+    _, views, width = full.embeddings[0].shape
+    rows = [
+        *dual_branch_rows(recipe, protocol, min(width, views * len(full.splitter.stored().train))),
+        *control_rows(recipe, protocol),
+        *(Row("Baselines", baseline.title, baseline, protocol) for baseline in baselines),
+    ]
+    not_run = {}
+    for row in rows:
+        try:
+            experiment = row.experiment(dataset, reporter)
+            paired = row.protocol == protocol and row.table != "Controls"
+            results.append(_result(row.table, row.name, experiment, results[0] if paired else None))
+            journals.append(experiment.journal)
+        except ModelError as error:
+            if row.table != "Baselines":
+                raise
+            reporter.note(f"The baseline {row.name} is left out. {error}")
+            not_run[row.name] = str(error)
+    phantoms = [] if any(sample.real for sample in dataset.samples) else ["Every tile is a phantom."]
+    notices = (STATEMENTS[protocol.unit], *phantoms, RESEARCH_USE)
+    ablation = Ablation(notices=notices, results=tuple(results), not_run=not_run)
+    write_report(out, "Ablations", notices, _sections(ablation, protocol), ablation)
+    for journal in journals:
+        journal.delete()
+    return ablation
+
+
+def _result(table: str, name: str, experiment: Experiment, full: Result | None) -> Result:
+    figures = measure(experiment.predictions(), experiment.dataset.class_names)
+    statistics = {
+        metric: trial_statistics(figures.metrics[metric].trials, full.figures.metrics[metric].trials if full else None)
+        for metric in PAPER_METRICS
+    }
+    encoders = " and ".join(backbone.spec.name for backbone in experiment.backbones.values())
+    method = f"{encoders}. {experiment.recipe.describe()}"
+    return Result(
+        table=table, name=name, split=experiment.protocol.unit, method=method, figures=figures, statistics=statistics
+    )
+
+
+def _sections(ablation: Ablation, protocol: Protocol) -> list[Section]:
+    full, *others = ablation.results
+    folds = f" of {protocol.folds} folds" if protocol.folds else ""
+    text = (
+        f"{full.method} {protocol.trials} trial{'s' * (protocol.trials > 1)}{folds}, seed {protocol.seed}. All rows "
+        f"share their splits. Values are over all held-out predictions, and the bootstrap draws {protocol.unit}s. "
+        "Rates are means over the classes, so sensitivity is the balanced accuracy. Always guessing the commonest "
+        f"class is right on {full.figures.commonest_class:.1%}."
+    )
+    sections = [Section("Method", text)]
+    for table in dict.fromkeys(result.table for result in others):
+        results = [full, *(result for result in others if result.table == table)]
+        drawn = {result.name: result.figures for result in results}
+        plots = {"Over the trials": box_plots(drawn), "All five figures": radar_plot(drawn)}
+        notes = [result.method for result in results[1:] if table == "Baselines"]
+        notes += [STATEMENTS["tile"] for result in results[1:] if result.split != full.split]
+        sections.append(Section(table, " ".join(notes), [ablation.summary_rows(results)], plots))
+    if ablation.not_run:
+        sections.append(Section("Baselines that were not run", " ".join(ablation.not_run.values())))
+    caution = (
+        "The paper's tests, on accuracy; the JSON has them for all five figures. Trials share patients, so these "
+        "p-values and this bootstrap describe reruns on this data, and not new patients. None is corrected for "
+        "the number of comparisons."
+    )
+    return [*sections, Section("Statistics over the trials", caution, [_statistics_rows(ablation)])]
+
+
+def _statistics_rows(ablation: Ablation) -> list[list[str]]:
+    means = ["Mean", "Trimmed", "Winsorised", "Standard error", "95%, bootstrap"]
+    rows = [["Model", *means, "Wilcoxon p", "Shapiro-Wilk p", "Anderson-Darling p", "Kolmogorov-Smirnov p"]]
+    for result in ablation.results:
+        of = result.statistics["accuracy"]
+        shares = (of.mean, of.trimmed_mean, of.winsorised_mean, of.standard_error, of.bootstrap)
+        tests = (of.wilcoxon_p, of.shapiro_p, of.anderson_p, of.kolmogorov_p)
+        rows.append(
+            [result.name, *(show("accuracy", v) for v in shares), *("n/a" if p is None else f"{p:.3f}" for p in tests)]
+        )
+    return rows

@@ -1,0 +1,102 @@
+"""The rows of the dual-branch paper's tables, each as an experiment that differs from the full model in one way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.decomposition import PCA
+from torch import nn
+
+from dbx_edge.models.dual_branch import PAPER_BLOCK, BlockShape, Heads, KnowledgeBlock
+from dbx_edge.runtime.progress import Reporter
+from dbx_edge.training.data.dataset import Dataset, Indices
+from dbx_edge.training.data.splits import Protocol, Split
+from dbx_edge.training.data.spool import Spool
+from dbx_edge.training.experiment import Experiment
+from dbx_edge.training.features import CachedFeatures, Features
+from dbx_edge.training.recipe import Recipe
+
+FULL = "Full model"
+PCA_WIDTHS = (2048, 1024, 512, 256)
+_PCA_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Change:
+    block: BlockShape = PAPER_BLOCK
+    only: int | None = None
+    """The one branch that is kept."""
+    pca_width: int | None = None
+    shuffled: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    table: str
+    name: str
+    recipe: Recipe
+    protocol: Protocol
+    change: Change | None = None
+
+    def experiment(self, dataset: Dataset, reporter: Reporter) -> Experiment:
+        if self.change is None:
+            return Experiment(dataset, self.recipe, self.protocol, reporter, self.name)
+        return _Changed(dataset, self, self.change, reporter)
+
+
+def dual_branch_rows(recipe: Recipe, protocol: Protocol, widest_pca: int) -> Iterator[Row]:
+    def block(table: str, name: str, shape: BlockShape) -> Row:
+        return Row(table, name, recipe, protocol, Change(shape))
+
+    yield Row("Components", "No augmentation", replace(recipe, augmentation="none"), protocol)
+    yield Row("Components", "No embedding branch", recipe, protocol, Change(only=1))
+    yield Row("Components", "No vision branch", recipe, protocol, Change(only=0))
+    # The paper's widths, and for a narrower embedding halves of the last, so that there are three to compare.
+    widths = [width for width in (*PCA_WIDTHS, 128, 64, 32, 16, 8) if width < widest_pca]
+    for width in widths[: max(3, sum(width in PCA_WIDTHS for width in widths))]:
+        yield Row("PCA width", f"PCA to {width}", recipe, protocol, Change(pca_width=width))
+    for hidden in ((), (1024,), (1024, 512, 256)):
+        yield block("Depth", f"{len(hidden) + 1} layer{'s' * bool(hidden)}", BlockShape(hidden=hidden))
+    for activation in ("ReLU", "GELU", "ELU"):
+        yield block("Activation", activation, BlockShape(activation=activation))
+    for dropout in (0, 0.3, 0.7):
+        yield block("Dropout", f"Dropout {dropout:.0%}", BlockShape(dropout=dropout))
+    yield block("Batch norm", "No batch norm", BlockShape(batch_norm=False))
+
+
+def control_rows(recipe: Recipe, protocol: Protocol) -> Iterator[Row]:
+    if protocol.unit != "tile":
+        yield Row("Controls", "Split by tile or image", recipe, replace(protocol, unit="tile"))
+    yield Row("Controls", "Shuffled labels", recipe, protocol, Change(shuffled=True))
+
+
+class _Changed(Experiment):
+    def __init__(self, dataset: Dataset, row: Row, change: Change, reporter: Reporter) -> None:
+        super().__init__(dataset, row.recipe, row.protocol, reporter, row.name)
+        self._change = change
+
+    def labels(self, trial: int) -> Indices:
+        if not self._change.shuffled:
+            return super().labels(trial)
+        return np.random.default_rng([self.protocol.seed, trial]).permutation(self.dataset.labels)
+
+    def features(self, split: Split) -> Features:
+        if self._change.only is not None:
+            return CachedFeatures([self.embeddings[self._change.only]])
+        if self._change.pca_width is None:
+            return super().features(split)
+        embedding, vision = self.embeddings
+        tiles = np.random.default_rng(0).permutation(split.train)[: _PCA_ROWS // embedding.shape[1]]
+        rows = embedding[tiles].reshape(-1, embedding.shape[2])
+        pca, spool = PCA(min(self._change.pca_width, len(rows)), svd_solver="covariance_eigh").fit(rows), Spool()
+        for views in embedding:
+            spool.append(((views - pca.mean_) @ pca.components_.T).astype(np.float32))
+        return CachedFeatures([spool.finish(), vision])
+
+    def make_heads(self, widths: Sequence[int]) -> nn.Module:
+        classes, change = len(self.dataset.class_names), self._change
+        if change.shuffled:
+            return super().make_heads(widths)
+        if change.only is None:
+            return Heads((widths[0], widths[1]), classes, change.block)
+        return nn.Linear(widths[0], classes) if change.only else KnowledgeBlock(widths[0], classes)

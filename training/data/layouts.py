@@ -1,0 +1,135 @@
+"""Recognises how a data set is laid out, and lists its images with their labels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from dbx_edge.runtime.annotations.files import SUFFIXES as ANNOTATION_SUFFIXES
+from dbx_edge.runtime.annotations.files import AnnotationIndex, read_annotations
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.slides.files import files_below, find_slides
+from dbx_edge.training.data import tables
+from dbx_edge.training.data.items import Item, Omissions
+from dbx_edge.training.data.patients import plain_id
+from dbx_edge.training.data.tables import Row, read_table
+
+MASK_SUFFIX = "_mask"
+_BREASTPATHQ_MPP = 0.5
+_SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+def find_items(data: Path, omissions: Omissions, skip: Path | None = None) -> tuple[str, list[Item]]:
+    """The layout's name, and its items. `skip` is a table that holds no labels."""
+    if data.is_file():
+        if (rows := read_table(data, _has_labels)) is None:
+            raise InputError(f"{data} has no header with the columns file and label, or slide, rid and y. Add one.")
+        return f"the table {data.name}", _listed(rows, data.parent, find_slides([data.parent]), Omissions())
+    images = find_slides([data])
+    if not images:
+        raise InputError(f"{data} holds no slides or images. Check the path.")
+    sheets = (file for file in files_below(data, tables.SUFFIXES) if not (skip and file.samefile(skip)))
+    if held := {file.name: rows for file in sheets if (rows := read_table(file, _has_labels))}:
+        rows = [row for part in held.values() for row in part]
+        return f"the table {' and '.join(held)}", _listed(rows, data, images, omissions)
+    if any(map(_is_mask, images)):
+        return "images with masks", _masked(data, images)
+    if items := _annotated(data, images, omissions):
+        return "annotated slides", items
+    return "a folder for each class", _by_folder(data, images, omissions)
+
+
+def _has_labels(columns: set[str]) -> bool:
+    return "label" in columns and ("file" in columns or {"slide", "rid"} <= columns)
+
+
+def _name(file: Path, data: Path) -> str:
+    return file.relative_to(data).as_posix()
+
+
+def _listed(rows: Sequence[Row], data: Path, images: Sequence[Path], omissions: Omissions) -> list[Item]:
+    by_name: defaultdict[str, list[Path]] = defaultdict(list)
+    for image in images:
+        parts = image.relative_to(data).parts
+        endings = {"/".join(parts[start:]) for start in range(len(parts))}
+        for name in {*endings, image.stem}:
+            by_name[plain_id(name)].append(image)
+    items: dict[Path, Item] = {}
+    for row in rows:
+        named = "file" in row.cells
+        name = row["file"].replace("\\", "/") if named else f"{plain_id(row['slide'])}_{plain_id(row['rid'])}"
+        exact = [data / name] if (data / name).is_file() else None
+        found = exact or by_name.get(plain_id(name)) or by_name.get(plain_id(PurePosixPath(name).name), [])
+        if len(found) != 1:
+            cause = (
+                f"is both {found[0]} and {found[1]}. Give its path" if found else f"is not in {data}. Correct the row"
+            )
+            raise InputError(f"{row.where}: {name} {cause}.")
+        item = Item(
+            found[0],
+            slide=row["slide"] if "slide" in row.cells else name,
+            where=row.where,
+            label=row["label"],
+            patient=row["patient"] if "patient" in row.cells else None,
+            mpp=None if named else _BREASTPATHQ_MPP,
+        )
+        first = items.setdefault(found[0], item)
+        if (first.label, first.patient) != (item.label, item.patient):
+            raise InputError(f"{first.where} and {item.where} say different things of {name}. Keep one.")
+    for image in images:
+        if image not in items:
+            omissions.add("no row in the table", _name(image, data))
+    return list(items.values())
+
+
+def _is_mask(file: Path) -> bool:
+    return file.stem.lower().endswith(MASK_SUFFIX)
+
+
+def _masked(data: Path, files: Sequence[Path]) -> list[Item]:
+    masks = {file.with_name(file.stem.lower()): file for file in files if _is_mask(file)}
+    items = []
+    for image in (file for file in files if not _is_mask(file)):
+        if (mask := masks.get(image.with_name(image.stem.lower() + MASK_SUFFIX))) is None:
+            raise InputError(f"{image} has no mask. Add {image.stem}{MASK_SUFFIX}.png, white where there is tumour.")
+        items.append(Item(image, _name(image, data), _name(image, data), mask=mask))
+    return items
+
+
+def _annotated(data: Path, images: Sequence[Path], omissions: Omissions) -> list[Item]:
+    index = AnnotationIndex(files_below(data, ANNOTATION_SUFFIXES))
+    owners: dict[Path, Path] = {}
+    for image in images:
+        if (file := index.find(image)) and owners.setdefault(file, image) != image:
+            raise InputError(f"{file} could annotate {owners[file]} or {image}. Give each slide a file beside it.")
+    if not owners:
+        return []
+    for file in sorted(set(index.files) - owners.keys()):
+        omissions.add("no slide of that name", _name(file, data))
+    for image in sorted(set(images) - set(owners.values())):
+        omissions.add("no annotation file", _name(image, data))
+    return [
+        Item(image, _name(image, data), file.name, annotations=read_annotations(file)) for file, image in owners.items()
+    ]
+
+
+def _by_folder(data: Path, images: Sequence[Path], omissions: Omissions) -> list[Item]:
+    """The classes are the first level of folders that differs, other than train and test."""
+    folders = {
+        image: [part for part in image.relative_to(data).parts[:-1] if part.lower() not in _SPLIT_FOLDERS]
+        for image in images
+    }
+    depth = 0
+    while len({parts[depth] for parts in folders.values() if len(parts) > depth}) == 1:
+        depth += 1
+    items = []
+    for image, parts in folders.items():
+        if len(parts) > depth:
+            items.append(Item(image, _name(image, data), _name(image, data), label=parts[depth]))
+        else:
+            omissions.add("no class folder", _name(image, data))
+    if not items:
+        raise InputError(
+            f"No labels were found for the images in {data}. Give a table with the columns file and label, a folder "
+            f"for each class, NAME{MASK_SUFFIX}.png beside each image, or annotation files named as the slides are."
+        )
+    return items

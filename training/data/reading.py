@@ -1,0 +1,211 @@
+"""From a path to a `Dataset`: find the labels, settle the scale and the patients, then cut the tiles."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from dbx_edge.calibration.phantom import phantom_tiles
+from dbx_edge.runtime.annotations.shapes import Shape
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.schema import PAPER_CLASSES, Tiling
+from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
+from dbx_edge.runtime.slides.files import open_slide
+from dbx_edge.runtime.slides.scale import is_plausible
+from dbx_edge.runtime.slides.tissue import is_tissue
+from dbx_edge.training.data.dataset import Dataset, Sample
+from dbx_edge.training.data.items import Item, Omissions, some
+from dbx_edge.training.data.labels import Label, LabelRules, Vocabulary, interpret
+from dbx_edge.training.data.layouts import find_items
+from dbx_edge.training.data.masks import read_mask
+from dbx_edge.training.data.patients import PatientTable, patient_in_name, patient_key
+from dbx_edge.training.data.regions import region_tiles
+from dbx_edge.training.data.spool import Spool
+
+MAX_TILES = 500_000
+_SIZE_TOLERANCE = 0.1
+# Far from the small seeds of the probes and of the phantom gate, so that no model is trained on their tiles.
+_PHANTOM_SEED = 1_000_000
+
+_Place = tuple[tuple[int, int], Label]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The data, and all that the user has said about it."""
+
+    path: Path
+    patients: Path | None = None
+    mpp: float | None = None
+    tile_um: float | None = None
+    rules: LabelRules = field(default_factory=LabelRules)
+    phantoms: int = 0
+
+
+def read_dataset(
+    source: Source, reporter: Reporter = SILENT, tiling: Tiling | None = None, needs_patients: bool = False
+) -> Dataset:
+    """`tiling` is that of an existing model. Without it, the data decides."""
+    omissions = Omissions()
+    layout, items = find_items(source.path, omissions, skip=source.patients)
+    reporter.note(f"Reading {layout}: {len(items):,} image{'s' * (len(items) != 1)}.")
+    try:
+        vocabulary = _vocabulary(items, source.rules)
+        items = [item for item in items if _is_wanted(item, source.rules, vocabulary, omissions)]
+        patients = _patients(items, source.patients, needs_patients)
+        tiling = _tiling(items, source, tiling, reporter)
+        plans = [list(_places(item, source, tiling, vocabulary, omissions)) for item in items]
+        if (count := sum(map(len, plans))) > MAX_TILES:
+            raise InputError(
+                f"The labels cover {count:,} tiles; the limit is {MAX_TILES:,}. Use fewer or smaller regions."
+            )
+        samples, spool = [], Spool()
+        for item, places, names in reporter.track("Cutting tiles", list(zip(items, plans, patients, strict=True))):
+            for pixels, label, real in _cut(item, places, source, tiling, omissions):
+                spool.append(pixels)
+                samples.append(Sample(fingerprint(pixels), label.index, label.percent, item.slide, names, real))
+    finally:
+        omissions.report(reporter)
+    if not samples:
+        raise InputError(f"{source.path} gives no labelled tile with tissue. Check the labels, and --mpp.")
+    for pixels, sample in _phantoms(source, tiling, vocabulary):
+        spool.append(pixels)
+        samples.append(sample)
+    return Dataset(layout, tiling, vocabulary.classes, source.rules.cutoffs, tuple(samples), spool.finish())
+
+
+def _vocabulary(items: Sequence[Item], rules: LabelRules) -> Vocabulary:
+    written: dict[str, str] = {}
+    for item in items:
+        shapes = item.annotations.shapes if item.annotations else ()
+        written |= {
+            shape.label: f"{item.where} {shape.name}" for shape in shapes if shape.label and shape.geometry.area
+        }
+        written |= {"0%": item.where} if item.mask else {item.label: item.where} if item.label else {}
+    vocabulary = interpret({new: where for old, where in written.items() if (new := rules.renamed(old))}, rules)
+    if items and items[0].mask and "0%" not in vocabulary.meanings:
+        raise InputError(f"Masks give cellularity, but the model's classes are {', '.join(vocabulary.classes)}.")
+    return vocabulary
+
+
+def _is_wanted(item: Item, rules: LabelRules, vocabulary: Vocabulary, omissions: Omissions) -> bool:
+    if item.label is None:
+        return True
+    if not (label := rules.renamed(item.label)):
+        omissions.add(f"the label {item.label!r}, as asked", item.where)
+    elif label not in vocabulary.meanings:
+        raise InputError(
+            f"{item.where} has the unknown label {item.label!r}; the classes are {some(vocabulary.classes)}. "
+            f'Correct it, or pass --label "{item.label}=CLASS", or --label "{item.label}=" to leave it out.'
+        )
+    return bool(label)
+
+
+def _patients(items: Sequence[Item], table_file: Path | None, needed: bool) -> list[tuple[str, ...]]:
+    table = PatientTable(table_file) if table_file else None
+    found = []
+    for item in items:
+        names = (table and table.patient_of(item.slide), item.patient and patient_key(item.patient))
+        found.append(tuple(dict.fromkeys(name for name in (*names, patient_in_name(item.image)) if name)))
+    if needed and (unknown := [item.slide for item, names in zip(items, found, strict=True) if not names]):
+        raise InputError(
+            f"The data does not say whose {some(list(dict.fromkeys(unknown)))} are, and one patient on both sides of "
+            "a split would inflate the figures. Pass --patients with a CSV of the columns slide and patient; or "
+            "--split slide if no two are one patient's; or --split tile, which every report then states."
+        )
+    return found
+
+
+def _tiling(items: Sequence[Item], source: Source, given: Tiling | None, reporter: Reporter) -> Tiling:
+    if not items or items[0].label is None:
+        if given and given.whole:
+            raise InputError("This model takes images whole, so it needs a label for each image, not regions.")
+        size_um = source.tile_um or Tiling().size_um
+        return given or Tiling(size_um=size_um, size_px=max(Tiling().size_px, round(size_um / Tiling().mpp)))
+    if source.tile_um:
+        raise InputError("--tile-um cuts regions, but each of these images is one sample, taken whole. Leave it out.")
+    sides_px, sides_um = np.array([_sides(item, source.mpp) for item in items]).transpose(1, 0, 2)
+    size_um = given.size_um if given else float(np.median(sides_um))
+    alike = bool(np.abs(sides_um / size_um - 1).max() <= _SIZE_TOLERANCE) and 8 <= size_um <= 4096
+    if given:
+        if not (alike or given.whole or np.isnan(sides_um).any()):
+            raise InputError(
+                f"These patches span {sides_um.min():.0f} to {sides_um.max():.0f} µm, but the model's tiles "
+                f"{size_um:g} µm. Give patches of that size, or annotated slides."
+            )
+        return given
+    if alike:
+        reporter.note(f"Each patch spans {size_um:g} µm, so the model will cut slides into tiles of that size.")
+        return Tiling(size_um=round(size_um, 2), size_px=int(np.clip(np.median(sides_px), 8, 4096)))
+    cause = "state no pixel size (see --mpp)" if np.isnan(sides_um).any() else "are not squares of one size"
+    reporter.note(f"The images {cause}, so the model will score single images, and not slides.")
+    return Tiling(whole=True)
+
+
+def _sides(item: Item, mpp: float | None) -> tuple[Sequence[float], Sequence[float]]:
+    """A patch's width and height in pixels, and in µm."""
+    with closing(open_slide(item.image)) as image:
+        stated = image.stated_mpp if image.stated_mpp and all(map(is_plausible, image.stated_mpp)) else None
+        return image.size_px, np.multiply(image.size_px, stated or mpp or item.mpp or np.nan).tolist()
+
+
+def _places(item: Item, source: Source, tiling: Tiling, words: Vocabulary, omissions: Omissions) -> Iterator[_Place]:
+    if item.label is not None:
+        yield (0, 0), words.meanings[source.rules.renamed(item.label)]
+        return
+    with TileCutter(item.image, tiling, source.mpp) as cutter:
+        grid = cutter.grid
+        if item.annotations:
+            regions = _regions(
+                item.where, item.annotations.on(cutter.slide, item.slide), source.rules, words, omissions
+            )
+            yield from region_tiles(item.where, list(regions), grid, omissions)
+        elif item.mask:
+            tumour = read_mask(item.mask, grid.slide_px)
+            for x, y, width, height in (grid.box(index) for index in range(len(grid)) if not grid.is_sliver(index)):
+                percent = 100 * float(tumour[y : y + height, x : x + width].mean())
+                yield (x, y), Label(bisect_left(source.rules.cutoffs, percent), percent)
+
+
+def _regions(
+    file: str, shapes: Sequence[Shape], rules: LabelRules, words: Vocabulary, omissions: Omissions
+) -> Iterator[tuple[Shape, Label]]:
+    for shape in shapes:
+        where, text = f"{file} {shape.name}", rules.renamed(shape.label or "")
+        if not shape.geometry.area:
+            omissions.add("no area (points and lines)", where)
+        elif not text:
+            omissions.add(f"the label {shape.label!r}, as asked" if shape.label else "no label", where)
+        elif text not in words.meanings:
+            omissions.add(f"the unknown label {shape.label!r} (see --label)", where)
+        else:
+            yield shape, words.meanings[text]
+
+
+def _cut(
+    item: Item, places: Sequence[_Place], source: Source, tiling: Tiling, omissions: Omissions
+) -> Iterator[tuple[Pixels, Label, bool]]:
+    whole = item.label is not None
+    with TileCutter(item.image, tiling.model_copy(update={"whole": whole}), source.mpp) as cutter:
+        for origin, label in places:
+            pixels = cutter.read_at(origin)
+            if whole or is_tissue(pixels):
+                yield pixels, label, not cutter.slide.is_phantom
+            else:
+                omissions.add("only glass", f"{item.slide} at {origin}")
+
+
+def _phantoms(source: Source, tiling: Tiling, vocabulary: Vocabulary) -> Iterator[tuple[Pixels, Sample]]:
+    if not source.phantoms:
+        return
+    if vocabulary.classes != tuple(usual.name for usual in PAPER_CLASSES):
+        raise InputError("--phantoms are labelled by cellularity, and these classes have none. Leave it out.")
+    tiles, percents = phantom_tiles(source.phantoms, tiling, _PHANTOM_SEED)
+    for pixels, percent in zip(tiles, percents.tolist(), strict=True):
+        label = bisect_left(source.rules.cutoffs, percent)
+        yield pixels, Sample(fingerprint(pixels), label, percent, "", (), real=False, added=True)

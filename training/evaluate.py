@@ -1,0 +1,153 @@
+"""Measures a checkpoint or a bundle on labelled tiles that it has not seen."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.fusion import cellularity
+from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.results import DEMONSTRATION, RESEARCH_USE
+from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.selection import Request
+from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.training.data.dataset import Dataset, Indices
+from dbx_edge.training.data.labels import CUTOFFS
+from dbx_edge.training.data.reading import Source, read_dataset
+from dbx_edge.training.data.splits import STATEMENTS, Unit, group_samples
+from dbx_edge.training.predictions import Embedded, Predictions, digest, spread
+from dbx_edge.training.reports.curves import MIN_PROJECTED, Curves, trace_curves
+from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures, figure_rows, measure, show
+from dbx_edge.training.reports.page import Section, write_report
+from dbx_edge.training.reports.plots import evaluation_plots
+from dbx_edge.training.subjects import Subject, open_subject
+
+
+class Evaluation(Record):
+    format: int = 1
+    model: str
+    runs_as: str
+    split: Unit | None
+    """How the model's own data was split, if that is known."""
+    resampled: Unit
+    notices: tuple[str, ...]
+    figures: Figures
+    curves: Curves
+
+
+def evaluate(
+    model: Path,
+    source: Source | None,
+    out: Path,
+    request: Request = Request(),  # noqa: B008 - it is frozen
+    reporter: Reporter = SILENT,
+    *,
+    new_patients: bool = False,
+) -> Evaluation:
+    """Without a source, the figures are those of the predictions that training held out.
+
+    `new_patients` says that a patient's id which the model has seen is a coincidence.
+    """
+    check_vacant(out)
+    subject = open_subject(model, request, reporter)
+    names = tuple(tile_class.name for tile_class in subject.classes)
+    split, held = subject.fitted.split if subject.fitted else None, subject.held_out
+    notices = [DEMONSTRATION] * (subject.status == "demonstration") + ([STATEMENTS[split]] if split else [])
+    dataset = None
+    if source:
+        rules = replace(source.rules, classes=names, cutoffs=subject.cutoffs or CUTOFFS)
+        dataset = read_dataset(replace(source, rules=rules), reporter, subject.tiling)
+    if held and split and (dataset is None or _is_training_data(dataset, subject)):
+        rows, embedded, unit = held.predictions, held.embedded, split
+        notices.append("These are the predictions that training held out, each by a model that had not seen the tile.")
+    elif dataset:
+        unit = "tile" if split == "tile" and not dataset.samples[0].patients else _unit(dataset)
+        chosen = _unseen(dataset, subject, new_patients, notices)
+        rows, embedded = _predict(dataset, subject, chosen, unit, reporter)
+    else:
+        raise InputError(f"{model} holds no predictions of its own. Give it labelled DATA to score.")
+    reporter.note("Drawing the report.")
+    evaluation = Evaluation(
+        model=subject.name,
+        runs_as=subject.runs_as,
+        split=split,
+        resampled=unit,
+        notices=(*notices, RESEARCH_USE),
+        figures=measure(rows, names),
+        curves=trace_curves(rows, embedded, names),
+    )
+    write_report(out, f"Evaluation of {subject.name}", evaluation.notices, _sections(evaluation), evaluation)
+    return evaluation
+
+
+def _unit(dataset: Dataset) -> Unit:
+    return "patient" if all(sample.patients for sample in dataset.samples) else "slide"
+
+
+def _is_training_data(dataset: Dataset, subject: Subject) -> bool:
+    """With the same labels, and but for added phantoms."""
+    assert subject.held_out is not None and subject.fitted is not None
+    stored, labels = subject.held_out, dict(zip(dataset.fingerprints, dataset.labels.tolist(), strict=True))
+    tested = zip(stored.predictions.tile.tolist(), stored.predictions.label.tolist(), strict=True)
+    same = all(labels.get(stored.fingerprints[tile]) == label for tile, label in tested)
+    return same and labels.keys() <= set(stored.fingerprints)
+
+
+def _unseen(dataset: Dataset, subject: Subject, new_patients: bool, notices: list[str]) -> Indices:
+    """The tiles of the patients that the model has not seen, by their pixels or by their ids."""
+    if subject.fitted is None:
+        notices.append(
+            "The model does not record what it was fitted on. If it saw these patients, the figures are too good."
+        )
+        return np.arange(len(dataset))
+    tiles, by_tile = set(subject.fitted.tiles), subject.fitted.split == "tile"
+    ids = set(subject.held_out.fitted_patients if subject.held_out and not (new_patients or by_tile) else ())
+    groups = group_samples(dataset.samples, "tile" if by_tile else _unit(dataset))
+    by_pixels = np.isin(groups, groups[[sample.fingerprint in tiles for sample in dataset.samples]])
+    by_id = np.isin(groups, groups[[not ids.isdisjoint(map(digest, sample.patients)) for sample in dataset.samples]])
+    seen = by_pixels | by_id
+    advice = " If these are other people with the same ids, pass --new-patients." * bool((by_id & ~by_pixels).any())
+    if seen.all():
+        raise InputError(f"The model was fitted on all of these patients, so they cannot test it. Give others.{advice}")
+    if seen.any():
+        whose = "them" if by_tile else f"their {_unit(dataset)}s"
+        notices.append(
+            f"{seen.sum():,} of {len(dataset):,} tiles are left out: the model was fitted on {whose}.{advice}"
+        )
+    return np.flatnonzero(~seen)
+
+
+def _predict(
+    dataset: Dataset, subject: Subject, chosen: Indices, unit: Unit, reporter: Reporter
+) -> tuple[Predictions, Embedded]:
+    shown = spread(chosen)
+    probabilities, vectors = subject.score(dataset.pixels, chosen, shown, reporter)
+    estimates = cellularity(subject.classes, probabilities)
+    rows = Predictions(
+        tile=chosen,
+        trial=np.zeros_like(chosen),
+        group=group_samples(dataset.samples, unit)[chosen],
+        label=dataset.labels[chosen],
+        percent=dataset.percents[chosen],
+        probabilities=probabilities,
+        cellularity=np.full(len(chosen), np.nan, np.float32) if estimates is None else estimates,
+    )
+    return rows, Embedded(vectors, dataset.labels[shown])
+
+
+def _sections(evaluation: Evaluation) -> list[Section]:
+    figures, rates = evaluation.figures, PAPER_METRICS[1:]
+    by_class = [["Class", "Predictions", *(TITLES[rate] for rate in rates)]]
+    for (name, own), row in zip(figures.by_class.items(), figures.confusion, strict=True):
+        by_class.append([name, f"{sum(row):,}", *(show(rate, own[rate]) for rate in rates)])
+    text = (
+        f"{figures.tiles:,} tiles, scored by {evaluation.runs_as}. Always guessing the commonest class is right on "
+        f"{figures.commonest_class:.1%}. Sensitivity, specificity, precision and F1 are means over the classes, so "
+        "sensitivity is the balanced accuracy."
+    )
+    few = "" if evaluation.curves.projections else f"Projections take at least {MIN_PROJECTED} different tiles."
+    return [
+        Section("Figures", text, [figure_rows(figures, evaluation.resampled), by_class]),
+        Section("Plots", few, plots=evaluation_plots(figures, evaluation.curves)),
+    ]

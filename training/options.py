@@ -1,0 +1,148 @@
+"""The options that `dbx-train`'s commands share, and the settings that they stand for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from dbx_edge.models.encoder_spec import catalogue
+from dbx_edge.runtime import options
+
+if TYPE_CHECKING:
+    from dbx_edge.training.data.reading import Source
+    from dbx_edge.training.data.splits import Protocol
+    from dbx_edge.training.recipe import Recipe
+
+Command = TypeVar("Command", bound=Callable[..., None])
+Given = dict[str, Any]
+
+EXISTING = click.Path(exists=True, path_type=Path)
+ENCODER = "OWNER/NAME[@REVISION], a timm name or a folder"
+
+
+def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _renames(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [value for value in values if "=" not in value]:
+        raise click.BadParameter(f"{wrong[0]!r} is not OLD=NEW.")
+    return {old: new for old, _, new in (value.rpartition("=") for value in values)}
+
+
+def _cutoffs(_context: click.Context, _option: click.Parameter, values: tuple[float, ...]) -> tuple[float, ...]:
+    if not 0 <= values[0] < values[1] < values[2] < 100:
+        raise click.BadParameter("give three rising percentages, such as 0 30 70.")
+    return values
+
+
+def blocks(_context: click.Context, _option: click.Parameter, value: str | None) -> int | None:
+    if value is not None and value != "all" and not value.isdecimal():
+        raise click.BadParameter("give a number of blocks, or all.")
+    return None if value is None else -1 if value == "all" else int(value)
+
+
+def out(metavar: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--out", metavar=metavar, required=True, type=click.Path(path_type=Path))
+
+
+reading = _all_of(
+    click.option(
+        "--patients",
+        metavar="TABLE",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A CSV with the columns slide and patient.",
+    ),
+    options.mpp,
+    click.option("--scale", type=click.Choice(["percent", "fraction", "class"]), help="What numeric labels are."),
+    click.option(
+        "--label",
+        "renames",
+        metavar="OLD=NEW",
+        multiple=True,
+        callback=_renames,
+        help="Rename a label, or with OLD= leave it out; may be repeated.",
+    ),
+)
+
+training = _all_of(
+    reading,
+    click.option("--tile-um", type=click.FloatRange(16, 2048), help="The side of a region's tiles. [default: 128]"),
+    click.option(
+        "--cutoffs",
+        type=float,
+        nargs=3,
+        default=(0, 30, 70),
+        callback=_cutoffs,
+        help="The highest percentages of healthy, low and medium.",
+    ),
+    click.option(
+        "--split",
+        type=click.Choice(["patient", "slide", "tile"]),
+        default="patient",
+        help="What stays on one side. With slide, no two may be one patient's. With tile, the figures are inflated.",
+    ),
+    click.option("--folds", type=click.IntRange(2, 100), help="Test each patient once, in place of an 85/15 split."),
+    click.option("--encoders", type=click.Choice(list(catalogue().presets)), default="paper"),
+    click.option("--embedding-encoder", help=f"In place of the preset's: {ENCODER}."),
+    click.option("--vision-encoder", help="The same for the vision branch."),
+    click.option("--epochs", type=click.IntRange(1), default=250),
+    click.option("--batch", type=click.IntRange(4, 4096), default=32),
+    click.option("--learning-rate", type=click.FloatRange(0, 1, min_open=True), default=1e-3, help="The heads'."),
+    click.option("--label-smoothing", type=click.FloatRange(0, 0.5), default=0.0, help="0.1 helps INT8 to pass."),
+    click.option(
+        "--augment",
+        type=click.Choice(["paper", "colour", "none"]),
+        default="paper",
+        help="The paper's flips, rotation and translation; those and a change of colour; or nothing.",
+    ),
+    click.option("--views", type=click.IntRange(1, 64), default=8, help="Of each tile, for frozen encoders."),
+    click.option("--seed", type=click.IntRange(0, 2**32), default=0),
+    click.option("--dry-run", is_flag=True, help="Show the tiles and patients of each class and split, and stop."),
+)
+
+
+def source(data: Path, given: Given) -> "Source":
+    from dbx_edge.training.data.labels import CUTOFFS, LabelRules
+    from dbx_edge.training.data.reading import Source
+
+    rules = LabelRules(given.get("cutoffs", CUTOFFS), given["scale"], given["renames"])
+    return Source(data, given["patients"], given["mpp"], given.get("tile_um"), rules, given.get("phantoms", 0))
+
+
+def protocol(given: Given) -> "Protocol":
+    from dbx_edge.training.data.splits import Protocol
+
+    return Protocol(given["split"], given["folds"], given["trials"], given["seed"])
+
+
+def check_recipe(given: Given) -> None:
+    if given["recipe"] == "single" and not given["backbone"]:
+        raise click.UsageError("--recipe single needs --backbone, such as resnet50.")
+    if given["recipe"] == "dual" and given["backbone"]:
+        raise click.UsageError("--backbone is for --recipe single. Use --embedding-encoder or --vision-encoder.")
+    if given["recipe"] != "dual" and (given["embedding_encoder"] or given["vision_encoder"]):
+        raise click.UsageError("--embedding-encoder and --vision-encoder are for --recipe dual. Use --backbone.")
+
+
+def recipe(given: Given) -> "Recipe":
+    from dbx_edge.models.blocks import ALL
+    from dbx_edge.training.loop import Schedule
+    from dbx_edge.training.recipe import Recipe
+
+    schedule = Schedule(
+        given["epochs"], given["batch"], given["learning_rate"], label_smoothing=given["label_smoothing"]
+    )
+    embedding, vision = catalogue().presets[given["encoders"]]
+    encoders = (given["embedding_encoder"] or embedding, given["vision_encoder"] or vision)
+    chosen = Recipe(encoders, augmentation=given["augment"], views=given["views"], schedule=schedule)
+    if given.get("recipe") == "single":
+        chosen = replace(chosen, encoders=(given["backbone"],), architecture="single", unfreeze=ALL)
+    return chosen if given.get("unfreeze") is None else replace(chosen, unfreeze=given["unfreeze"])

@@ -1,0 +1,32 @@
+"""Writes a report's folder: `report.html`, and `report.json` with the same figures."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+
+from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.storage import new_folder, write_text
+
+PAGE, FIGURES = "report.html", "report.json"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    tables: Sequence[Sequence[Sequence[str]]] = ()
+    """Each one's first row is its header."""
+    plots: Mapping[str, bytes] = field(default_factory=dict)
+    """PNGs, by caption."""
+
+
+def write_report(out: Path, title: str, notices: Sequence[str], sections: Sequence[Section], figures: Record) -> None:
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
+    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    with new_folder(out) as scratch:
+        page = pages.get_template(PAGE).render(title=title, notices=notices, sections=sections)
+        write_text(scratch / PAGE, page)
+        write_text(scratch / FIGURES, figures.model_dump_json(indent=1) + "\n")

@@ -1,0 +1,122 @@
+"""The reports' plots, each as a PNG."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.metrics import ConfusionMatrixDisplay
+
+from dbx_edge.training.reports.curves import Curve, Curves
+from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures
+
+# Okabe and Ito's colours, which stay apart with any colour blindness.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999999")
+_MARKERS = "os^Dv"
+# A class's name is text, even with two dollar signs in it.
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+
+
+@contextmanager
+def _drawing(png: io.BytesIO, width: float, height: float) -> Iterator[Figure]:
+    # matplotlib warns of each letter that its font lacks.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        figure = Figure((width, height), dpi=130, layout="constrained")
+        yield figure
+        figure.savefig(png, format="png")
+
+
+def _colour(position: int) -> str:
+    return _COLOURS[position % len(_COLOURS)]
+
+
+def evaluation_plots(figures: Figures, curves: Curves) -> dict[str, bytes]:
+    classes = list(figures.by_class)
+    plots = {"Confusion matrix": _confusion(figures)}
+    if curves.roc:
+        plots["ROC curves"] = _lines(curves.roc, classes, "1 − specificity", "Sensitivity", "AUC")
+        plots["Precision-recall curves"] = _lines(curves.precision_recall, classes, "Recall", "Precision", "AP")
+    plots["Reliability diagram"] = _reliability(curves)
+    return plots | {
+        f"{method} of the embeddings": _scatter(points, classes) for method, points in curves.projections.items()
+    }
+
+
+def _confusion(figures: Figures) -> bytes:
+    with _drawing(png := io.BytesIO(), 4.2, 3.6) as figure:
+        axes = figure.subplots()
+        display = ConfusionMatrixDisplay(np.array(figures.confusion), display_labels=list(figures.by_class))
+        turn = "vertical" if len(figures.by_class) > 4 else "horizontal"
+        display.plot(ax=axes, cmap="Blues", colorbar=False, values_format="d", xticks_rotation=turn)
+        axes.set(xlabel="Called", ylabel="Labelled")
+    return png.getvalue()
+
+
+def _lines(curves: Mapping[str, Curve], classes: list[str], across: str, up: str, area: str) -> bytes:
+    with _drawing(png := io.BytesIO(), 4.2, 3.6) as figure:
+        axes = figure.subplots()
+        lines = [axes.plot(c.x, c.y, color=_colour(classes.index(name)))[0] for name, c in curves.items()]
+        axes.legend(lines, [f"{name} ({area} {curve.area:.3f})" for name, curve in curves.items()])
+        axes.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return png.getvalue()
+
+
+def _reliability(curves: Curves) -> bytes:
+    with _drawing(png := io.BytesIO(), 4.2, 3.6) as figure:
+        axes, curve = figure.subplots(), curves.reliability
+        axes.plot((0, 1), (0, 1), "--", color="#999999")
+        axes.plot(curve.x, curve.y, "o-", color=_COLOURS[0])
+        for x, y, count in zip(curve.x, curve.y, curves.reliability_counts, strict=True):
+            axes.annotate(f"{count:,}", (x, y), xytext=(0, 6), textcoords="offset points", ha="center", fontsize=7)
+        axes.set(
+            xlabel="Confidence (with the tiles in each bin)", ylabel="Accuracy", xlim=(0, 1.03), ylim=(-0.03, 1.08)
+        )
+    return png.getvalue()
+
+
+def _scatter(points: Mapping[str, Curve], classes: list[str]) -> bytes:
+    with _drawing(png := io.BytesIO(), 4.2, 3.6) as figure:
+        axes, marks = figure.subplots(), []
+        for name, cloud in points.items():
+            at = classes.index(name)
+            marks.append(axes.scatter(cloud.x, cloud.y, 12, _colour(at), marker=_MARKERS[at % 5], alpha=0.7, lw=0))
+        figure.legend(marks, list(points), loc="outside lower center", ncols=4, frameon=False)
+        axes.set(xticks=[], yticks=[])
+    return png.getvalue()
+
+
+def _percents(values: Sequence[float | None]) -> list[float]:
+    return [100 * value for value in values if value is not None]
+
+
+def box_plots(rows: Mapping[str, Figures]) -> bytes:
+    """Each metric's spread over the trials."""
+    with _drawing(png := io.BytesIO(), 10, 0.9 + 0.35 * len(rows)) as figure:
+        panels = figure.subplots(1, len(PAPER_METRICS), sharey=True)
+        for axes, metric in zip(panels, PAPER_METRICS, strict=True):
+            trials = [_percents(row.metrics[metric].trials) for row in rows.values()]
+            axes.boxplot(trials, orientation="horizontal", widths=0.6, medianprops={"color": _COLOURS[5]})
+            axes.set(xlabel=f"{TITLES[metric]}, %")
+        panels[0].set_yticks(range(1, len(rows) + 1), list(rows))
+        panels[0].invert_yaxis()
+    return png.getvalue()
+
+
+def radar_plot(rows: Mapping[str, Figures]) -> bytes:
+    with _drawing(png := io.BytesIO(), 6.4, 3.4) as figure:
+        axes: Any = figure.add_subplot(projection="polar")
+        angles = np.linspace(0, 2 * np.pi, len(PAPER_METRICS) + 1)
+        ring = [*PAPER_METRICS, PAPER_METRICS[0]]
+        values = np.array([[row.metrics[metric].value for metric in ring] for row in rows.values()], float) * 100
+        lines = [axes.plot(angles, line, color=_colour(at))[0] for at, line in enumerate(values)]
+        axes.set_theta_offset(np.pi / 2)
+        axes.set_xticks(angles[:-1], [TITLES[metric] for metric in PAPER_METRICS])
+        axes.tick_params("x", pad=14)
+        axes.tick_params("y", labelsize=7)
+        axes.set_ylim(max(0, np.nanmin(values) // 10 * 10 - 10), 100)
+        figure.legend(lines, list(rows), loc="outside right center", frameon=False)
+    return png.getvalue()

@@ -1,0 +1,104 @@
+"""A checkpoint or a bundle, behind the one face that an evaluation needs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dbx_edge.models.checkpoint import Checkpoint, is_checkpoint
+from dbx_edge.models.weights import load_model
+from dbx_edge.runtime.arrays import Floats, Tiles
+from dbx_edge.runtime.bundle import Bundle, is_bundle
+from dbx_edge.runtime.errors import InputError, NotFiniteError
+from dbx_edge.runtime.fusion import fuse
+from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.schema import Status, TileClass, Tiling
+from dbx_edge.runtime.selection import Request, allowed_paths, machine_paths, open_backend, standing
+from dbx_edge.training.data.dataset import Indices
+from dbx_edge.training.embedding import device
+from dbx_edge.training.predictions import FittedTiles, HeldOut
+
+_BATCH = 32
+_Run = Callable[[Tiles], tuple[Floats, Floats]]
+"""From tiles to their probabilities and their embeddings."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    name: str
+    status: Status
+    classes: tuple[TileClass, ...]
+    cutoffs: tuple[float, ...] | None
+    tiling: Tiling
+    runs_as: str
+    fitted: FittedTiles | None
+    held_out: HeldOut | None
+    load: Callable[[], AbstractContextManager[_Run]]
+
+    def score(self, pixels: Tiles, chosen: Indices, embedded: Indices, reporter: Reporter) -> tuple[Floats, Floats]:
+        """The chosen tiles' probabilities, and the embeddings of those of them that are in `embedded`."""
+        probabilities, vectors = [], []
+        with self.load() as run:
+            for batch in reporter.track("Scoring", np.array_split(chosen, -(-len(chosen) // _BATCH))):
+                answers, embeddings = run(pixels[batch])
+                if not np.isfinite(answers).all():
+                    raise NotFiniteError(f"{self.runs_as} gave infinite or NaN values. Choose another --precision.")
+                probabilities.append(answers)
+                vectors.append(embeddings[np.isin(batch, embedded)])
+        return np.concatenate(probabilities), np.concatenate(vectors)
+
+
+def open_subject(model: Path, request: Request, reporter: Reporter) -> Subject:
+    if is_bundle(model):
+        return _bundle(Bundle.open(model), request, reporter)
+    if not is_checkpoint(model) and str(model) != "starter":
+        raise InputError(f"{model} is not a checkpoint or a bundle. Give one, or `starter`.")
+    if request != Request():
+        raise InputError("--device, --backend and --precision choose among a bundle's variants. Export it first.")
+    checkpoint = Checkpoint.open(model) if is_checkpoint(model) else Checkpoint.starter()
+    about, folder = checkpoint.description, checkpoint.folder
+    facts = (about.name, about.status, about.classes, about.cutoffs, about.tiling, "PyTorch fp32")
+    return Subject(*facts, FittedTiles.read(folder), HeldOut.read(folder), partial(_torch_model, checkpoint))
+
+
+@contextmanager
+def _torch_model(checkpoint: Checkpoint) -> Iterator[_Run]:
+    model = load_model(checkpoint).to(device())
+
+    @torch.no_grad()
+    def run(tiles: Tiles) -> tuple[Floats, Floats]:
+        embeddings = model.embed(torch.from_numpy(tiles).to(device()))
+        return model.probabilities(embeddings).cpu().numpy(), embeddings[0].cpu().numpy()
+
+    yield run
+
+
+def _bundle(bundle: Bundle, request: Request, reporter: Reporter) -> Subject:
+    """A variant that is named runs whatever the gate has said: measuring it is how its harm is seen."""
+    manifest = bundle.manifest
+    path = (machine_paths(request, bool(manifest.engines)) if request.precision else allowed_paths(bundle, request))[0]
+    bundle.variant(path.variant)
+
+    @contextmanager
+    def load() -> Iterator[_Run]:
+        first = manifest.graphs[0].name
+        wanted = list(dict.fromkeys([first, *manifest.fusion.graphs]))
+        with closing(open_backend(bundle, path, request.gpu, reporter=reporter)) as backend:
+
+            def run(tiles: Tiles) -> tuple[Floats, Floats]:
+                outputs = run_graphs(backend, tiles, wanted)
+                return fuse(manifest.fusion, outputs), outputs[first]
+
+            yield run
+
+    folder = bundle.checkpoint_folder() if manifest.checkpoint else None
+    runs_as = f"{path} (gate: {standing(manifest, path)})"
+    fitted = FittedTiles.read(folder) if folder else None
+    return Subject(
+        manifest.name, manifest.status, manifest.classes, manifest.cutoffs, manifest.tiling, runs_as, fitted, None, load
+    )
