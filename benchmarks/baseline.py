@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import openslide
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -16,7 +17,6 @@ from dbx_edge.models.weights import load_model
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
 from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.cutter import resize
 
 _AUTOCAST = {"torch-fp32": None, "torch-bf16": torch.bfloat16, "torch-fp16": torch.float16}
 _SLIDE_BATCH = 32
@@ -37,7 +37,8 @@ class RegionDataset(Dataset[Tensor]):
         # Opened on first use, in the worker: a handle cannot cross processes.
         self._slide = self._slide or openslide.open_slide(self._path)
         region = self._slide.read_region(self._origins[index], 0, self._size_px).convert("RGB")
-        return torch.from_numpy(np.array(resize(region, self._tiling)))
+        side, kernel = self._tiling.input_px, Image.Resampling[self._tiling.resize.upper()]
+        return torch.from_numpy(np.array(region.resize((side, side), kernel)))
 
 
 class TorchContender:

@@ -3,27 +3,33 @@
 import os
 import statistics
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from dbx_edge.benchmarks import card
 from dbx_edge.benchmarks.contenders import SlideContender
+from dbx_edge.benchmarks.peak import PeakContender
 from dbx_edge.benchmarks.report import CardUse, Figures, Report
 from dbx_edge.benchmarks.rounds import Round, alternate
 from dbx_edge.benchmarks.subject import paper_bundle
+from dbx_edge.benchmarks.tune import describe, tune
 from dbx_edge.benchmarks.worker import Worker
+from dbx_edge.calibration.threshold import Answers
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.gpu.devices import Gpu, NoSuchCardError
 from dbx_edge.runtime.gpu.profiles import profiles
-from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.manifest import ExecutionPath, ScreenFigures
 from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.selection import Request, allowed_paths, standing
 from dbx_edge.runtime.slides.cutter import TileCutter
 
-_OURS = "dbx-edge"
+_OURS, _PEAK = "dbx-edge", "peak"
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Plan:
     mpp: float | None = None
     baseline: bool = False
     rounds: int = 5
+    screen: Path | None = None
+    tune: bool = False
 
 
 def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
@@ -42,18 +50,21 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         extras.require("export")
     bundle = Bundle.open(plan.model) if plan.model else paper_bundle(plan.request, reporter)
     manifest = bundle.manifest
-    path = allowed_paths(bundle, plan.request)[0]
     if plan.baseline:
         bundle.checkpoint_folder()
     if plan.slide:
         with TileCutter(plan.slide, manifest.tiling, plan.mpp):
             reporter.note(f"Each round scores all of {plan.slide.name}.")
+    tuned, duels = tune(bundle, plan.request, plan.rounds, plan.slide, plan.mpp, reporter) if plan.tune else (None, [])
+    path = allowed_paths(bundle, plan.request)[0]
     branches = {name: _time_branch(bundle, path, name, plan, reporter) for name in manifest.encoder_graphs}
 
     idle_bytes = card.used_bytes(gpu) if gpu else 0
     with ExitStack() as workers:
         if plan.slide:
-            ours = workers.enter_context(Worker(SlideContender, bundle.folder, plan.request, plan.slide, plan.mpp))
+            ours = workers.enter_context(
+                Worker(SlideContender, bundle.folder, plan.request, plan.slide, plan.mpp, plan.screen)
+            )
         else:
             ours = workers.enter_context(Worker(card.contender, bundle.folder, path, gpu, None))
         path, hardware, versions, batch_size = ours.call("facts")
@@ -62,16 +73,26 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         use = _watch(ours, gpu, idle_bytes)
         contenders: dict[str, Round] = {_OURS: partial(ours.call, "round")}
         notes = ["Each branch is timed alone, on tiles in memory."]
+        if tuned:
+            notes.append(f"On this machine the runtime now uses {describe(tuned)}.")
+        alone = _each_alone(bundle, plan, workers)
+        contenders |= {name: partial(worker.call, "round") for name, worker in alone.items()}
+        if gpu is None:
+            contenders[_PEAK] = partial(workers.enter_context(Worker(PeakContender, path)).call, "round")
         if plan.baseline:
             torch = workers.enter_context(Worker(_torch_contender, bundle.folder, gpu))
             versions["torch"] = torch.call("version")
             contenders |= _baselines(torch, ours, plan, batch_size, notes)
         samples = alternate(contenders, plan.rounds, reporter, "Timing the whole")
         total = Figures.of(samples.pop(_OURS), manifest.graphs, ours.peak_host_mb(), use)
-        slide_patches = len(ours.call("tiles")[0]) if plan.slide else None
+        result: SlideResult | None = ours.call("result") if plan.slide else None
+        stages = ours.call("stages") if plan.slide else {}
+        agreement = _agreement(bundle, plan, {"cascade": ours, **alone}, reporter) if alone else {}
 
     profile = gpu.card.profile if gpu else None
-    peak_tflops = profile.peak_tflops(path.precision) if profile else None
+    peak_tflops = profile.peak_tflops(path.precision) if profile else max(samples.pop(_PEAK, [0])) or None
+    if plan.screen:
+        notes.append("Parameters and GFLOPs are the teacher's, so no share of the peak is given.")
     return Report(
         **total.model_dump(),
         model=manifest.name,
@@ -86,18 +107,50 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         batch_size=batch_size,
         rounds=plan.rounds,
         slide=plan.slide.name if plan.slide else None,
-        slide_patches=slide_patches,
+        slide_patches=len(result.scored) if result else None,
+        stages=stages,
+        agreement=agreement,
+        duels=tuple(duels),
         branches=branches,
         batches=tuple(sweep),
         power_w=use.watts if use else None,
         power_limit_w=profile.power_w if profile else None,
         peak_tflops=peak_tflops,
-        share_of_peak=total.gflops_per_patch / total.ms_per_patch / peak_tflops if peak_tflops else None,
+        share_of_peak=total.gflops_per_patch / total.ms_per_patch / peak_tflops
+        if peak_tflops and not plan.screen
+        else None,
         paper=profile.paper if profile else None,
         baselines={name: statistics.median(times) for name, times in samples.items()},
         versions={"dbx-edge": version("dbx-edge"), **versions},
         notes=tuple(notes),
     )
+
+
+def _each_alone(bundle: Bundle, plan: Plan, workers: ExitStack) -> dict[str, Worker]:
+    """The two halves of a cascade."""
+    if plan.screen is None:
+        return {}
+    halves = {
+        "teacher alone": (bundle.folder, plan.request),
+        "student alone": (plan.screen, replace(plan.request, precision=None)),
+    }
+    return {
+        name: workers.enter_context(Worker(SlideContender, *half, plan.slide, plan.mpp))
+        for name, half in halves.items()
+    }
+
+
+def _agreement(bundle: Bundle, plan: Plan, workers: dict[str, Worker], reporter: Reporter) -> dict[str, ScreenFigures]:
+    """Each one's answers in its last round, against the teacher's in FP32."""
+    reporter.note("Scoring the slide in FP32, to compare the answers.")
+    with Worker(SlideContender, bundle.folder, Request("cpu", precision="fp32"), plan.slide, plan.mpp) as exact:
+        reference = exact.call("result").probabilities
+    answers = Answers(bundle.manifest.classes, np.zeros(len(reference), np.int64), reference, reference, reference)
+    results: dict[str, SlideResult] = {name: worker.call("result") for name, worker in workers.items()}
+    return {
+        name: answers.figures(result.probabilities, 0 if name == "student alone" else 1 - result.by_student.mean())
+        for name, result in results.items()
+    }
 
 
 def _find_card(request: Request) -> Gpu | None:
@@ -138,6 +191,6 @@ def _baselines(torch: Worker, ours: Worker, plan: Plan, batch_size: int, notes: 
         batches = {"torch-fp32": batch_size} if plan.slide else batches | {"torch-bf16": 1}
     if not plan.slide:
         return {name: partial(torch.call, "model_round", name, batch) for name, batch in batches.items()}
-    ours.call("round")
-    torch.call("open_slide", plan.slide, *ours.call("tiles"))
+    result: SlideResult = ours.call("result")
+    torch.call("open_slide", plan.slide, [(x, y) for x, y, _, _ in result.boxes_px.tolist()], result.grid.tile_px)
     return {name: partial(torch.call, "slide_round", name) for name in batches}

@@ -33,6 +33,10 @@ from dbx_edge.runtime.storage import write_text
     help="Time the whole pipeline on this slide.",
 )
 @options.mpp
+@options.screen
+@click.option(
+    "--tune", is_flag=True, help="First find the fastest path and settings here, which the runtime then uses."
+)
 @click.option("--baseline", is_flag=True, help="Also time PyTorch, in alternating rounds.")
 @click.option("--estimate", "estimating", is_flag=True, help="Without the card: its compute floor and memory.")
 @click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True, help="After one of warm-up.")
@@ -45,21 +49,26 @@ def main(
     precision: Precision | None,
     slide: Path | None,
     mpp: float | None,
+    screen: Path | None,
+    tune: bool,
     baseline: bool,
     estimating: bool,
     rounds: int,
     json_file: Path | None,
 ) -> None:
     """Measure a model's speed, work and memory on one device."""
-    if estimating and (device not in profiles() or slide or baseline):
-        raise click.UsageError(f"--estimate takes --device {' or '.join(profiles())}, without --slide or --baseline.")
+    if estimating and (device not in profiles() or slide or baseline or tune):
+        raise click.UsageError(f"--estimate takes --device {' or '.join(profiles())}, and times nothing.")
+    if screen and not (slide and model):
+        raise click.UsageError("--screen needs --model and --slide: a cascade's speed depends on the tissue.")
     with command() as reporter:
         figures: Record
         if estimating:
             figures = estimate(profiles()[device], precision, Bundle.open(model).manifest if model else None)
             click.echo(render_estimate(figures))
         else:
-            figures = bench(Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds), reporter)
+            plan = Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds, screen, tune)
+            figures = bench(plan, reporter)
             click.echo(render(figures))
         if json_file:
             write_text(json_file, figures.model_dump_json(indent=2) + "\n")

@@ -1,5 +1,6 @@
 """The runtime as a contender. Each method runs one round, and returns samples of milliseconds a patch."""
 
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,8 +16,10 @@ from dbx_edge.runtime.console import ConsoleReporter
 from dbx_edge.runtime.errors import SlideError
 from dbx_edge.runtime.gpu.devices import Gpu
 from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.selection import Request, open_backend
+from dbx_edge.runtime.tuning import UNTUNED, recall
 
 Sample = TypeVar("Sample")
 Facts = tuple[ExecutionPath, str, dict[str, str], int]
@@ -26,6 +29,7 @@ ROUND_SECONDS = 1.0
 _DISTINCT_TILES = 8
 
 
+@functools.cache
 def timing_tiles(count: int, tiling: Tiling) -> Tiles:
     return phantom_tiles(_DISTINCT_TILES, tiling, 3)[0][np.arange(count) % _DISTINCT_TILES]
 
@@ -55,7 +59,9 @@ class ModelContender:
         bundle = Bundle.open(folder)
         graphs = bundle.manifest.branch(branch) if branch else bundle.manifest.graphs
         self._wanted = [graph.name for graph in graphs if graph.name in bundle.manifest.fusion.graphs]
-        self._backend = open_backend(bundle, path, gpu, graphs, ConsoleReporter())
+        tuned = recall(bundle.manifest, path.device)
+        knobs = tuned.knobs if tuned and tuned.path == path else UNTUNED
+        self._backend = open_backend(bundle, path, gpu, graphs, ConsoleReporter(), knobs=knobs)
         self._path = path
         self._tiles = timing_tiles(self._backend.batch_size, bundle.manifest.tiling)
 
@@ -73,28 +79,50 @@ class TimingAnalyzer(Analyzer):
 class SlideContender:
     """The whole pipeline: opening the slide, finding tissue, reading, resizing, inference and fusion."""
 
-    def __init__(self, folder: Path, request: Request, slide: Path, mpp: float | None) -> None:
+    def __init__(
+        self, folder: Path, request: Request, slide: Path, mpp: float | None, screen: Path | None = None
+    ) -> None:
         self._analyzer = TimingAnalyzer(
-            folder, request.device, backend=request.backend, precision=request.precision, reporter=ConsoleReporter()
+            folder,
+            request.device,
+            backend=request.backend,
+            precision=request.precision,
+            screen=screen,
+            reporter=_Notes(),
         )
         self._slide, self._mpp = slide, mpp
-        self._origins: list[tuple[int, int]] = []
-        self._tile_px = (0, 0)
+        self._last: SlideResult | None = None
+        self._cpu_seconds = 0.0
 
     def facts(self) -> Facts:
         source = self._analyzer.provenance
         return source.path, source.hardware, source.versions, self._analyzer.batch_size
 
-    def tiles(self) -> tuple[list[tuple[int, int]], tuple[int, int]]:
-        """The origins of the last round's tissue tiles, and their size, in level-0 pixels."""
-        return self._origins, self._tile_px
-
     def round(self) -> list[float]:
-        result = self._analyzer.analyze(self._slide, mpp=self._mpp)
+        started = time.process_time()
+        self._last = result = self._analyzer.analyze(self._slide, mpp=self._mpp)
+        self._cpu_seconds = time.process_time() - started
         if not result.scored or result.unreadable:
             raise SlideError(f"{self._slide.name} has no tissue, or has unreadable tiles. Time another slide.")
-        self._origins, self._tile_px = (
-            [(x, y) for x, y, _, _ in result.boxes_px.tolist()],
-            result.grid.tile_px,
-        )
         return [result.seconds * 1e3 / len(result.scored)]
+
+    def result(self) -> SlideResult:
+        """The last round's."""
+        if self._last is None:
+            self.round()
+        assert self._last is not None
+        return self._last
+
+    def stages(self) -> dict[str, float]:
+        """Processor milliseconds a patch in the last round, over all threads."""
+        reading = self.result().reading_seconds
+        seconds = {**reading, "inference and the rest": self._cpu_seconds - sum(reading.values())}
+        return {stage: spent * 1e3 / len(self.result().scored) for stage, spent in seconds.items()}
+
+    def close(self) -> None:
+        self._analyzer.close()
+
+
+class _Notes(ConsoleReporter):
+    def advance(self, stage: str, done: int, total: int) -> None:
+        """The rounds have a bar of their own."""

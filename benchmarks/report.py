@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dbx_edge.calibration.gate import show
 from dbx_edge.runtime.gpu.profiles import PaperFigures
-from dbx_edge.runtime.manifest import Graph
+from dbx_edge.runtime.manifest import Graph, ScreenFigures
 from dbx_edge.runtime.results import DEMONSTRATION
 from dbx_edge.runtime.schema import Record, Status
+from dbx_edge.runtime.tuning import Tuning
 
 SLIDE_PATCHES = 1200
 
@@ -22,6 +24,12 @@ class BatchTiming(Record):
 class CardUse(Record):
     peak_mb: float
     watts: float | None
+
+
+class Duel(Record):
+    challenger: Tuning
+    speedup: float
+    """Over the best so far, in alternating rounds."""
 
 
 class Figures(Record):
@@ -71,6 +79,10 @@ class Report(Figures):
     rounds: int
     slide: str | None
     slide_patches: int | None
+    stages: dict[str, float]
+    """With a slide: processor milliseconds a patch, over all threads."""
+    agreement: dict[str, ScreenFigures]
+    duels: tuple[Duel, ...]
     branches: dict[str, Figures]
     batches: tuple[BatchTiming, ...]
     power_w: float | None
@@ -105,10 +117,16 @@ def _card_lines(report: Report) -> list[str]:
     limit = f" (the card is rated {report.power_limit_w:g} W)" if report.power_limit_w else ""
     power = "this card does not report it" if report.power_w is None else f"{report.power_w:.0f} W{limit}"
     lines += ["", f"Power: {power}."]
-    if report.share_of_peak is not None:
-        peak = f"{report.peak_tflops:g} trillion operations a second"
-        lines.append(f"Share of the card's {report.precision} peak ({peak}): {report.share_of_peak:.0%}.")
     return lines + ([paper_line(report.paper)] if report.paper else [])
+
+
+def _agreement_lines(report: Report) -> list[str]:
+    clear = next(iter(report.agreement.values())).clear_tiles
+    rows = [["against FP32", "to the teacher", f"same class, {clear:,} clear", "all", "cellularity shift"]]
+    for name, found in report.agreement.items():
+        shares = (found.teacher_share, found.clear_agreement, found.agreement)
+        rows.append([name, *(show(share, ".1%") for share in shares), show(found.cellularity_shift, "+.2f")])
+    return table(rows)
 
 
 def render(report: Report) -> str:
@@ -138,6 +156,17 @@ def render(report: Report) -> str:
             ]
         )
     lines += table(rows) + (_card_lines(report) if on_card else [])
+    if report.share_of_peak is not None:
+        peak = f"{report.peak_tflops:.3g} trillion operations a second"
+        whose = "card's" if on_card else "processor's measured matrix-multiply"
+        lines += ["", f"Share of the {whose} {report.precision} peak ({peak}): {report.share_of_peak:.0%}."]
+    if report.stages:
+        lines += [
+            "",
+            *table([["stage", "CPU ms/patch"], *([name, f"{ms:,.2f}"] for name, ms in report.stages.items())]),
+        ]
+    if report.agreement:
+        lines += ["", *_agreement_lines(report)]
     if report.baselines:
         compared = [[n, f"{ms:,.2f}", f"{ms / report.ms_per_patch:.2f}x"] for n, ms in report.baselines.items()]
         lines += ["", *table([["baseline", "ms/patch", "our speed-up"], *compared])]

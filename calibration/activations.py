@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.backends.openvino import ov, read_for_one_tile
+from dbx_edge.runtime.backends.openvino import ov, read_static
 
 _CAN_OVERFLOW = {"MatMul", "Convolution", "GroupConvolution", "Add", "Multiply", "Power", "Exp"}
 
@@ -15,7 +15,7 @@ _CAN_OVERFLOW = {"MatMul", "Convolution", "GroupConvolution", "Add", "Multiply",
 def watch(file: Path, tensors: Sequence[str], tiles: Tiles) -> Iterator[list[Floats]]:
     """For each tile, the values of the named tensors. They are valid until the next tile."""
     core = ov.Core()
-    model = read_for_one_tile(core, file)
+    model = read_static(core, file)
     by_name = {name: port for node in model.get_ops() for port in node.outputs() for name in port.get_names()}
     yield from _run(core, model, [by_name[name] for name in tensors], tiles)
 
@@ -23,7 +23,7 @@ def watch(file: Path, tensors: Sequence[str], tiles: Tiles) -> Iterator[list[Flo
 def peak_activation(file: Path, tiles: Tiles) -> float:
     """The largest magnitude that the graph computes on these tiles."""
     core = ov.Core()
-    model = read_for_one_tile(core, file)
+    model = read_static(core, file)
     peaks = [
         ov.opset13.reduce_max(ov.opset13.absolute(node), np.arange(len(node.shape))).output(0)
         for node in model.get_ordered_ops()

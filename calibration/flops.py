@@ -4,12 +4,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dbx_edge.runtime.backends.openvino import ov, read_for_one_tile
+from dbx_edge.runtime.backends.openvino import ov, read_static
 
 
 def count_flops(file: Path) -> int:
     """The operations for one tile in matrix products and convolutions. A multiply-add is two."""
-    model = read_for_one_tile(ov.Core(), file)
+    model = read_static(ov.Core(), file)
     return sum(2 * terms * math.prod(node.shape) for node in model.get_ops() if (terms := _terms(node)))
 
 

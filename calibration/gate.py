@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Outputs
-from dbx_edge.runtime.fusion import cellularity, fuse
+from dbx_edge.runtime.fusion import CLEAR_MARGIN, cellularity, fuse, margins
 from dbx_edge.runtime.manifest import GateFigures, GateRecord, Manifest, VariantName, Verdict
 from dbx_edge.runtime.parity import centred_errors, graph_faults
 
-CLEAR_MARGIN = 0.1
 CLEAR_AGREEMENT = 0.99
 AGREEMENT = 0.95
 PROBABILITY_DIFFERENCE = 0.02
@@ -33,8 +32,7 @@ def judge(
     with np.errstate(invalid="ignore", over="ignore"):
         fast, slow = fuse(manifest.fusion, candidate), fuse(manifest.fusion, reference)
         errors = centred_errors(manifest, candidate, reference)
-    ranked = np.sort(slow, axis=1)
-    clear = ranked[:, -1] - ranked[:, -2] >= CLEAR_MARGIN
+    clear = margins(slow) >= CLEAR_MARGIN
     same = fast.argmax(axis=1) == slow.argmax(axis=1)
     shifts = cellularity(manifest.classes, fast - slow)
     figures = GateFigures(
@@ -51,19 +49,19 @@ def judge(
         faults.append(f"probabilities differ by {figures.probability_difference:.3f}, above {PROBABILITY_DIFFERENCE}")
     if figures.tiles < MIN_TILES:
         faults.append(f"{figures.tiles} tiles are too few to judge; it takes {MIN_TILES}")
-    doubts = _doubts(slow[clear], figures.tiles) if real else ["the tiles are phantoms"]
-    if not doubts:
+    unproven = doubts(slow[clear], figures.tiles) if real else ["the tiles are phantoms"]
+    if not unproven:
         faults += _answer_faults(figures)
-    verdict: Verdict = "failed" if faults else "inconclusive" if doubts else "passed"
-    return verdict, tuple(faults or doubts), figures
+    verdict: Verdict = "failed" if faults else "inconclusive" if unproven else "passed"
+    return verdict, tuple(faults or unproven), figures
+
+
+def show(value: float | None, form: str) -> str:
+    return "n/a" if value is None else format(value, form)
 
 
 def describe(record: GateRecord) -> str:
     figures = record.figures
-
-    def show(value: float | None, form: str) -> str:
-        return "n/a" if value is None else format(value, form)
-
     errors = ", ".join(f"{name} {show(error, '.3f')}" for name, error in figures.centred_errors.items())
     reasons = f" ({'; '.join(record.reasons)})" if record.reasons else ""
     return (
@@ -76,15 +74,15 @@ def describe(record: GateRecord) -> str:
     )
 
 
-def _doubts(clear: Floats, tiles: int) -> list[str]:
+def doubts(clear: Floats, tiles: int) -> list[str]:
     """Why these tiles cannot prove that the answers are kept."""
-    doubts = []
+    found = []
     needed = max(MIN_CLEAR_TILES, math.ceil(tiles / 2))
     if len(clear) < needed:
-        doubts.append(f"only {len(clear)} tiles are clear, and it takes {needed}")
+        found.append(f"only {len(clear)} tiles are clear, and it takes {needed}")
     if np.sum(np.bincount(clear.argmax(axis=1)) >= MIN_TILES_IN_A_CLASS) < 2:
-        doubts.append(f"fewer than two classes have {MIN_TILES_IN_A_CLASS} clear tiles")
-    return doubts
+        found.append(f"fewer than two classes have {MIN_TILES_IN_A_CLASS} clear tiles")
+    return found
 
 
 def _answer_faults(figures: GateFigures) -> list[str]:

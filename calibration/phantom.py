@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.cutter import resize
+from dbx_edge.runtime.slides.resizing import resize
 
 Field = NDArray[Any]
 
@@ -139,6 +138,6 @@ def phantom_tiles(count: int, tiling: Tiling, seed: int) -> tuple[Tiles, Floats]
         if index % 5 == 4:
             width = int(width * rng.uniform(0.15, 0.9))
             pixels[:, width:] = rng.integers(238, 256)
-        tiles.append(resize(Image.fromarray(np.rot90(pixels, int(rng.integers(4)))), tiling))
+        tiles.append(resize(np.rot90(pixels, int(rng.integers(4))), tiling))
         labels.append(phantom.truth((0, 0), (width * tiling.mpp, tiling.size_um))[1] * width / tiling.size_px)
     return np.stack(tiles), np.array(labels, np.float32)

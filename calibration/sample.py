@@ -36,6 +36,13 @@ class Sample:
         return Sample(self.calibration, kept, self.real)
 
 
+@dataclass(frozen=True)
+class DrawnTile:
+    file: int
+    pixels: Pixels
+    real: bool
+
+
 def phantom_sample(tiling: Tiling, calibration_tiles: int = 32, gate_tiles: int = MIN_TILES) -> Sample:
     calibration, gate = phantom_tiles(calibration_tiles, tiling, 1), phantom_tiles(gate_tiles, tiling, 2)
     return Sample(calibration[0], gate[0], real=False)
@@ -49,54 +56,64 @@ def draw_sample(
     reporter: Reporter = SILENT,
 ) -> Sample:
     """A seeded draw of tissue tiles, spread evenly over the files. Phantom slides count only if all are."""
-    rng = random.Random(0)
-    sources = [_Source(file, tiling, mpp, rng.getrandbits(64)) for file in find_slides(paths)]
-    rng.shuffle(sources)
-    wanted = CALIBRATION_TILES + gate_tiles
-    # By content, so that a copy of a file cannot put the same pixels on both sides.
-    real: dict[str, Pixels] = {}
-    phantom: dict[str, Pixels] = {}
-    while sources and len(real) < wanted:
-        share = -(-(wanted - len(real)) // len(sources))
-        for source in sources:
-            if len(real) >= wanted:
-                break
-            for tile in source.take(share, reporter):
-                (phantom if source.is_phantom else real)[fingerprint(tile)] = tile
-            reporter.advance("Cutting tiles", min(len(real), wanted - 1), wanted)
-        sources = [s for s in sources if not s.exhausted and not (s.is_phantom and len(phantom) >= wanted)]
-    reporter.advance("Cutting tiles", wanted, wanted)
-    tiles = list((real or phantom).values())[:wanted]
+    files, wanted = find_slides(paths), CALIBRATION_TILES + gate_tiles
+    drawn = list(draw_tiles(files, tiling, mpp, wanted, reporter, real_only=True))
+    drawn = drawn or list(draw_tiles(files, tiling, mpp, wanted, reporter))
+    tiles = [tile.pixels for tile in drawn]
     if len(tiles) < MIN_TILES + _MIN_CALIBRATION_TILES:
         kind = "images" if tiling.whole else f"tissue tiles of {tiling.size_um:g} µm"
         raise InputError(
             f"--data holds {len(tiles)} {kind}. It takes "
             f"{MIN_TILES + _MIN_CALIBRATION_TILES} to calibrate, and some 700 to pass the gate: add slides."
         )
-    rng.shuffle(tiles)
+    random.Random(0).shuffle(tiles)
     split = min(CALIBRATION_TILES, len(tiles) // 5)
-    return Sample(np.stack(tiles[:split]), np.stack(tiles[split:]), real=bool(real))
+    return Sample(np.stack(tiles[:split]), np.stack(tiles[split:]), real=drawn[0].real)
+
+
+def draw_tiles(
+    files: Sequence[Path], tiling: Tiling, mpp: float | None, count: int, reporter: Reporter, real_only: bool = False
+) -> Iterator[DrawnTile]:
+    """A seeded draw of up to `count` tissue tiles that do not overlap, spread evenly over the files."""
+    rng = random.Random(0)
+    sources = list(enumerate(_Source(file, tiling, mpp, rng.getrandbits(64), real_only) for file in files))
+    rng.shuffle(sources)
+    # By content, so that a copy of a file cannot put the same pixels on both sides.
+    seen: set[str] = set()
+    while sources and len(seen) < count:
+        share = -(-(count - len(seen)) // len(sources))
+        for number, source in sources:
+            for tile in source.take(min(share, count - len(seen)), reporter) if len(seen) < count else ():
+                if (key := fingerprint(tile)) not in seen:
+                    seen.add(key)
+                    yield DrawnTile(number, tile, not source.is_phantom)
+            reporter.advance("Cutting tiles", min(len(seen), count - 1), count)
+        sources = [(number, source) for number, source in sources if not source.exhausted]
+    reporter.advance("Cutting tiles", count, count)
 
 
 class _Source:
     """A file that gives out its tiles in random order. It is open only while it does, as there may be thousands."""
 
-    def __init__(self, file: Path, tiling: Tiling, mpp: float | None, seed: int) -> None:
+    def __init__(self, file: Path, tiling: Tiling, mpp: float | None, seed: int, real_only: bool) -> None:
         self._file, self._tiling, self._mpp, self._seed = file, tiling, mpp, seed
+        self._real_only = real_only
         self._order: Iterator[int] | None = None
         self.exhausted = False
         self.is_phantom = False
 
-    def take(self, count: int, reporter: Reporter) -> list[Pixels]:
+    def take(self, count: int, reporter: Reporter) -> Iterator[Pixels]:
+        taken = 0
         try:
             with TileCutter(self._file, self._tiling, self._mpp) as cutter:
                 self.is_phantom = cutter.slide.is_phantom
                 if self._order is None:
-                    self._order = iter(np.random.default_rng(self._seed).permutation(len(cutter.grid)))
+                    size = 0 if self.is_phantom and self._real_only else len(cutter.grid)
+                    self._order = iter(np.random.default_rng(self._seed).permutation(size))
                 whole = (int(i) for i in self._order if not cutter.grid.is_sliver(i))
-                tiles = list(islice((cut.pixels for cut in map(cutter.cut, whole) if cut.kind == "tissue"), count))
+                for cut in islice((cut for cut in map(cutter.cut, whole) if cut.kind == "tissue"), count):
+                    taken += 1
+                    yield cut.pixels
         except NotColourError:
             reporter.note(f"Skipped {self._file.name}: it has no colour.")
-            tiles = []
-        self.exhausted = len(tiles) < count
-        return tiles
+        self.exhausted = taken < count

@@ -12,8 +12,8 @@ from dbx_edge.runtime.errors import BackendError, MissingExtraError
 from dbx_edge.runtime.gpu import cuda
 from dbx_edge.runtime.gpu.devices import Gpu, check_device_name, find_gpu, list_gpus
 from dbx_edge.runtime.gpu.profiles import profiles
-from dbx_edge.runtime.gpu.trt import Flavour, TensorRt, installed_flavours, load
-from dbx_edge.runtime.manifest import EngineSet, ExecutionPath, VariantName
+from dbx_edge.runtime.gpu.trt import TensorRt, installed_flavours, load
+from dbx_edge.runtime.manifest import EngineSet, ExecutionPath, Flavour, VariantName
 from dbx_edge.runtime.progress import Reporter
 
 MAX_BATCH = 32

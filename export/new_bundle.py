@@ -66,7 +66,7 @@ class _GraphWriter:
             graph=name,
             name=spec.name,
             revision=spec.revision,
-            licence=spec.licence,
+            licence=spec.terms,
             parameters=parameters,
             restriction=spec.sharing_limit,
         )

@@ -10,12 +10,13 @@ from pydantic import Field, model_validator
 
 from dbx_edge.models.encoder_spec import EncoderSpec
 from dbx_edge.runtime.errors import ModelError
+from dbx_edge.runtime.manifest import FITTED_TILES
 from dbx_edge.runtime.schema import PAPER_CLASSES, Record, Status, TileClass, Tiling, read_record
 from dbx_edge.runtime.storage import sha256
 
 FORMAT = 1
 DESCRIPTION, HEADS, MODEL_CARD = "checkpoint.json", "heads.safetensors", "MODEL_CARD.md"
-TUNED, FITTED_TILES = "tuned.safetensors", "fitted_tiles.json"
+TUNED = "tuned.safetensors"
 ENCODER_CONFIG, ENCODER_WEIGHTS = ENCODER_FILES = ("config.json", "model.safetensors")
 
 Architecture: TypeAlias = Literal["dual-branch", "single"]

@@ -3,7 +3,7 @@
 from importlib import resources
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from dbx_edge.runtime.schema import InnerPath, Record
 
@@ -31,10 +31,18 @@ class EncoderSpec(Record):
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     licence: str
     restriction: str | None = None
+    taught_by: str | None = None
+    """A student's teacher's encoders and their licences."""
+    shrink: int | None = Field(default=None, ge=1)
+    """Averages squares of this many pixels a side first, which divides the work by its square."""
     folder: InnerPath | None = None
     """Where the checkpoint holds the weights of an encoder that is not on the hub."""
     seed: int | None = None
     """Draws random weights in place of the trained ones."""
+
+    @property
+    def terms(self) -> str:
+        return f"{self.licence}, and the terms of {self.taught_by}" if self.taught_by else self.licence
 
     @property
     def sharing_limit(self) -> str | None:

@@ -38,6 +38,8 @@ class Encoder(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         """The same for images [N,3,H,W] that are already normalised."""
+        if (self.spec.shrink or 1) > 1:
+            images = functional.avg_pool2d(images, self.spec.shrink or 1)
         return functional.normalize(self._pool(images.to(next(self.trunk.parameters()).dtype)), dim=1)
 
     def _pool(self, images: Tensor) -> Tensor:
@@ -68,7 +70,7 @@ def build_encoder(spec: EncoderSpec, input_px: int, folder: Path | None = None) 
     try:
         with torch.random.fork_rng(devices=[]), hub.downloading(spec.name):
             torch.manual_seed(spec.seed or 0)
-            return Encoder(spec, _TRUNKS[spec.library](spec, input_px, folder)).eval()
+            return Encoder(spec, _TRUNKS[spec.library](spec, input_px // (spec.shrink or 1), folder)).eval()
     except (RuntimeError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise ModelError(
             f"{spec.name} cannot be loaded as a {spec.library} image encoder: {str(error)[:400]}. "

@@ -4,17 +4,18 @@ import math
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Generator, Sequence, Set
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from PIL import Image
 
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.cascade import Cascade
 from dbx_edge.runtime.errors import BundleError, InputError, SlideError
 from dbx_edge.runtime.manifest import BackendName, Precision
 from dbx_edge.runtime.overview import Overview
@@ -22,14 +23,18 @@ from dbx_edge.runtime.pipeline import read_ahead
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import Provenance, SlideResult
 from dbx_edge.runtime.scorer import Scorer, Scores
-from dbx_edge.runtime.selection import Request, load_fastest, standing
+from dbx_edge.runtime.screens import load_screen
+from dbx_edge.runtime.selection import Request, load_fastest, standing, tuning_for
 from dbx_edge.runtime.slides.brightfield import check_brightfield
-from dbx_edge.runtime.slides.cutter import Cut, TileCutter, resize
+from dbx_edge.runtime.slides.cutter import Cut, TileCutter
 from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.slides.scale import check_fine_enough, grid_for, scan_mpp
 from dbx_edge.runtime.stream.scan import Scan, ScanLimits, TileScores
 
-_MAX_READERS = 8
+MAX_READERS = 8
+
+_TileSource = Callable[[Sequence[int]], Generator[tuple[int, Pixels], None, None]]
 
 
 class Analyzer:
@@ -44,10 +49,14 @@ class Analyzer:
         *,
         backend: BackendName | None = None,
         precision: Precision | None = None,
+        screen: Path | str | None = None,
         threads: int | None = None,
         reporter: Reporter = SILENT,
     ) -> None:
-        """`threads` limits the cores that inference uses on the CPU, and the reader threads. The default is all."""
+        """`screen` is a student's bundle, which scores each tile first.
+
+        `threads` limits the cores that inference uses on the CPU, and the reader threads. The default is all.
+        """
         started = time.perf_counter()
         opened = Bundle.open(bundle)
         self.manifest = opened.manifest
@@ -56,7 +65,14 @@ class Analyzer:
                 f"{bundle} has random weights, so its scores would mean nothing. Time it with dbx-bench; "
                 "to score slides, export a trained checkpoint or `starter`."
             )
-        path, loaded = load_fastest(opened, Request(device, backend, precision, threads), reporter)
+        request = Request(device, backend, precision, threads)
+        self.screen = None if screen is None else load_screen(screen, opened, request, reporter)
+        """None also where the student cannot help."""
+        try:
+            path, loaded = load_fastest(opened, request, reporter)
+        except BaseException:
+            self._close_screen()
+            raise
         self.provenance = Provenance(
             path=path,
             gate=standing(self.manifest, path),
@@ -66,7 +82,8 @@ class Analyzer:
         )
         self._scorer = Scorer(self.manifest, path, loaded)
         self._reporter = reporter
-        self._readers = min(_MAX_READERS, threads or os.cpu_count() or 1)
+        tuned = tuning_for(self.manifest, request)
+        self._readers = (tuned and tuned.readers) or min(MAX_READERS, threads or os.cpu_count() or 1)
         self._scans: weakref.WeakSet[Scan] = weakref.WeakSet()
 
     @property
@@ -86,14 +103,14 @@ class Analyzer:
         if tiles.dtype != np.uint8 or tiles.ndim != 4 or tiles.shape[3] != 3 or 0 in tiles.shape[1:]:
             raise InputError(f"Tiles must be uint8 RGB of shape [N,H,W,3], not {tiles.dtype} {tiles.shape}.")
         scores = Scores(len(self.classes))
-        self._scorer.score(enumerate(resize(Image.fromarray(tile), self.manifest.tiling) for tile in tiles), scores.add)
+        self._score(lambda chosen: ((i, resize(tiles[i], self.manifest.tiling)) for i in chosen), len(tiles), scores)
         return scores.in_order()[1]
 
     def analyze(self, slide: Path | str, *, mpp: float | None = None, override_mpp: bool = False) -> SlideResult:
         """Score a slide's tissue. `mpp` fills in a missing pixel size, or replaces any with `override_mpp`."""
         path, started = Path(slide), time.perf_counter()
         scores = Scores(len(self.classes))
-        unreadable: list[int] = []
+        unreadable: set[int] = set()
         with TileCutter(path, self.manifest.tiling, mpp, override_mpp) as cutter:
             if mpp and cutter.mpp and not math.isclose(mpp, cutter.mpp[0], rel_tol=0.05):
                 self._reporter.note(f"{path.name} states {cutter.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}.")
@@ -105,21 +122,24 @@ class Analyzer:
                 overview.paint(cut)
                 return cut
 
-            def tissue(cuts: Iterable[Cut]) -> Iterator[tuple[int, Pixels]]:
-                for cut in cuts:
-                    self._reporter.advance(path.name, cut.index, len(grid))
-                    if cut.kind == "tissue":
-                        yield cut.index, cut.pixels
-                    elif cut.kind == "unreadable":
-                        unreadable.append(cut.index)
+            def tissue(chosen: Sequence[int]) -> Generator[tuple[int, Pixels], None, None]:
+                with closing(read_ahead(read, chosen, self._readers, 4 * self.batch_size)) as cuts:
+                    for done, cut in enumerate(cuts):
+                        self._reporter.advance(path.name, done, len(chosen))
+                        if cut.kind == "tissue":
+                            yield cut.index, cut.pixels
+                        elif cut.kind == "unreadable":
+                            unreadable.add(cut.index)
+                self._reporter.advance(path.name, len(chosen), len(chosen))
 
-            with closing(read_ahead(read, range(len(grid)), self._readers, 4 * self.batch_size)) as cuts:
-                self._scorer.score(tissue(cuts), scores.add)
-            self._reporter.advance(path.name, len(grid), len(grid))
+            cascade = self._score(tissue, len(grid), scores)
         if unreadable and not scores:
             raise SlideError(f"No tissue in {path.name} could be decoded. Check that it was copied whole.")
-        return self._result(
-            path.name, cutter.mpp, grid, started, scores, overview, tuple(unreadable), cutter.slide.bounds_origin_px
+        return replace(
+            self._result(path.name, cutter.mpp, grid, started, cascade, scores, overview),
+            unreadable=tuple(sorted(unreadable)),
+            bounds_origin_px=cutter.slide.bounds_origin_px,
+            reading_seconds=cutter.clock.seconds,
         )
 
     def scan(
@@ -138,8 +158,9 @@ class Analyzer:
         tiling, mpp_xy = self.manifest.tiling, scan_mpp(mpp)
         check_fine_enough(name, mpp_xy, tiling)
         grid = grid_for(name, size, mpp_xy, tiling)
-        conclude = partial(self._result, str(name), mpp_xy, grid, time.perf_counter())
-        scan = Scan(self._scorer, self.manifest, grid, self._readers, limits, on_scores, conclude)
+        cascade = self._cascade()
+        conclude = partial(self._result, str(name), mpp_xy, grid, time.perf_counter(), cascade)
+        scan = Scan(cascade or self._scorer, self.manifest, grid, self._readers, limits, on_scores, conclude)
         self._scans.add(scan)
         return scan
 
@@ -148,6 +169,7 @@ class Analyzer:
         for scan in list(self._scans):
             scan.cancel()
         self._scorer.close()
+        self._close_screen()
 
     def __enter__(self) -> Self:
         return self
@@ -155,16 +177,33 @@ class Analyzer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _close_screen(self) -> None:
+        if self.screen:
+            self.screen.scorer.close()
+
+    def _cascade(self) -> Cascade | None:
+        return Cascade(self._scorer, self.screen) if self.screen else None
+
+    def _score(self, tiles: _TileSource, count: int, scores: Scores) -> Cascade | None:
+        """Score tiles that can be read again, as they are if the student turns out not to suit them."""
+        cascade = self._cascade()
+        with closing(tiles(range(count))) as source:
+            (cascade or self._scorer).score(source, scores.add)
+        if cascade and (withdrawn := cascade.withdraw()):
+            self._reporter.note("The student disagrees with its teacher too often here, so the teacher scores all.")
+            with closing(tiles(withdrawn)) as source:
+                self._scorer.score(source, scores.add)
+        return cascade
+
     def _result(
         self,
         name: str,
         mpp: tuple[float, float] | None,
         grid: TileGrid,
         started: float,
+        cascade: Cascade | None,
         scores: Scores,
         overview: Overview,
-        unreadable: tuple[int, ...] = (),
-        bounds_origin_px: tuple[int, int] = (0, 0),
         padded: Set[int] = frozenset(),
     ) -> SlideResult:
         check_brightfield(name, overview.pixels)
@@ -173,10 +212,9 @@ class Analyzer:
             slide=name,
             mpp=mpp,
             grid=grid,
-            bounds_origin_px=bounds_origin_px,
             scored=scored,
             probabilities=probabilities,
-            unreadable=unreadable,
+            screening=cascade.screening() if cascade else None,
             padded=tuple(index for index in scored if index in padded),
             overview=overview.pixels,
             manifest=self.manifest,

@@ -29,6 +29,7 @@ from dbx_edge.runtime.selection import Request
 @click.option("--device", type=options.DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
 @options.backend
 @options.precision
+@options.screen
 @options.mpp
 @click.option("--override-mpp", is_flag=True, help="Use --mpp even where a slide states its own.")
 @click.option("--watch", is_flag=True, help="Go on scoring slides as they arrive in the folders, until stopped.")
@@ -57,6 +58,7 @@ def main(
     device: str,
     backend: BackendName | None,
     precision: Precision | None,
+    screen: Path | None,
     mpp: float | None,
     override_mpp: bool,
     watch: bool,
@@ -78,7 +80,7 @@ def main(
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
     reporter = EventReporter() if events else TextReporter()
-    settings = Settings(model, request, mpp, override_mpp)
+    settings = Settings(model, request, mpp, override_mpp, screen)
     open_pool: Callable[[], Pool] = (
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )

@@ -8,6 +8,15 @@ from dbx_edge.runtime.arrays import Floats, Outputs
 from dbx_edge.runtime.manifest import Fusion
 from dbx_edge.runtime.schema import TileClass
 
+CLEAR_MARGIN = 0.1
+"""A tile is clear if its top two probabilities differ by this much."""
+
+
+def margins(probabilities: Floats) -> Floats:
+    """The gap between each tile's top two probabilities."""
+    ranked = np.sort(probabilities, axis=1)
+    return np.asarray(ranked[:, -1] - ranked[:, -2])
+
 
 def softmax(logits: Floats) -> Floats:
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))

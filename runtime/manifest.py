@@ -9,10 +9,13 @@ from dbx_edge.runtime.schema import InnerPath, Record, Status, TileClass, Tiling
 FORMAT = 1
 TILES = "tiles"
 """The source of a graph that takes pixels."""
+FITTED_TILES = "fitted_tiles.json"
+"""In a checkpoint, and so in its bundle."""
 
 VariantName: TypeAlias = Literal["fp32", "fp16", "int8"]
 Precision: TypeAlias = Literal["fp32", "bf16", "fp16", "int8"]
 BackendName: TypeAlias = Literal["openvino", "onnxruntime", "tensorrt"]
+Flavour: TypeAlias = Literal["tensorrt", "tensorrt-rtx"]
 Verdict: TypeAlias = Literal["passed", "inconclusive", "failed"]
 
 
@@ -59,7 +62,7 @@ class EngineSet(Record):
     """A variant's graphs, compiled by one TensorRT."""
 
     variant: VariantName
-    flavour: Literal["tensorrt", "tensorrt-rtx"]
+    flavour: Flavour
     version: str
     compute_capability: str
     devices: tuple[str, ...] = Field(min_length=1)
@@ -115,6 +118,34 @@ class GateRecord(Record):
     """How long the gate's tiles took on this path."""
 
 
+class ScreenFigures(Record):
+    """A cascade against its teacher's FP32."""
+
+    tiles: int
+    clear_tiles: int
+    clear_agreement: float | None
+    agreement: float
+    cellularity_shift: float | None
+    """The largest of any slide's."""
+    teacher_share: float
+
+
+class ScreenRecord(Record):
+    """In a student's bundle: how it screens for one teacher."""
+
+    teacher_id: str
+    temperatures: tuple[float, float]
+    """The student's and the teacher's."""
+    student_path: ExecutionPath
+    teacher_path: ExecutionPath
+    threshold: float | None
+    """The gap between its top two probabilities from which the student's answer stands. None if it cannot help."""
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    figures: ScreenFigures
+    expected_speedup: float
+
+
 class Manifest(Record):
     format: int = Field(ge=1)
     model_id: str
@@ -133,6 +164,7 @@ class Manifest(Record):
     variants: dict[VariantName, Variant]
     engines: tuple[EngineSet, ...] = ()
     gate: tuple[GateRecord, ...] = ()
+    screens: tuple[ScreenRecord, ...] = ()
     files: dict[InnerPath, str]
 
     @model_validator(mode="after")
@@ -165,6 +197,11 @@ class Manifest(Record):
         """The gate's record for a path, unless a new temperature has voided it."""
         valid = (record for record in self.gate if record.temperature == self.fusion.temperature)
         return next((record for record in valid if record.path == path), None)
+
+    def screen_for(self, teacher: "Manifest") -> ScreenRecord | None:
+        """The record for a teacher, unless a new temperature has voided it."""
+        pair = (teacher.model_id, (self.fusion.temperature, teacher.fusion.temperature))
+        return next((record for record in self.screens if (record.teacher_id, record.temperatures) == pair), None)
 
     def files_in_use(self) -> set[str]:
         used = {self.probes}

@@ -1,5 +1,6 @@
 """Command-line options that several commands share."""
 
+from pathlib import Path
 from typing import get_args
 
 import click
@@ -44,4 +45,10 @@ backend = click.option(
 )
 precision = click.option(
     "--precision", type=click.Choice(get_args(Precision)), help="Default: the fastest that the gate allows."
+)
+screen = click.option(
+    "--screen",
+    metavar="STUDENT",
+    type=click.Path(path_type=Path),
+    help="A student's bundle scores every tile, and --model only the doubtful ones.",
 )

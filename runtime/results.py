@@ -3,7 +3,8 @@
 import csv
 import json
 import platform
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -14,9 +15,10 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime import fusion
 from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.cascade import Screening
 from dbx_edge.runtime.errors import OutputError
 from dbx_edge.runtime.heatmap import draw_heatmap
-from dbx_edge.runtime.manifest import ExecutionPath, Manifest
+from dbx_edge.runtime.manifest import ExecutionPath, Manifest, ScreenRecord
 from dbx_edge.runtime.selection import Standing
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.storage import new_file, remove_leftovers, sha256, write_text
@@ -42,9 +44,11 @@ class Provenance:
     load_seconds: float
 
 
-def cautions(manifest: Manifest, provenance: Provenance) -> list[str]:
+def cautions(manifest: Manifest, provenance: Provenance, screen: tuple[Manifest, ScreenRecord] | None) -> list[str]:
     """What a reader of any result must be told."""
-    found = [DEMONSTRATION] if manifest.status == "demonstration" else []
+    found = [DEMONSTRATION] * ("demonstration" in (manifest.status, screen and screen[0].status))
+    if screen and screen[1].verdict != "passed":
+        found.append(f"The cascade is not proven to give its teacher's answers: {'; '.join(screen[1].reasons)}.")
     if provenance.gate in _GATE_CAUTIONS:
         found.append(_GATE_CAUTIONS[provenance.gate].format(provenance.path))
     return found
@@ -58,6 +62,10 @@ def has_whole_files(folder: Path, summary: dict[str, Any]) -> bool:
         return False
 
 
+def _model_summary(manifest: Manifest) -> dict[str, str]:
+    return {"name": manifest.name, "id": manifest.model_id, "status": manifest.status}
+
+
 def _hashes(folder: Path) -> dict[str, str]:
     return {name: sha256(folder / name) for name in (TILES, HEATMAP)}
 
@@ -68,17 +76,20 @@ class SlideResult:
     mpp: tuple[float, float] | None
     """None for an image that was taken whole."""
     grid: TileGrid
-    bounds_origin_px: tuple[int, int]
     scored: tuple[int, ...]
     """The grid's index of each row of `probabilities`, rising."""
     probabilities: Floats
-    unreadable: tuple[int, ...]
     padded: tuple[int, ...]
     """The scored tiles of a scan that never got all their pixels."""
     overview: Pixels
     manifest: Manifest
     provenance: Provenance
     seconds: float
+    screening: Screening | None = None
+    unreadable: tuple[int, ...] = ()
+    bounds_origin_px: tuple[int, int] = (0, 0)
+    reading_seconds: Mapping[str, float] = field(default_factory=dict)
+    """The processor time of each stage of reading a file, over all threads."""
     source: dict[str, str] | None = None
     """What a cohort needs to tell whether this result is still that of its slide, model and settings."""
 
@@ -91,6 +102,16 @@ class SlideResult:
     def cellularity(self) -> Floats | None:
         """Each scored tile's cellularity in percent, or None if the model's classes have none."""
         return fusion.cellularity(self.manifest.classes, self.probabilities)
+
+    @cached_property
+    def by_student(self) -> NDArray[np.bool_]:
+        """For each scored tile, whether the answer is a student's."""
+        return np.isin(self.scored, list(self.screening.by_student if self.screening else ()))
+
+    @property
+    def flagged(self) -> bool:
+        """Whether a scan holds scores of a student that was then found not to suit the slide."""
+        return self.screening is not None and self.screening.flagged
 
     @property
     def mean_cellularity(self) -> float | None:
@@ -112,7 +133,13 @@ class SlideResult:
             f"{len(self.padded):,} of the {len(self.scored):,} scored tiles never got all their pixels, and were "
             "padded with glass. If strips of tissue were lost, the scores are too low."
         )
-        return [*cautions(self.manifest, self.provenance), *([padding] if self.padded else []), RESEARCH_USE]
+        flag = (
+            f"FLAGGED: the student disagreed with its teacher too often, after it had scored {self.by_student.sum():,} "
+            "tiles. Score the slide's file again."
+        )
+        screen = (self.screening.student, self.screening.record) if self.screening else None
+        found = cautions(self.manifest, self.provenance, screen)
+        return [*[flag] * self.flagged, *found, *[padding] * bool(self.padded), RESEARCH_USE]
 
     def summary(self) -> dict[str, Any]:
         manifest, source = self.manifest, self.provenance
@@ -132,7 +159,8 @@ class SlideResult:
             "scored_area_mm2": float(self._areas_px.sum()) * self.mpp[0] * self.mpp[1] / 1e6 if self.mpp else None,
             "class_fractions": self.class_fractions,
             "mean_cellularity": self.mean_cellularity,
-            "model": {"name": manifest.name, "id": manifest.model_id, "status": manifest.status},
+            "model": _model_summary(manifest),
+            "screen": self._screen_summary(),
             "device": source.path.device,
             "hardware": source.hardware,
             "backend": source.path.backend,
@@ -141,7 +169,8 @@ class SlideResult:
             "gate": {"verdict": source.gate}
             | (record.model_dump(mode="json", include={"data", "reasons", "figures"}) if record else {}),
             "versions": {"dbx-edge": version("dbx-edge"), "python": platform.python_version()} | source.versions,
-            "timings": {"load_s": round(source.load_seconds, 3), "slide_s": round(self.seconds, 3)},
+            "timings": {"load_s": round(source.load_seconds, 3), "slide_s": round(self.seconds, 3)}
+            | {"reading_cpu_s": {stage: round(spent, 3) for stage, spent in self.reading_seconds.items()}},
             "notices": self.notices,
         }
 
@@ -160,6 +189,20 @@ class SlideResult:
                 f"The results cannot be written to {folder} ({error}). Choose a writable folder with free space."
             ) from error
 
+    def _screen_summary(self) -> dict[str, Any] | None:
+        if (screening := self.screening) is None:
+            return None
+        return {
+            "model": _model_summary(screening.student),
+            "precision": screening.path.precision,
+            "student_tiles": len(screening.by_student),
+            "teacher_tiles": len(self.scored) - len(screening.by_student),
+            "audited_tiles": screening.audited,
+            "disagreements": screening.disagreed,
+            "distrusted": screening.distrusted,
+            "flagged": screening.flagged,
+        } | screening.record.model_dump(mode="json", include={"threshold", "verdict", "reasons"})
+
     @property
     def _areas_px(self) -> NDArray[np.int64]:
         return self.boxes_px[:, 2] * self.boxes_px[:, 3]
@@ -173,7 +216,9 @@ class SlideResult:
             columns[f"prob_{tile_class.name}"] = [f"{value:.7f}" for value in values.tolist()]
         if self.cellularity is not None:
             columns["cellularity"] = [f"{value:.3f}" for value in self.cellularity.tolist()]
-        if self.manifest.status == "demonstration":
+        if self.screening:
+            columns["scored_by"] = np.where(self.by_student, "student", "teacher").tolist()
+        if DEMONSTRATION in self.notices:
             columns["demonstration"] = [1] * len(self.scored)
         with path.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")

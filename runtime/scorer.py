@@ -1,8 +1,9 @@
 """Turns tiles into probabilities on a loaded backend, for files and streams alike."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from dbx_edge.runtime.backends.contract import Backend
 from dbx_edge.runtime.errors import InputError, NotFiniteError
 from dbx_edge.runtime.fusion import fuse
 from dbx_edge.runtime.manifest import ExecutionPath, Manifest
-from dbx_edge.runtime.pipeline import infer
+from dbx_edge.runtime.pipeline import Key, infer
+
+Deliver = Callable[[Sequence[int], Floats], None]
+
+
+class Scoring(Protocol):
+    def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
+        """Deliver each batch's indices and probabilities, until the tiles run out."""
 
 
 class Scores:
@@ -29,7 +37,9 @@ class Scores:
         self._rows.append(probabilities)
 
     def in_order(self) -> tuple[tuple[int, ...], Floats]:
-        return tuple(sorted(self._indices)), np.concatenate(self._rows)[np.argsort(self._indices).astype(np.intp)]
+        """Of a tile that was scored twice, the later answer holds."""
+        indices, rows = np.unique(np.array(self._indices[::-1], np.intp), return_index=True)
+        return tuple(indices.tolist()), np.concatenate(self._rows)[::-1][rows]
 
 
 class Scorer:
@@ -46,18 +56,23 @@ class Scorer:
         if self._closed:
             raise InputError("This Analyzer is closed. Make a new one.")
 
-    def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Callable[[Sequence[int], Floats], None]) -> None:
-        """Deliver each batch's indices and probabilities, until the tiles run out."""
+    def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
+        with closing(self.batches(tiles)) as batches:
+            for indices, probabilities in batches:
+                deliver(indices, probabilities)
+
+    def batches(self, tiles: Iterable[tuple[Key, Pixels]]) -> Generator[tuple[Sequence[Key], Floats], None, None]:
+        """Each batch's keys and probabilities. The turn lasts until the generator is closed."""
         with self._turn:
             self.check_open()
             with closing(infer(self._backend, tiles, self._fusion.graphs)) as batches:
-                for indices, outputs in batches:
+                for keys, outputs in batches:
                     if not all(np.isfinite(logits).all() for logits in outputs.values()):
                         raise NotFiniteError(
                             f"{self._path} gave infinite or NaN values, so scoring was stopped. "
                             "Run again with --precision fp32."
                         )
-                    deliver(indices, fuse(self._fusion, outputs))
+                    yield keys, fuse(self._fusion, outputs)
 
     def close(self) -> None:
         with self._turn:

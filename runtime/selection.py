@@ -16,6 +16,7 @@ from dbx_edge.runtime.gpu.engine_fit import fitting_engines
 from dbx_edge.runtime.manifest import BackendName, ExecutionPath, GateRecord, Graph, Manifest, Precision, Verdict
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.selftest import self_test
+from dbx_edge.runtime.tuning import UNTUNED, Knobs, Tuning, recall
 
 Standing: TypeAlias = Verdict | Literal["reference", "ungated"]
 
@@ -90,7 +91,23 @@ def allowed_paths(bundle: Bundle, request: Request) -> list[ExecutionPath]:
         held = [path for path in paths if path.variant in bundle.manifest.variants]
         advice = " To run without the GPU, use --device cpu." if request.gpu and request.device == "auto" else ""
         raise BundleError(f"{refusals[(held or paths)[-1]]}{advice}")
+    if (tuned := tuning_for(bundle.manifest, request)) and _may_prefer(bundle, tuned.path, request):
+        return list(dict.fromkeys([tuned.path, *allowed]))
     return allowed
+
+
+def tuning_for(manifest: Manifest, request: Request) -> Tuning | None:
+    """What `dbx-bench --tune` has found here, with all cores."""
+    return None if request.threads else recall(manifest, request.gpu.card.kind if request.gpu else "cpu")
+
+
+def _may_prefer(bundle: Bundle, path: ExecutionPath, request: Request) -> bool:
+    """Tuning overrules neither the request nor the gate, and its backend may have been removed since."""
+    installed = catalogue.gpu_backends() if request.gpu else catalogue.cpu_backends()
+    if path.backend not in installed or request.backend not in (None, path.backend):
+        return False
+    offered = catalogue.gpu_paths(path.backend, request.gpu) if request.gpu else catalogue.cpu_paths(path.backend)
+    return path in offered and request.precision in (None, path.precision) and not _refusal(bundle, path, request)
 
 
 def open_backend(
@@ -100,12 +117,15 @@ def open_backend(
     graphs: Sequence[Graph] = (),
     reporter: Reporter = SILENT,
     threads: int | None = None,
+    knobs: Knobs = UNTUNED,
 ) -> Backend:
     """Load a path, or only some of its graphs, with no regard for the gate or the self-test."""
     graphs = graphs or bundle.manifest.graphs
     if gpu is not None:
-        return catalogue.open_on_gpu(bundle, graphs, path, gpu, reporter)
-    return catalogue.open_on_cpu(graphs, bundle.graph_files(path.variant), path, threads)
+        return catalogue.open_on_gpu(bundle, graphs, path, gpu, reporter, knobs.batch)
+    files = bundle.graph_files(path.variant)
+    hashes = [bundle.manifest.files[name] for name in bundle.variant(path.variant).files]
+    return catalogue.open_on_cpu(graphs, files, path, threads, knobs, "".join(hashes))
 
 
 def load_fastest(
@@ -115,10 +135,12 @@ def load_fastest(
     if not request.wants_cpu and not extras.is_installed("pynvml") and shutil.which("nvidia-smi"):
         reporter.note(f"This machine has an NVIDIA driver. To use its card, run {extras.install_line('rtx')}.")
     refusals: list[str] = []
+    tuned = tuning_for(bundle.manifest, request)
     for path in allowed_paths(bundle, request):
         if refusals:
             reporter.note(f"{refusals[-1]} Trying {path}.")
-        backend = open_backend(bundle, path, request.gpu, reporter=reporter, threads=request.threads)
+        knobs = tuned.knobs if tuned and tuned.path == path else UNTUNED
+        backend = open_backend(bundle, path, request.gpu, (), reporter, request.threads, knobs)
         try:
             faults = self_test(bundle, path, backend, retest)
         except BaseException:

@@ -105,3 +105,16 @@ def slide(tmp_path_factory):
     path = tmp_path_factory.mktemp("slides") / "section.svs"
     write_slide(samples.SECTION, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def twin(exported, slide, tmp_path_factory):
+    """The teacher under another name: a student that never disagrees."""
+    from dbx_edge.calibration.screen import calibrate_screen
+
+    folder = shutil.copytree(exported, tmp_path_factory.mktemp("twin") / "student")
+    samples.change_manifest(folder, model_id="twin", name="twin")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dbx_edge.calibration.screen.MIN_SPEEDUP", 0)
+        calibrate_screen(folder, exported, [slide])
+    return samples.with_record(folder, threshold=0.5)

@@ -146,3 +146,8 @@ def save_patches(folder, patients=8, each=6, size_px=(96, 64)):
         rows.append(f"image{number}.png,{('benign', 'malignant')[number % 2]},person{number // each}")
     (folder / "labels.csv").write_text("\n".join(rows) + "\n")
     return folder
+
+
+def with_record(folder, **changes):
+    (record,) = Bundle.open(folder).manifest.screens
+    return change_manifest(folder, screens=(record.model_copy(update=changes),)).folder

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dbx_edge.calibration.fitted import Unit
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import RESEARCH_USE
@@ -10,7 +11,7 @@ from dbx_edge.runtime.schema import Record
 from dbx_edge.runtime.storage import check_vacant
 from dbx_edge.training.ablations import FULL, Row, control_rows, dual_branch_rows
 from dbx_edge.training.data.dataset import Dataset
-from dbx_edge.training.data.splits import STATEMENTS, Protocol, Unit
+from dbx_edge.training.data.splits import STATEMENTS, Protocol
 from dbx_edge.training.experiment import Experiment
 from dbx_edge.training.recipe import Recipe
 from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures, measure, show

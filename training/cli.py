@@ -129,6 +129,34 @@ def ablate(data: Path, out: Path, baselines: tuple[str, ...], baseline_unfreeze:
         click.echo(f"\n{markdown_table(found.summary_rows())}\n\nWrote {out / 'report.html'} and report.json.")
 
 
+@main.command()
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--data", multiple=True, required=True, type=options.EXISTING, help="Slides or folders; may be repeated.")
+@click.option("-o", "--out", metavar="CHECKPOINT", type=click.Path(path_type=Path), help="[default: BUNDLE-student]")
+@runtime_options.mpp
+@click.option("--student", default="timm/mobilenetv3_large_100.ra_in1k", help=f"{options.ENCODER}.")
+@click.option("--shrink", type=click.IntRange(1, 8), default=2, help="The student sees each tile this much smaller.")
+@click.option("--tiles", type=click.IntRange(32, 500_000), default=10_000, help="The most to draw from --data.")
+@click.option("--views", type=click.IntRange(1, 64), default=4, help="Of each tile, which the teacher scores.")
+@click.option("--epochs", type=click.IntRange(1), default=20)
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0)
+@click.option("--device", type=runtime_options.DeviceName(), default="auto", help="The teacher's.")
+def distill(
+    bundle: Path, data: tuple[Path, ...], out: Path | None, mpp: float | None, device: str, **lesson: Any
+) -> None:
+    """Train a small student to give BUNDLE's answers, from slides without labels. The same command resumes."""
+    out = out or Path(f"{bundle.resolve().name}-student")
+    with command() as reporter:
+        extras.require("train")
+        from dbx_edge.training.distil import Lesson, distil
+
+        distil(bundle, data, out, Lesson(**lesson), mpp, device, reporter)
+        click.echo((out / MODEL_CARD).read_text(encoding="utf-8"))
+        click.echo(
+            f"Wrote {out}. Next: dbx-export {out} -o STUDENT; dbx-calibrate STUDENT --teacher {bundle} --data NEW"
+        )
+
+
 def _read(data: Path, out: Path, given: options.Given, reporter: Reporter) -> "Dataset | None":
     """Read the data and show its census. None ends a dry run."""
     extras.require("train")

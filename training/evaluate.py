@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dbx_edge.calibration.fitted import Unit
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.fusion import cellularity
 from dbx_edge.runtime.progress import SILENT, Reporter
@@ -15,7 +16,7 @@ from dbx_edge.runtime.storage import check_vacant
 from dbx_edge.training.data.dataset import Dataset, Indices
 from dbx_edge.training.data.labels import CUTOFFS
 from dbx_edge.training.data.reading import Source, read_dataset
-from dbx_edge.training.data.splits import STATEMENTS, Unit, group_samples
+from dbx_edge.training.data.splits import STATEMENTS, group_samples
 from dbx_edge.training.predictions import Embedded, Predictions, digest, spread
 from dbx_edge.training.reports.curves import MIN_PROJECTED, Curves, trace_curves
 from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures, figure_rows, measure, show

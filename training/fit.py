@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 
-from dbx_edge.models.checkpoint import FITTED_TILES, MODEL_CARD, TUNED, Checkpoint, Description
+from dbx_edge.calibration.fitted import FittedTiles
+from dbx_edge.models.checkpoint import MODEL_CARD, TUNED, Checkpoint, Description
 from dbx_edge.models.weights import save_checkpoint
+from dbx_edge.runtime.manifest import FITTED_TILES
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.storage import check_vacant
 from dbx_edge.training.data.dataset import Dataset
@@ -14,7 +16,7 @@ from dbx_edge.training.data.splits import Protocol
 from dbx_edge.training.experiment import Experiment
 from dbx_edge.training.loop import Learner
 from dbx_edge.training.model_card import model_card
-from dbx_edge.training.predictions import HELD_OUT, Embedded, FittedTiles, HeldOut, digest, spread
+from dbx_edge.training.predictions import HELD_OUT, Embedded, HeldOut, digest, spread
 from dbx_edge.training.recipe import Recipe
 from dbx_edge.training.reports.metrics import measure
 

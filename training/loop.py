@@ -24,6 +24,7 @@ from dbx_edge.training.journal import Journal
 
 SAVE_SECONDS = 20.0
 _ADAPTING_TILES = 256
+_LARGEST_GRADIENT = 1.0
 
 HeadMaker = Callable[[Sequence[int]], nn.Module]
 """Makes untrained heads for embeddings of these widths."""
@@ -39,6 +40,7 @@ class Schedule:
     encoder_rate: float = 3e-5
     weight_decay: float = 0.05
     label_smoothing: float = 0.0
+    fits_temperature: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +137,15 @@ class Learner:
                 logits = self.heads(*self.features(tiles, views))
                 self._optimiser.zero_grad()
                 functional.cross_entropy(logits, wanted, label_smoothing=schedule.label_smoothing).backward()
+                nn.utils.clip_grad_norm_(list(self.features.tuned.values()), _LARGEST_GRADIENT)
                 self._optimiser.step()
 
     def _validation_loss(self) -> float:
         """At the temperature that suits it best, as it will be stored with. Else mere confidence would decide."""
         tiles = self._task.split.validation
         logits, wanted = torch.from_numpy(self.logits(tiles)), torch.from_numpy(self._task.targets[tiles, 0])
-        return min(float(functional.cross_entropy(logits / t, wanted)) for t in TEMPERATURES[::20].tolist())
+        temperatures = TEMPERATURES[::20].tolist() if self._schedule.fits_temperature else [1]
+        return min(float(functional.cross_entropy(logits / t, wanted)) for t in temperatures)
 
     def _weights(self) -> dict[str, dict[str, Tensor]]:
         parts = {"heads": self.heads.state_dict(), "tuned": self.features.tuned}

@@ -13,7 +13,7 @@ _GUESS = "**On held-out tiles it does no better than guessing, so it is stored a
 def model_section(description: Description) -> str:
     tiling = description.tiling
     lines = [
-        f"- {branch.capitalize().replace('_', ' ')}: `{spec.name}` at `{spec.revision}`, licence {spec.licence}."
+        f"- {branch.capitalize().replace('_', ' ')}: `{spec.name}` at `{spec.revision}`, licence {spec.terms}."
         for branch, spec in description.encoders.items()
     ]
     classes = (c.name + ("" if c.cellularity is None else f" ({c.cellularity:g}%)") for c in description.classes)

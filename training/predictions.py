@@ -1,4 +1,4 @@
-"""A model's answers on tiles that it was not fitted on, and the files of a checkpoint that record them."""
+"""A model's answers on tiles that it was not fitted on, and the file of a checkpoint that records them."""
 
 import hashlib
 import io
@@ -10,12 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.models.checkpoint import FITTED_TILES
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.schema import Record, read_record
 from dbx_edge.training.data.dataset import Indices
-from dbx_edge.training.data.splits import Unit
 
 HELD_OUT = "held_out.npz"
 PROJECTED_TILES = 2000
@@ -98,16 +95,3 @@ class HeldOut:
                 )
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise ModelError(f"{checkpoint / HELD_OUT} is damaged ({error}). Copy it again.") from error
-
-
-class FittedTiles(Record):
-    """`fitted_tiles.json`: short hashes of the tiles that a model has seen, which an evaluation must leave out."""
-
-    format: int = 1
-    split: Unit
-    tiles: tuple[str, ...]
-
-    @classmethod
-    def read(cls, checkpoint: Path) -> "FittedTiles | None":
-        file = checkpoint / FITTED_TILES
-        return read_record(file, cls, 1, ModelError, "Copy it again.") if file.is_file() else None

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from dbx_edge.calibration.fitted import FittedTiles
 from dbx_edge.models.checkpoint import Checkpoint, is_checkpoint
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime.arrays import Floats, Tiles
@@ -21,7 +22,7 @@ from dbx_edge.runtime.schema import Status, TileClass, Tiling
 from dbx_edge.runtime.selection import Request, allowed_paths, machine_paths, open_backend, standing
 from dbx_edge.training.data.dataset import Indices
 from dbx_edge.training.embedding import device
-from dbx_edge.training.predictions import FittedTiles, HeldOut
+from dbx_edge.training.predictions import HeldOut
 
 _BATCH = 32
 _Run = Callable[[Tiles], tuple[Floats, Floats]]

@@ -14,6 +14,7 @@ from dbx_edge.runtime.gpu import trt
 from dbx_edge.runtime.gpu.devices import Gpu
 from dbx_edge.runtime.manifest import BackendName, ExecutionPath, Graph, VariantName
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.tuning import UNTUNED, Knobs
 
 _CPU_BACKENDS: tuple[BackendName, ...] = ("openvino", "onnxruntime")
 
@@ -42,15 +43,21 @@ def cpu_paths(backend: BackendName) -> list[ExecutionPath]:
 
 
 def open_on_cpu(
-    graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath, threads: int | None = None
+    graphs: Sequence[Graph],
+    files: Mapping[str, Path],
+    path: ExecutionPath,
+    threads: int | None = None,
+    knobs: Knobs = UNTUNED,
+    identity: str | None = None,
 ) -> Backend:
+    """Given the files' `identity`, the compiled model is cached."""
     if path.backend == "openvino":
         from dbx_edge.runtime.backends.openvino import OpenVinoBackend
 
-        return OpenVinoBackend(graphs, files, path, threads)
+        return OpenVinoBackend(graphs, files, path, threads, knobs, identity)
     from dbx_edge.runtime.backends.onnxruntime import OnnxRuntimeBackend
 
-    return OnnxRuntimeBackend(graphs, files, threads)
+    return OnnxRuntimeBackend(graphs, files, threads, knobs.batch)
 
 
 def gpu_backends() -> list[BackendName]:
@@ -80,7 +87,7 @@ def gpu_paths(backend: BackendName, gpu: Gpu) -> list[ExecutionPath]:
 
 
 def open_on_gpu(
-    bundle: Bundle, graphs: Sequence[Graph], path: ExecutionPath, gpu: Gpu, reporter: Reporter
+    bundle: Bundle, graphs: Sequence[Graph], path: ExecutionPath, gpu: Gpu, reporter: Reporter, batch: int | None = None
 ) -> GpuBackend:
     load: Callable[[int], Executor]
     if path.backend == "tensorrt":
@@ -89,4 +96,4 @@ def open_on_gpu(
         from dbx_edge.runtime.backends.onnxruntime_cuda import OnnxRuntimeCudaExecutor
 
         load = partial(OnnxRuntimeCudaExecutor, graphs, bundle.graph_files(path.variant), gpu.ordinal)
-    return GpuBackend(gpu, graphs, bundle.manifest.tiling.input_px, load, reporter)
+    return GpuBackend(gpu, graphs, bundle.manifest.tiling.input_px, load, reporter, batch)

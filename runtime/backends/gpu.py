@@ -85,6 +85,7 @@ class GpuBackend:
         input_px: int,
         load: Callable[[int], Executor],
         reporter: Reporter,
+        batch: int | None = None,
     ) -> None:
         """`load` is given the compute stream."""
         self.hardware = gpu.card.name
@@ -99,7 +100,7 @@ class GpuBackend:
                 self._upload_stream, self._compute_stream = self._new_stream(), self._new_stream()
                 self._executor = load(self._compute_stream)
                 self._fixtures.callback(self._executor.close)
-                self._fit_batch(reporter)
+                self._fit_batch(reporter, min(batch or self._executor.max_batch, self._executor.max_batch))
                 self._executor.keep_kernels()
         except GpuMemoryError as error:
             self.close()
@@ -182,9 +183,8 @@ class GpuBackend:
         slot.holder = _Batch(collect)
         return slot.holder
 
-    def _fit_batch(self, reporter: Reporter) -> None:
+    def _fit_batch(self, reporter: Reporter, largest: int) -> None:
         """Take the largest batch that the card has memory for, as shown by running one."""
-        largest = self._executor.max_batch
         for self.batch_size in reversed(batch_sizes(largest)):
             try:
                 self._allocate()

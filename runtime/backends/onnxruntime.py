@@ -32,10 +32,12 @@ def session_options(threads: int | None = None) -> Any:
 
 
 class OnnxRuntimeBackend:
-    batch_size = 8
     kernel_batches = ()
 
-    def __init__(self, graphs: Sequence[Graph], files: Mapping[str, Path], threads: int | None) -> None:
+    def __init__(
+        self, graphs: Sequence[Graph], files: Mapping[str, Path], threads: int | None, batch: int | None = None
+    ) -> None:
+        self.batch_size = batch or 8
         try:
             self._sessions = [
                 (graph, ort.InferenceSession(files[graph.name], session_options(threads), ["CPUExecutionProvider"]))

@@ -1,9 +1,12 @@
-"""The tuned CPU backend: all graphs compiled as one model, and one tile at a time on each core."""
+"""The tuned CPU backend: all graphs compiled as one model, and by default one tile at a time on each core."""
 
+import os
+import platform
 import queue
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +14,10 @@ import numpy as np
 
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.arrays import Outputs, Tiles
-from dbx_edge.runtime.backends import openvino_int8
+from dbx_edge.runtime.backends import openvino_cache, openvino_int8
 from dbx_edge.runtime.errors import BackendError
 from dbx_edge.runtime.manifest import TILES, ExecutionPath, Graph
+from dbx_edge.runtime.tuning import UNTUNED, Knobs
 
 ov = extras.load("openvino", "cpu")
 
@@ -22,11 +26,11 @@ def supports_bf16() -> bool:
     return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def read_for_one_tile(core: Any, file: Path) -> Any:
-    """Read an ONNX graph with its batch fixed at 1: static shapes let OpenVINO fuse and drop reorders."""
+def read_static(core: Any, file: Path, batch: int = 1) -> Any:
+    """Read an ONNX graph with its batch fixed: static shapes let OpenVINO fuse and drop reorders."""
     model = core.read_model(file)
     shape = model.input().partial_shape
-    shape[0] = 1
+    shape[0] = batch
     model.reshape(shape)
     return model
 
@@ -48,13 +52,17 @@ class _Batch:
 
 
 class OpenVinoBackend:
-    kernel_batches = ()
-
     def __init__(
-        self, graphs: Sequence[Graph], files: Mapping[str, Path], path: ExecutionPath, threads: int | None
+        self,
+        graphs: Sequence[Graph],
+        files: Mapping[str, Path],
+        path: ExecutionPath,
+        threads: int | None,
+        knobs: Knobs = UNTUNED,
+        identity: str | None = None,
     ) -> None:
         core = ov.Core()
-        settings = {
+        settings: dict[str, Any] = {
             # Left alone, OpenVINO picks bfloat16 wherever the processor has it.
             "INFERENCE_PRECISION_HINT": "bf16" if path.arithmetic == "bf16" else "f32",
             "PERFORMANCE_HINT": "THROUGHPUT",
@@ -62,19 +70,39 @@ class OpenVinoBackend:
             "ENABLE_CPU_PINNING": False,
             "INFERENCE_NUM_THREADS": threads or 0,
         }
-        try:
-            model = _join(core, graphs, files)
+        settings |= {"NUM_STREAMS": str(knobs.streams)} if knobs.streams else {}
+        self._rows = knobs.batch or 1
+        self.kernel_batches = [self._rows] if self._rows > 1 else []
+        self.hardware: str = core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+        self.versions = {"openvino": str(ov.__version__)}
+
+        def compile_anew() -> Any:
+            model = _join(core, graphs, files, self._rows)
             if path.variant == "int8":
                 openvino_int8.tune(core, model)
-            compiled = core.compile_model(model, "CPU", settings)
+            return core.compile_model(model, "CPU", settings)
+
+        try:
+            if identity is None or _weight_bytes(graphs, path) > openvino_cache.LARGEST_BYTES:
+                compiled = compile_anew()
+            else:
+                abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+                machine = (
+                    platform.node(),
+                    os.cpu_count(),
+                    self.hardware,
+                    abilities,
+                    self.versions,
+                    version("dbx-edge"),
+                )
+                facts = repr((identity, graphs, settings, self._rows, machine))
+                compiled = openvino_cache.compiled_model(core, settings, facts, compile_anew)
         except RuntimeError as error:
             raise BackendError(
                 f"OpenVINO cannot load the {path.variant} graphs: {error}. Try --backend onnxruntime."
             ) from error
         streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self.batch_size: int = streams * -(-8 // streams)
-        self.hardware: str = core.get_property("CPU", "FULL_DEVICE_NAME").strip()
-        self.versions = {"openvino": str(ov.__version__)}
+        self.batch_size: int = streams * self._rows * -(-8 // (streams * self._rows))
         self._positions = {graph.name: position for position, graph in enumerate(graphs)}
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(streams):
@@ -84,24 +112,30 @@ class OpenVinoBackend:
         self._workers = ThreadPoolExecutor(streams, thread_name_prefix="dbx-openvino")
 
     def submit(self, tiles: Tiles, wanted: Sequence[str]) -> _Batch:
-        return _Batch([self._workers.submit(self._infer, tile[None].copy(), wanted) for tile in tiles])
+        parts = (tiles[start : start + self._rows].copy() for start in range(0, len(tiles), self._rows))
+        return _Batch([self._workers.submit(self._infer, part, wanted) for part in parts])
 
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
         self._idle = queue.SimpleQueue()
 
-    def _infer(self, tile: Tiles, wanted: Sequence[str]) -> Outputs:
+    def _infer(self, tiles: Tiles, wanted: Sequence[str]) -> Outputs:
         request = self._idle.get()
         try:
-            request.infer([tile], share_inputs=True, share_outputs=True)
-            return {name: request.get_output_tensor(self._positions[name]).data.copy() for name in wanted}
+            full = tiles if len(tiles) == self._rows else np.resize(tiles, (self._rows, *tiles.shape[1:]))
+            request.infer([full], share_inputs=True, share_outputs=True)
+            return {name: request.get_output_tensor(self._positions[name]).data[: len(tiles)].copy() for name in wanted}
         finally:
             self._idle.put(request)
 
 
-def _join(core: Any, graphs: Sequence[Graph], files: Mapping[str, Path]) -> Any:
+def _weight_bytes(graphs: Sequence[Graph], path: ExecutionPath) -> int:
+    return sum(graph.parameters for graph in graphs) * (1 if path.variant == "int8" else 4)
+
+
+def _join(core: Any, graphs: Sequence[Graph], files: Mapping[str, Path], batch: int) -> Any:
     """One model that takes a tile and has an output for each graph."""
-    parts = {graph.name: read_for_one_tile(core, files[graph.name]) for graph in graphs}
+    parts = {graph.name: read_static(core, files[graph.name], batch) for graph in graphs}
     tile = parts[graphs[0].name].get_parameters()[0]
     values = {TILES: tile.output(0)}
     for graph in graphs:

@@ -94,7 +94,12 @@ class RayPool:
             if request.device == "auto" and not self._on_gpus:
                 device = "cpu"
             request = dataclasses.replace(request, device=device)
-            self._settings = dataclasses.replace(settings, model=settings.model.absolute(), request=request)
+            self._settings = dataclasses.replace(
+                settings,
+                model=settings.model.absolute(),
+                screen=settings.screen and settings.screen.absolute(),
+                request=request,
+            )
             self._seats = [self._new_seat(cpus) for node in nodes for cpus in self._shares(node)]
             if not self._seats:
                 raise BackendError(f"The Ray cluster at {address} has no CPUs to give. Start a worker node.")

@@ -28,6 +28,8 @@ class TextReporter(ConsoleReporter, CohortReporter):
         if summary["mean_cellularity"] is not None:
             mark = " (demonstration model)" if summary["model"]["status"] == "demonstration" else ""
             parts.append(f"mean cellularity {summary['mean_cellularity']:.1f}%{mark}")
+        if screen := summary.get("screen"):
+            parts.append(f"{screen['teacher_tiles']:,} by the teacher")
         if outcome.cause:
             parts.append(f"PARTIAL: {outcome.cause}")
         click.echo(click.format_filename(f"{job.slide.path}: {', '.join(parts)} -> {job.folder}"))

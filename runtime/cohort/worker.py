@@ -26,6 +26,7 @@ class Settings:
     request: Request
     mpp: float | None = None
     override_mpp: bool = False
+    screen: Path | None = None
 
 
 class SlideWorker:
@@ -36,20 +37,26 @@ class SlideWorker:
             asked.device,
             backend=asked.backend,
             precision=asked.precision,
+            screen=settings.screen,
             threads=asked.threads,
             reporter=reporter,
         )
         manifest, source = self._analyzer.manifest, self._analyzer.provenance
         reporter.note(f"Running {source.path} ({source.hardware}). Gate: {source.gate}.")
-        for caution in cautions(manifest, source):
+        if screen := self._analyzer.screen:
+            reporter.note(f"{screen.manifest.name} screens the tiles, by {screen.path}.")
+        for caution in cautions(manifest, source, (screen.manifest, screen.record) if screen else None):
             reporter.note(caution)
-        recipe = [
+        recipe: list[object] = [
             version("dbx-edge"),
             manifest.model_dump(mode="json", include={"model_id", "status", "classes", "tiling", "fusion"}),
             [manifest.files[name] for name in manifest.variants[source.path.variant].files],
             source.path.model_dump(),
             [settings.mpp, settings.override_mpp],
         ]
+        if screen:
+            weights = [screen.manifest.files[name] for name in screen.manifest.variants[screen.path.variant].files]
+            recipe.append([weights, screen.path.model_dump(), screen.record.model_dump(mode="json")])
         self._recipe = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]
 
     def process(self, job: Job) -> Outcome:

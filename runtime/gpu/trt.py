@@ -4,12 +4,12 @@ import functools
 import logging
 import re
 from collections import deque
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
+from dbx_edge.runtime.manifest import Flavour
 
-Flavour: TypeAlias = Literal["tensorrt", "tensorrt-rtx"]
 Value = TypeVar("Value")
 
 # `tensorrt_rtx` only re-exports these bindings, and has no wheel, so an offline install cannot have it.

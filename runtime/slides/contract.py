@@ -4,6 +4,8 @@ from typing import Protocol
 
 from PIL import Image
 
+from dbx_edge.runtime.arrays import Pixels
+
 GLASS = (255, 255, 255)
 """What stands in for pixels that were not scanned."""
 
@@ -36,7 +38,7 @@ class Slide(Protocol):
     @property
     def is_phantom(self) -> bool: ...
 
-    def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Image.Image:
+    def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Pixels:
         """Read from a level-0 origin a size in the level's pixels, with glass where nothing was scanned.
 
         Raises `UnreadableRegionError` if the pixels cannot be decoded.

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-from PIL import Image
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import UnreadableRegionError
@@ -15,16 +14,12 @@ from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides import tissue
 from dbx_edge.runtime.slides.files import open_slide
 from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.slides.scale import grid_for, pixel_size, whole_grid
+from dbx_edge.runtime.stages import StageClock
 
-FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LEVEL_TOLERANCE = 1.02
 _OVERVIEW_PX_PER_TILE = 16
-
-
-def resize(image: Image.Image, tiling: Tiling) -> Pixels:
-    """Bring a tile to the graphs' input size."""
-    return np.asarray(image.resize((tiling.input_px, tiling.input_px), FILTERS[tiling.resize]))
 
 
 def fingerprint(tile: Pixels) -> str:
@@ -55,7 +50,7 @@ class TileCutter:
     """An open slide and its grid. Any number of threads may cut tiles."""
 
     def __init__(self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False) -> None:
-        self._tiling = tiling
+        self._tiling, self.clock = tiling, StageClock()
         self.slide = open_slide(path)
         self.mpp: tuple[float, float] | None = None
         """None for an image that is taken whole."""
@@ -77,18 +72,23 @@ class TileCutter:
 
     def read_at(self, origin_px: tuple[int, int]) -> Pixels:
         """The same for a tile that need not lie on the grid."""
-        return resize(self._read(origin_px, self._level), self._tiling)
+        with self.clock.timing("decoding"):
+            pixels = self._read(origin_px, self._level)
+        with self.clock.timing("resizing"):
+            return resize(pixels, self._tiling)
 
     def cut(self, index: int) -> Cut:
         """Read a tile and decide what it shows."""
-        if (overview := self._blank_overview(index)) is not None:
-            return Cut(index, "glass", overview)
+        with self.clock.timing("finding tissue"):
+            if (overview := self._blank_overview(index)) is not None:
+                return Cut(index, "glass", overview)
         try:
             pixels = self.read(index)
         except UnreadableRegionError:
             return Cut(index, "unreadable", np.empty((0, 0, 3), np.uint8))
-        # A person chose the image, so it is scored whatever its stain.
-        return Cut(index, "tissue", pixels) if self._tiling.whole else judge(self.grid, index, pixels)
+        with self.clock.timing("finding tissue"):
+            # A person chose a whole image, so it is scored whatever its stain.
+            return Cut(index, "tissue", pixels) if self._tiling.whole else judge(self.grid, index, pixels)
 
     def __enter__(self) -> Self:
         return self
@@ -100,7 +100,7 @@ class TileCutter:
         if self._overview_level <= self._level:
             return None
         try:
-            overview = np.asarray(self._read(self.grid.box(index)[:2], self._overview_level))
+            overview = self._read(self.grid.box(index)[:2], self._overview_level)
         except UnreadableRegionError:
             return None
         return overview if tissue.is_blank(_on_slide(self.grid, index, overview)) else None
@@ -110,6 +110,6 @@ class TileCutter:
         limit = min(self.grid.tile_px) / side_px * _LEVEL_TOLERANCE
         return max((level for level, factor in enumerate(self.slide.downsamples) if factor <= limit), default=0)
 
-    def _read(self, origin_px: tuple[int, int], level: int) -> Image.Image:
+    def _read(self, origin_px: tuple[int, int], level: int) -> Pixels:
         width, height = (round(side / self.slide.downsamples[level]) for side in self.grid.tile_px)
         return self.slide.read(origin_px, level, (width, height))

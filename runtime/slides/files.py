@@ -13,7 +13,7 @@ from pathlib import Path
 import openslide
 
 from dbx_edge.runtime.errors import InputError, SlideError
-from dbx_edge.runtime.slides import tiff
+from dbx_edge.runtime.slides import jpeg_tiles, tiff
 from dbx_edge.runtime.slides.contract import Slide
 from dbx_edge.runtime.slides.flat import FlatImage
 from dbx_edge.runtime.slides.pyramid import PyramidSlide
@@ -49,7 +49,7 @@ def open_slide(path: Path) -> Slide:
     if vendor in tiff.VENDORS:
         tiff.check_tiff(path)
     if vendor:
-        return PyramidSlide(path)
+        return (jpeg_tiles.JpegTileSlide if vendor in jpeg_tiles.VENDORS else PyramidSlide)(path)
     # Pillow must not get these: a MIRAX file, for one, is itself a JPEG of the slide's thumbnail.
     if path.suffix.lower() == ".mrxs":
         raise SlideError(f"{path.name} lacks its folder {path.stem}, or the Slidedat.ini in it. Copy that beside it.")

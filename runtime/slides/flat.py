@@ -3,8 +3,10 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, TiffImagePlugin
 
+from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import NotColourError, SlideError
 from dbx_edge.runtime.slides.contract import GLASS, on_glass
 from dbx_edge.runtime.slides.tiff import ome_mpp
@@ -46,10 +48,10 @@ class FlatImage:
             ) from error
         self.size_px = self._image.size
 
-    def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Image.Image:
+    def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Pixels:
         region = Image.new("RGB", size_px, GLASS)
         region.paste(self._image, (-origin_px[0], -origin_px[1]))
-        return region
+        return np.asarray(region)
 
     def close(self) -> None:
         self._image.close()

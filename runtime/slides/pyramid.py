@@ -3,25 +3,27 @@
 import queue
 from pathlib import Path
 
+import numpy as np
 import openslide
-from PIL import Image
 
+from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
 from dbx_edge.runtime.slides.contract import PHANTOM_MARK, on_glass
 from dbx_edge.runtime.slides.tiff import ome_mpp
 
-_CACHE_BYTES = 32 << 20
+CACHE_BYTES = 32 << 20
 
 
 class PyramidSlide:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._cache = openslide.OpenSlideCache(_CACHE_BYTES)
+        self._cache = openslide.OpenSlideCache(CACHE_BYTES)
         # One error spoils an OpenSlide handle for good, so each read borrows a handle of its own.
         self._idle: queue.SimpleQueue[openslide.OpenSlide] = queue.SimpleQueue()
         handle = self._open()
         self._idle.put(handle)
         self.size_px = handle.dimensions
+        self.level_sizes_px = handle.level_dimensions
         self.downsamples = handle.level_downsamples
         self.objective_power = _number(handle, openslide.PROPERTY_NAME_OBJECTIVE_POWER)
         description = handle.properties.get(openslide.PROPERTY_NAME_COMMENT, "")
@@ -31,7 +33,7 @@ class PyramidSlide:
         x, y = _number(handle, openslide.PROPERTY_NAME_MPP_X), _number(handle, openslide.PROPERTY_NAME_MPP_Y)
         self.stated_mpp = ome_mpp(description) or ((x, y) if x and y else None)
 
-    def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Image.Image:
+    def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Pixels:
         try:
             handle = self._idle.get_nowait()
         except queue.Empty:
@@ -42,7 +44,7 @@ class PyramidSlide:
             handle.close()
             raise UnreadableRegionError(f"{self._path.name} is damaged at {origin_px}: {error}") from error
         self._idle.put(handle)
-        return on_glass(region)
+        return np.asarray(on_glass(region))
 
     def close(self) -> None:
         while not self._idle.empty():

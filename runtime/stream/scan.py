@@ -13,7 +13,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
@@ -21,9 +20,10 @@ from dbx_edge.runtime.fusion import cellularity
 from dbx_edge.runtime.manifest import Manifest
 from dbx_edge.runtime.overview import Overview
 from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.scorer import Scorer, Scores
-from dbx_edge.runtime.slides.cutter import judge, resize
+from dbx_edge.runtime.scorer import Scores, Scoring
+from dbx_edge.runtime.slides.cutter import judge
 from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.stream.assembler import Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
 
@@ -71,7 +71,7 @@ class Scan:
 
     def __init__(
         self,
-        scorer: Scorer,
+        scorer: Scoring,
         manifest: Manifest,
         grid: TileGrid,
         readers: int,
@@ -196,7 +196,7 @@ class Scan:
             if (taken := self._complete.take()) is None:
                 continue
             index, pixels = taken
-            cut = judge(self._grid, index, resize(Image.fromarray(pixels), self._manifest.tiling))
+            cut = judge(self._grid, index, resize(pixels, self._manifest.tiling))
             self._overview.paint(cut)
             if cut.kind == "tissue":
                 self._tissue.wait_for_room()

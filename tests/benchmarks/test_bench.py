@@ -60,6 +60,9 @@ def test_the_report_has_each_branch_the_total_and_both_baselines(calibrated, tor
     assert report["baselines"].keys() == {"torch-fp32", "torch-bf16"}
     assert f"{report['baselines']['torch-fp32'] / report['ms_per_patch']:.2f}x" in text
     assert "Demonstration model" in text
+    assert report["share_of_peak"] == pytest.approx(
+        report["gflops_per_patch"] / report["ms_per_patch"] / report["peak_tflops"]
+    )
 
 
 def test_with_a_slide_the_times_are_for_its_tissue_tiles(calibrated, slide, tmp_path):
@@ -71,7 +74,9 @@ def test_with_a_slide_the_times_are_for_its_tissue_tiles(calibrated, slide, tmp_
 
 def test_the_baseline_reads_the_same_pixels_as_the_runtime(slide):
     with TileCutter(slide, Tiling()) as cutter:
-        np.testing.assert_array_equal(RegionDataset(slide, [(1024, 0)], (256, 256), Tiling())[0], cutter.read(4))
+        np.testing.assert_allclose(
+            RegionDataset(slide, [(1024, 0)], (256, 256), Tiling())[0].int(), cutter.read(4), atol=2
+        )
 
 
 def test_an_untrained_model_is_timed_whatever_the_verdict(int8_bundle, tmp_path):
@@ -80,3 +85,11 @@ def test_an_untrained_model_is_timed_whatever_the_verdict(int8_bundle, tmp_path)
     text, report = bench(tmp_path, "--model", int8_bundle)
     assert report["precision"] == "int8"
     assert "Gate: failed" in text
+
+
+def test_with_a_screen_both_halves_are_timed_and_compared_with_fp32(exported, twin, slide, tmp_path):
+    _, report = bench(tmp_path, "--model", exported, "--screen", twin, "--slide", slide, "--precision", "fp32")
+    assert list(report["baselines"]) == ["teacher alone", "student alone"]
+    assert (report["agreement"]["cascade"]["agreement"], report["share_of_peak"]) == (1, None)
+    assert 0 < report["agreement"]["cascade"]["teacher_share"] < 1
+    assert {"decoding", "resizing", "finding tissue"} < report["stages"].keys()

@@ -66,7 +66,7 @@ def test_a_wsinfer_folder_keeps_its_size_and_filter_and_gets_int8_and_engines(tm
     model = network(2)
     source = save_wsinfer(tmp_path / "zoo", model, ["Other", "Tumor"])
     manifest, actual = exported(source, tmp_path / "b", "--device", "3060")
-    np.testing.assert_allclose(actual, as_its_author_ran_it(model).softmax(1), atol=1e-5)
+    np.testing.assert_allclose(actual, as_its_author_ran_it(model).softmax(1), atol=1e-3)
     assert (manifest.tiling.size_um, manifest.tiling.input_px, manifest.tiling.resize) == (25, 64, "bilinear")
     assert manifest.engines
     half = onnxruntime.InferenceSession(tmp_path / "b/fp16/classifier.onnx")
@@ -91,7 +91,7 @@ def test_an_onnx_classifier_gives_its_own_probabilities(ending, tmp_path):
     manifest, actual = exported(file, tmp_path / "b", "--classes", "a,b", "--cellularity", "0,80", *FEEDING)
     logits = as_its_author_ran_it(plain)
     np.testing.assert_allclose(
-        actual[:, -1], (logits.softmax(1) if logits.shape[1] > 1 else logits.sigmoid())[:, -1], atol=1e-5
+        actual[:, -1], (logits.softmax(1) if logits.shape[1] > 1 else logits.sigmoid())[:, -1], atol=1e-3
     )
     assert [c.cellularity for c in manifest.classes] == [0, 80]
 
@@ -105,7 +105,7 @@ def test_a_timm_classifier_is_fed_as_its_own_files_say(tmp_path):
     safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
     manifest, actual = exported(tmp_path, tmp_path / "b", "--mpp", 1, "--tile-px", 100)
     expected = as_its_author_ran_it(model, resize=transforms.InterpolationMode.BICUBIC).softmax(1)
-    np.testing.assert_allclose(actual, expected, atol=1e-5)
+    np.testing.assert_allclose(actual, expected, atol=1e-3)
     assert [c.name for c in manifest.classes] == ["x", "y", "z"]
 
 

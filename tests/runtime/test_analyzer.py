@@ -34,7 +34,7 @@ def test_a_slides_rows_are_what_openslide_and_pytorch_give_at_their_coordinates(
     regions = [reader.read_region(tuple(result.boxes_px[row, :2]), 0, (256, 256)).convert("RGB") for row in whole]
     tiles = np.stack([region.resize((224, 224), Image.Resampling.BICUBIC) for region in regions])
     assert len(whole) > 40
-    np.testing.assert_allclose(result.probabilities[whole], torch_model(torch.from_numpy(tiles)), atol=1e-4)
+    np.testing.assert_allclose(result.probabilities[whole], torch_model(torch.from_numpy(tiles)), atol=2e-3)
     np.testing.assert_allclose(result.probabilities[whole], analyzer.predict(np.stack(regions)), atol=1e-6)
 
 

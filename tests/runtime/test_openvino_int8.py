@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 
-from dbx_edge.runtime.backends.openvino import ov, read_for_one_tile
+from dbx_edge.runtime.backends.openvino import ov, read_static
 from dbx_edge.runtime.backends.openvino_int8 import products_to_convolutions
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.parity import centred_error
@@ -10,7 +10,7 @@ from dbx_edge.runtime.parity import centred_error
 
 def test_int8_products_become_convolutions_with_the_same_values(calibrated, sample):
     core, file = ov.Core(), Bundle.open(calibrated).graph_files("int8")["embedding"]
-    plain, rewritten = read_for_one_tile(core, file), read_for_one_tile(core, file)
+    plain, rewritten = read_static(core, file), read_static(core, file)
     products_to_convolutions(rewritten)
     before, after = (Counter(node.get_type_name() for node in model.get_ops()) for model in (plain, rewritten))
     assert before["MatMul"] - after["MatMul"] == after["Convolution"] - before["Convolution"] > 6

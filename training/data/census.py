@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from dbx_edge.calibration.fitted import Unit
 from dbx_edge.training.data.dataset import Dataset, Indices
-from dbx_edge.training.data.splits import STATEMENTS, Protocol, Splitter, Unit, group_samples
+from dbx_edge.training.data.splits import STATEMENTS, Protocol, Splitter, group_samples
 
 
 def census(dataset: Dataset, protocol: Protocol) -> str:

@@ -3,17 +3,15 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold
 
+from dbx_edge.calibration.fitted import Unit
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.training.data.dataset import Dataset, Indices, Sample
-
-Unit: TypeAlias = Literal["patient", "slide", "tile"]
 
 HELD_OUT_SHARE = 0.15
 STATEMENTS: dict[Unit, str] = {

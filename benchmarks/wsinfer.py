@@ -1,0 +1,120 @@
+"""Races WSInfer on one slide with one model: `python -m dbx_edge.benchmarks.wsinfer --help`."""
+
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import numpy as np
+
+from dbx_edge.benchmarks.rounds import alternate
+from dbx_edge.export.foreign.sources import TORCHSCRIPT
+from dbx_edge.models.checkpoint import ENCODER_CONFIG
+from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.errors import BackendError
+from dbx_edge.runtime.fusion import CLEAR_MARGIN, margins
+from dbx_edge.runtime.results import SUMMARY, TILES
+
+Table = dict[tuple[int, int], list[float]]
+"""Probabilities by a tile's corner."""
+
+_LOOP_START, _LOOP_END = " Patch path:", "-" * 40
+
+
+@dataclass(frozen=True)
+class Run:
+    wall_s: float
+    loop_s: float
+    table: Table
+
+
+def read_table(file: Path) -> Table:
+    with file.open(encoding="utf-8", newline="") as rows:
+        return {
+            (int(row["minx"]), int(row["miny"])): [float(v) for key, v in row.items() if key.startswith("prob_")]
+            for row in csv.DictReader(rows)
+        }
+
+
+def compare(ours: Table, theirs: Table) -> str:
+    shared = sorted(ours.keys() & theirs.keys())
+    if not shared:
+        return "No tile has the same corner in both tables."
+    fast, slow = (np.array([table[corner] for corner in shared], np.float32) for table in (ours, theirs))
+    same, clear = fast.argmax(axis=1) == slow.argmax(axis=1), margins(slow) >= CLEAR_MARGIN
+    return (
+        f"{len(shared):,} tiles are in both ({len(ours):,} ours, {len(theirs):,} theirs). The same class on "
+        f"{same.sum():,}, and on {same[clear].sum():,} of the {clear.sum():,} clear ones. Probabilities differ by "
+        f"{np.abs(fast - slow).mean():.5f} on average, and by {np.abs(fast - slow).max():.5f} at most."
+    )
+
+
+def _timed(words: Sequence[object], environment: Mapping[str, str]) -> tuple[float, list[tuple[float, str]]]:
+    """The wall time, and when each line was printed."""
+    started, env = time.perf_counter(), {**os.environ, **environment, "PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(list(map(str, words)), env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        lines = [(time.perf_counter(), line.decode(errors="replace")) for line in process.stdout or ()]
+    if process.returncode:
+        raise BackendError(f"{words[0]} failed. It ended: {''.join(line for _, line in lines[-5:])}")
+    return time.perf_counter() - started, lines
+
+
+def run_theirs(program: Path, model: Path, slide: Path) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        slides, out, registry = (Path(scratch, name) for name in ("slides", "out", ".wsinfer-zoo"))
+        slides.mkdir()
+        (slides / slide.name).symlink_to(slide.resolve())
+        # Offline, it starts only if its home folder has a registry of models.
+        registry.mkdir()
+        (registry / "wsinfer-zoo-registry.json").write_text('{"models": {}}')
+        files = ("-c", model / ENCODER_CONFIG, "-p", model / TORCHSCRIPT)
+        words = [program, "run", "-i", slides, "-o", out, *files, "--speedup"]
+        wall_s, lines = _timed(words, {"HOME": scratch, "USERPROFILE": scratch, "HF_HUB_OFFLINE": "1"})
+        start = next(when for when, line in lines if line.startswith(_LOOP_START))
+        end = next(when for when, line in lines if when > start and line.startswith(_LOOP_END))
+        return Run(wall_s, end - start, read_table(next((out / "model-outputs-csv").iterdir())))
+
+
+def run_ours(bundle: Path, slide: Path) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        wall_s, _ = _timed([Path(sys.executable).with_name("dbx-run"), slide, "--model", bundle, "-o", scratch], {})
+        summary = json.loads(Path(scratch, slide.name, SUMMARY).read_bytes())
+        return Run(wall_s, summary["timings"]["slide_s"], read_table(Path(scratch, slide.name, TILES)))
+
+
+@click.command(context_settings=HELP_OPTIONS | {"show_default": True})
+@click.argument("slide", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--wsinfer", required=True, type=click.Path(exists=True, path_type=Path), help="Its program.")
+@click.option("--folder", required=True, type=click.Path(exists=True, path_type=Path), help="The WSInfer model.")
+@click.option("--model", required=True, type=click.Path(path_type=Path), help="The bundle exported from that folder.")
+@click.option("--rounds", type=click.IntRange(1), default=3, help="After one of warm-up.")
+def main(slide: Path, wsinfer: Path, folder: Path, model: Path, rounds: int) -> None:
+    """Run both commands on SLIDE in alternating rounds, and compare their times and their tables."""
+    runs: dict[str, list[Run]] = {"dbx-edge": [], "WSInfer": []}
+
+    def record(name: str, run: Run) -> list[float]:
+        runs[name].append(run)
+        return []
+
+    contenders = {
+        "dbx-edge": lambda: record("dbx-edge", run_ours(model, slide)),
+        "WSInfer": lambda: record("WSInfer", run_theirs(wsinfer, folder, slide)),
+    }
+    with command() as reporter:
+        alternate(contenders, rounds, reporter, "Racing")
+    for title, figure in (("Wall", "wall_s"), ("Loop", "loop_s")):
+        ours, theirs = (statistics.median(getattr(run, figure) for run in held[1:]) for held in runs.values())
+        click.echo(f"{title} time: {ours:.1f} s against {theirs:.1f} s, {theirs / ours:.2f}x.")
+    click.echo(compare(runs["dbx-edge"][-1].table, runs["WSInfer"][-1].table))
+
+
+if __name__ == "__main__":
+    main()

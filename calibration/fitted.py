@@ -1,0 +1,30 @@
+"""What a model was fitted on, which its evaluation and its cascade's threshold must leave out."""
+
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from dbx_edge.runtime.errors import ModelError
+from dbx_edge.runtime.manifest import FITTED_TILES
+from dbx_edge.runtime.schema import Record, read_record
+from dbx_edge.runtime.slides.files import SlideFiles
+
+Unit: TypeAlias = Literal["patient", "slide", "tile"]
+
+
+class FittedTiles(Record):
+    """`fitted_tiles.json`. The hashes are short, and give nothing away."""
+
+    format: int = 1
+    split: Unit
+    tiles: tuple[str, ...]
+    slides: tuple[str, ...] = ()
+    """A student's only, since it saw just a sample of each slide's tiles."""
+
+    @classmethod
+    def read(cls, checkpoint: Path) -> "FittedTiles | None":
+        file = checkpoint / FITTED_TILES
+        return read_record(file, cls, 1, ModelError, "Copy it again.") if file.is_file() else None
+
+
+def slide_fingerprint(slide: SlideFiles) -> str:
+    return slide.content_hash()[:16]

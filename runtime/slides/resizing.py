@@ -1,0 +1,22 @@
+"""Resizes a tile with Pillow's filters, several times faster than Pillow does."""
+
+import numpy as np
+from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.schema import Tiling
+
+# Pillow's bicubic is Catmull-Rom. Both libraries widen the kernel when they shrink.
+_FILTERS = {"bicubic": FilterType.catmull_rom, "bilinear": FilterType.bilinear}
+
+
+def resize(pixels: Pixels, tiling: Tiling) -> Pixels:
+    """Bring a tile to the graphs' input size."""
+    side, (height, width) = tiling.input_px, pixels.shape[:2]
+    resizer, options = Resizer(), ResizeOptions(ResizeAlg.convolution(_FILTERS[tiling.resize]))
+    image = ImageData(width, height, PixelType.U8x3, pixels.tobytes())
+    # Across first, as Pillow does. Left alone it goes down first, and a fifth of the values round the other way.
+    for size in ((side, height), (side, side)):
+        source, image = image, ImageData(*size, PixelType.U8x3)
+        resizer.resize(source, image, options)
+    return np.frombuffer(image.get_buffer(), np.uint8).reshape(side, side, 3)

@@ -1,0 +1,129 @@
+"""The cascade's logic on scripted models, and then on real bundles."""
+
+import csv
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom
+
+from dbx_edge.calibration.screen import calibrate_screen
+from dbx_edge.runtime import Analyzer, BundleError, cascade
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.cascade import Cascade, Screen
+from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.manifest import Fusion
+from dbx_edge.runtime.schema import PAPER_CLASSES
+from dbx_edge.runtime.scorer import Scorer, Scores
+from dbx_edge.runtime.slides.files import open_slide
+from tests.samples import Notes, change_manifest, invoke, with_record
+
+MANIFEST = SimpleNamespace(fusion=Fusion(graphs=("logits",), temperature=1), classes=PAPER_CLASSES)
+
+
+class Scripted:
+    """A backend whose tiles are row numbers of a table of probabilities."""
+
+    batch_size = 8
+
+    def __init__(self, probabilities):
+        self.logits, self.batches = np.log(np.array(probabilities, np.float32)), []
+
+    def submit(self, tiles, wanted):
+        self.batches.append(tiles.tolist())
+        return SimpleNamespace(result=lambda: {"logits": self.logits[tiles]}, cancel=lambda: None)
+
+
+def run(students, teachers):
+    student, teacher, scores = Scripted(students), Scripted(teachers), Scores(4)
+    pair = Cascade(Scorer(MANIFEST, None, teacher), Screen(MANIFEST, None, None, 0.5, Scorer(MANIFEST, None, student)))
+    pair.score(((n, np.array(n)) for n in range(len(students))), scores.add)
+    assert (len(scores), scores.in_order()[0]) == (len(students), tuple(range(len(students))))
+    return pair, student, teacher, scores.in_order()[1]
+
+
+SURE, NEARLY, UNSURE, OTHER = (
+    [0.85, 0.05, 0.05, 0.05],
+    [0.84, 0.06, 0.05, 0.05],
+    [0.4, 0.3, 0.2, 0.1],
+    [0.05] * 3 + [0.85],
+)
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=120))
+def test_each_tile_is_answered_once_and_the_doubtful_by_the_teacher_in_full_batches(sure):
+    pair, _, teacher, answers = run([SURE if s else UNSURE for s in sure], [NEARLY] * len(sure))
+    by_student = pair.screening().by_student
+    assert all(sure[tile] for tile in by_student)
+    np.testing.assert_allclose(answers, [SURE if n in by_student else NEARLY for n in range(len(sure))], atol=1e-6)
+    assert {len(batch) for batch in teacher.batches[:-1]} <= {8}
+    assert not pair.distrusted
+
+
+def test_the_audit_is_seeded_small_and_goes_on_to_the_end():
+    (pair, _, teacher, _), (_, _, again, _) = (run([SURE] * 5000, [NEARLY] * 5000) for _ in range(2))
+    assert teacher.batches == again.batches
+    assert 0.015 < pair.screening().audited / 5000 < 0.03
+    assert teacher.batches[-1][-1] > 4500
+
+
+@pytest.mark.parametrize("teachers", [OTHER, [0.6, 0.05, 0.05, 0.3]], ids=["another class", "another cellularity"])
+def test_a_student_that_is_confidently_wrong_is_stopped(teachers):
+    pair, student, _, answers = run([SURE] * 2000, [teachers] * 2000)
+    assert pair.screening().flagged
+    assert sum(map(len, student.batches)) < 400
+    np.testing.assert_allclose(answers[400:], [teachers] * 1600, atol=1e-6)
+    assert pair.withdraw() and not pair.screening().flagged
+
+
+@given(audited=st.integers(1, 3000), share=st.floats(0, 1))
+def test_the_audits_test_is_the_binomial_one(audited, share):
+    disagreed = max(1, int(share * audited))
+    assert cascade._chance_of_so_many(disagreed, audited) == pytest.approx(
+        binom.sf(disagreed - 1, audited, 0.02), abs=1e-9
+    )
+
+
+@pytest.fixture
+def contrary(twin, tmp_path):
+    """Without its larger branch, and sure of all that it says."""
+    folder = shutil.copytree(twin, tmp_path / "contrary")
+    change_manifest(folder, fusion=Bundle.open(folder).manifest.fusion.model_copy(update={"graphs": ("vision",)}))
+    return with_record(folder, threshold=0.0)
+
+
+def test_results_say_who_scored_each_tile_and_are_not_taken_for_the_teachers(exported, twin, slide, tmp_path):
+    for screen in ((), ("--screen", twin)):
+        assert "done earlier" not in invoke(main, slide, "--model", exported, "-o", tmp_path, *screen).stdout
+    rows = list(csv.DictReader((tmp_path / slide.name / "tiles.csv").read_text().splitlines()))
+    summary = json.loads((tmp_path / slide.name / "summary.json").read_text())
+    scorers = [row["scored_by"] for row in rows]
+    assert 0 < scorers.count("student") == summary["screen"]["student_tiles"] < len(rows)
+    assert any("not proven" in notice and "phantoms" in notice for notice in summary["notices"])
+
+
+def test_a_distrusted_student_leaves_no_score_in_a_file_and_flags_a_scan(exported, contrary, slide):
+    with Analyzer(exported, "cpu") as alone, Analyzer(exported, "cpu", screen=contrary) as pair:
+        expected, result = alone.analyze(slide), pair.analyze(slide)
+        np.testing.assert_array_equal(result.probabilities, expected.probabilities)
+        assert (result.screening.distrusted, result.flagged, result.by_student.any()) == (True, False, False)
+        with pair.scan(result.grid.slide_px, 0.5) as scan:
+            scan.push(open_slide(slide).read((0, 0), 0, result.grid.slide_px), 0, 0)
+    assert scan.result.flagged and scan.result.summary()["notices"][0].startswith("FLAGGED")
+    assert scan.result.scored == expected.scored
+
+
+def test_a_student_that_cannot_help_says_so_and_one_without_a_threshold_is_refused(exported, twin, slide, tmp_path):
+    student = shutil.copytree(twin, tmp_path / "student")
+    assert calibrate_screen(student, exported, [slide]).figures.teacher_share == 0
+    with_record(student, threshold=None)
+    with Analyzer(exported, "cpu", screen=student, reporter=(notes := Notes())) as analyzer:
+        assert analyzer.analyze(slide).screening is None
+    assert "the teacher runs alone" in notes.notes[0]
+    with_record(student, temperatures=(1, 9))
+    with pytest.raises(BundleError, match=r"dbx-calibrate .* --teacher"):
+        Analyzer(exported, "cpu", screen=student)

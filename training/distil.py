@@ -1,0 +1,162 @@
+"""Trains a small student on a teacher's outputs, from unlabelled slides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dbx_edge.calibration.fitted import FittedTiles, slide_fingerprint
+from dbx_edge.calibration.sample import draw_tiles
+from dbx_edge.models.blocks import ALL
+from dbx_edge.models.checkpoint import MODEL_CARD, Checkpoint, Description
+from dbx_edge.models.classifier import LinearHead
+from dbx_edge.models.encoder_spec import EncoderSpec
+from dbx_edge.models.weights import save_checkpoint
+from dbx_edge.runtime.analyzer import Analyzer
+from dbx_edge.runtime.arrays import Floats
+from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.fusion import CLEAR_MARGIN, margins
+from dbx_edge.runtime.manifest import FITTED_TILES, Manifest
+from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.slides.cutter import fingerprint
+from dbx_edge.runtime.slides.files import find_slide_files
+from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.training.data.dataset import Indices
+from dbx_edge.training.data.splits import HELD_OUT_SHARE, Split
+from dbx_edge.training.data.spool import Spool
+from dbx_edge.training.embedding import Backbone, Views, cached_outputs
+from dbx_edge.training.features import LiveFeatures
+from dbx_edge.training.fit import tuned_weights
+from dbx_edge.training.journal import Journal
+from dbx_edge.training.loop import Learner, Schedule, Task
+from dbx_edge.training.model_card import model_section
+
+MIN_TILES = 32
+_TURNS = 8
+
+
+@dataclass(frozen=True)
+class Lesson:
+    student: str
+    shrink: int
+    tiles: int
+    views: int
+    epochs: int
+    seed: int = 0
+
+
+class _TurnedViews(Views):
+    """Each view that the teacher has scored, in all eight flips and quarter turns, which leave its content alone."""
+
+    def batch(self, tiles: Sequence[int], numbers: Sequence[int]) -> torch.Tensor:
+        turns, scored = np.divmod(numbers, self.count // _TURNS)
+        pairs = zip(super().batch(tiles, scored.tolist()), turns.tolist(), strict=True)
+        return torch.stack([(image.flip(0) if turn >= 4 else image).rot90(turn % 4) for image, turn in pairs])
+
+
+def distil(
+    teacher: Path,
+    data: Sequence[Path],
+    out: Path,
+    lesson: Lesson,
+    mpp: float | None = None,
+    device: str = "auto",
+    reporter: Reporter = SILENT,
+) -> Checkpoint:
+    check_vacant(out)
+    bundle = Bundle.open(teacher)
+    manifest, slides = bundle.manifest, find_slide_files(data)
+    if manifest.tiling.input_px % lesson.shrink:
+        raise InputError(f"--shrink {lesson.shrink} does not divide the input of {manifest.tiling.input_px} px.")
+    backbone = Backbone.resolve(lesson.student, "backbone")
+    backbone = replace(backbone, spec=_inheriting(backbone.spec, manifest).model_copy(update={"shrink": lesson.shrink}))
+    with Analyzer(teacher, device, reporter=reporter) as analyzer:
+        views, files, real = _cut([slide.path for slide in slides], manifest, lesson, mpp, reporter)
+        path = analyzer.provenance.path
+        taught = repr((manifest.fusion, path, [manifest.files[name] for name in manifest.variants[path.variant].files]))
+        targets = cached_outputs(
+            taught, lambda: lambda tiles: analyzer.predict(tiles.numpy()), views, "Asking the teacher", reporter
+        )
+
+    split, unit = _split(files, lesson.seed)
+    turned = _TurnedViews(views.pixels, views.fingerprints, views.kind, _TURNS * views.count)
+    features, classes = LiveFeatures({"backbone": backbone}, ALL, turned), len(manifest.classes)
+    task = Task("Distilling", features, lambda widths: LinearHead(widths[0], classes), targets, split, (lesson.seed,))
+    # Its probabilities must be the teacher's as they are, so no temperature is fitted.
+    learner = Learner(task, Schedule(lesson.epochs, learning_rate=3e-4, encoder_rate=2e-4, fits_temperature=False))
+    journal = Journal(taught, views.fingerprints, backbone.spec, lesson)
+    learner.fit(journal, reporter)
+
+    description = Description(
+        architecture="single",
+        name=out.resolve().name,
+        status=manifest.status if real else "demonstration",
+        classes=manifest.classes,
+        cutoffs=manifest.cutoffs,
+        tiling=manifest.tiling,
+        backbones=(backbone.spec,),
+        tuned=True,
+    )
+    method = (
+        f"Distilled from `{manifest.name}` (`{manifest.model_id[:12]}`, {path}), whose terms hold for this model too. "
+        f"All labels are that model's: {len(files):,} tiles of {len(set(files)):,} slides, {lesson.views} views of "
+        f"each, shrunk {lesson.shrink} times. Epoch {learner.best_epoch} of {lesson.epochs} was kept; "
+        f"seed {lesson.seed}."
+    )
+    agreement = _agreement(learner.logits(split.validation), targets[split.validation, 0], unit)
+    card = "\n\n".join([model_section(description), "## Training", method, "## Agreement", agreement]) + "\n"
+    inherited = FittedTiles.read(bundle.checkpoint_folder()) if manifest.checkpoint else None
+    fitted = FittedTiles(
+        split=inherited.split if inherited else "slide",
+        tiles=tuple(sorted({*views.fingerprints, *(inherited.tiles if inherited else ())})),
+        slides=tuple(sorted(slide_fingerprint(slides[file]) for file in set(files))),
+    )
+    records = {MODEL_CARD: card.encode(), FITTED_TILES: fitted.model_dump_json().encode()}
+    local = {"backbone": backbone.folder} if backbone.folder else {}
+    checkpoint = save_checkpoint(out, description, learner.heads.cpu(), local, tuned_weights(learner) | records)
+    journal.delete()
+    return checkpoint
+
+
+def _inheriting(spec: EncoderSpec, teacher: Manifest) -> EncoderSpec:
+    terms = ", ".join(f"{encoder.name} ({encoder.licence})" for encoder in teacher.encoders)
+    limits = [f"it learnt from {e.name}, and {e.restriction}" for e in teacher.encoders if e.restriction]
+    restriction = "; ".join(filter(None, [spec.sharing_limit, *limits])) or None
+    return spec.model_copy(update={"taught_by": terms, "restriction": restriction})
+
+
+def _cut(
+    slides: Sequence[Path], manifest: Manifest, lesson: Lesson, mpp: float | None, reporter: Reporter
+) -> tuple[Views, Indices, bool]:
+    """The tiles, the number of each one's file, and whether any is real."""
+    spool, fingerprints, files, real = Spool(), [], [], False
+    for tile in draw_tiles(slides, manifest.tiling, mpp, lesson.tiles, reporter):
+        spool.append(tile.pixels)
+        fingerprints.append(fingerprint(tile.pixels))
+        files.append(tile.file)
+        real |= tile.real
+    if len(files) < MIN_TILES:
+        raise InputError(f"--data holds {len(files)} tissue tiles. It takes {MIN_TILES}, and thousands to do well.")
+    return Views(spool.finish(), fingerprints, "colour", lesson.views), np.array(files), real
+
+
+def _split(files: Indices, seed: int) -> tuple[Split, str]:
+    """Whole slides validate, unless there are too few to spare one."""
+    unit, groups = ("slides", files) if len(set(files)) >= 4 else ("tiles", np.arange(len(files)))
+    order = np.random.default_rng(seed).permutation(np.unique(groups))
+    enough = np.searchsorted(np.cumsum(np.bincount(groups)[order]), HELD_OUT_SHARE * len(files))
+    validation = np.isin(groups, order[: max(1, int(enough))])
+    return Split(np.flatnonzero(~validation), np.flatnonzero(validation), np.empty(0, np.int64)), unit
+
+
+def _agreement(logits: Floats, teachers: Floats, unit: str) -> str:
+    same, clear = logits.argmax(axis=1) == teachers.argmax(axis=1), margins(teachers) >= CLEAR_MARGIN
+    return (
+        f"It gives the teacher's class on {same.mean():.1%} of {len(same):,} tiles, "
+        f"and on {same[clear].sum():,} of the "
+        f"{clear.sum():,} clear ones. These {unit} were set aside, but they chose the epoch, and may share patients "
+        "with the rest. `dbx-calibrate --teacher` measures the pair on new slides."
+    )
