@@ -17,6 +17,7 @@ from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.cascade import Cascade
 from dbx_edge.runtime.errors import BundleError, InputError, SlideError
+from dbx_edge.runtime.gallery import Gallery
 from dbx_edge.runtime.manifest import BackendName, Precision
 from dbx_edge.runtime.overview import Overview
 from dbx_edge.runtime.pipeline import read_ahead
@@ -31,6 +32,7 @@ from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.slides.scale import check_fine_enough, grid_for, scan_mpp
 from dbx_edge.runtime.stream.scan import Scan, ScanLimits, TileScores
+from dbx_edge.runtime.tumour.roi import Roi, read_roi
 
 MAX_READERS = 8
 
@@ -103,22 +105,33 @@ class Analyzer:
         if tiles.dtype != np.uint8 or tiles.ndim != 4 or tiles.shape[3] != 3 or 0 in tiles.shape[1:]:
             raise InputError(f"Tiles must be uint8 RGB of shape [N,H,W,3], not {tiles.dtype} {tiles.shape}.")
         scores = Scores(len(self.classes))
-        self._score(lambda chosen: ((i, resize(tiles[i], self.manifest.tiling)) for i in chosen), len(tiles), scores)
+        self._score(
+            lambda chosen: ((i, resize(tiles[i], self.manifest.tiling)) for i in chosen),
+            len(tiles),
+            scores,
+            Gallery(self.manifest.classes),
+        )
         return scores.in_order()[1]
 
-    def analyze(self, slide: Path | str, *, mpp: float | None = None, override_mpp: bool = False) -> SlideResult:
-        """Score a slide's tissue. `mpp` fills in a missing pixel size, or replaces any with `override_mpp`."""
+    def analyze(
+        self, slide: Path | str, *, mpp: float | None = None, override_mpp: bool = False, roi: Path | str | None = None
+    ) -> SlideResult:
+        """Score a slide's tissue. `mpp` fills in a missing pixel size, or replaces any with `override_mpp`.
+
+        `roi` is an annotation file, whose outline limits scoring and is taken as the tumour bed.
+        """
         path, started = Path(slide), time.perf_counter()
-        scores = Scores(len(self.classes))
+        scores, gallery = Scores(len(self.classes)), Gallery(self.manifest.classes)
         unreadable: set[int] = set()
         with TileCutter(path, self.manifest.tiling, mpp, override_mpp) as cutter:
             if mpp and cutter.mpp and not math.isclose(mpp, cutter.mpp[0], rel_tol=0.05):
                 self._reporter.note(f"{path.name} states {cutter.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}.")
             grid = cutter.grid
-            overview = Overview(grid)
+            overview = Overview(grid, self.manifest.tiling.input_px) if self.manifest.tiling.whole else Overview(grid)
+            outline = self._read_roi(roi, path.name, grid, cutter.slide.bounds_origin_px)
 
             def read(index: int) -> Cut:
-                cut = cutter.cut(index)
+                cut = cutter.glance(index) if outline and not outline.shares[index] else cutter.cut(index)
                 overview.paint(cut)
                 return cut
 
@@ -132,11 +145,11 @@ class Analyzer:
                             unreadable.add(cut.index)
                 self._reporter.advance(path.name, len(chosen), len(chosen))
 
-            cascade = self._score(tissue, len(grid), scores)
+            cascade = self._score(tissue, len(grid), scores, gallery)
         if unreadable and not scores:
             raise SlideError(f"No tissue in {path.name} could be decoded. Check that it was copied whole.")
         return replace(
-            self._result(path.name, cutter.mpp, grid, started, cascade, scores, overview),
+            self._result(path.name, cutter.mpp, grid, started, cascade, outline, scores, overview, gallery),
             unreadable=tuple(sorted(unreadable)),
             bounds_origin_px=cutter.slide.bounds_origin_px,
             reading_seconds=cutter.clock.seconds,
@@ -148,6 +161,7 @@ class Analyzer:
         mpp: float | tuple[float, float],
         *,
         name: str = "scan",
+        roi: Path | str | None = None,
         on_scores: Callable[[TileScores], object] | None = None,
         limits: ScanLimits = ScanLimits(),  # noqa: B008 - it is frozen
     ) -> Scan:
@@ -158,9 +172,9 @@ class Analyzer:
         tiling, mpp_xy = self.manifest.tiling, scan_mpp(mpp)
         check_fine_enough(name, mpp_xy, tiling)
         grid = grid_for(name, size, mpp_xy, tiling)
-        cascade = self._cascade()
-        conclude = partial(self._result, str(name), mpp_xy, grid, time.perf_counter(), cascade)
-        scan = Scan(cascade or self._scorer, self.manifest, grid, self._readers, limits, on_scores, conclude)
+        cascade, outline = self._cascade(), self._read_roi(roi, str(name), grid, (0, 0))
+        conclude = partial(self._result, str(name), mpp_xy, grid, time.perf_counter(), cascade, outline)
+        scan = Scan(cascade or self._scorer, self.manifest, grid, outline, self._readers, limits, on_scores, conclude)
         self._scans.add(scan)
         return scan
 
@@ -181,18 +195,33 @@ class Analyzer:
         if self.screen:
             self.screen.scorer.close()
 
+    def _read_roi(self, file: Path | str | None, slide: str, grid: TileGrid, origin_px: tuple[int, int]) -> Roi | None:
+        if file is None:
+            return None
+        if self.manifest.tiling.whole:
+            raise InputError("This model takes images whole, so it cannot score an outline. Leave out --roi.")
+        roi = read_roi(Path(file), slide, grid, origin_px)
+        for notice in roi.notices:
+            self._reporter.note(notice)
+        return roi
+
     def _cascade(self) -> Cascade | None:
         return Cascade(self._scorer, self.screen) if self.screen else None
 
-    def _score(self, tiles: _TileSource, count: int, scores: Scores) -> Cascade | None:
+    def _score(self, tiles: _TileSource, count: int, scores: Scores, gallery: Gallery) -> Cascade | None:
         """Score tiles that can be read again, as they are if the student turns out not to suit them."""
+
+        def deliver(indices: Sequence[int], probabilities: Floats) -> None:
+            scores.add(indices, probabilities)
+            gallery.add(indices, probabilities)
+
         cascade = self._cascade()
         with closing(tiles(range(count))) as source:
-            (cascade or self._scorer).score(source, scores.add)
+            (cascade or self._scorer).score(gallery.watch(source), deliver)
         if cascade and (withdrawn := cascade.withdraw()):
             self._reporter.note("The student disagrees with its teacher too often here, so the teacher scores all.")
             with closing(tiles(withdrawn)) as source:
-                self._scorer.score(source, scores.add)
+                self._scorer.score(gallery.watch(source), deliver)
         return cascade
 
     def _result(
@@ -202,8 +231,10 @@ class Analyzer:
         grid: TileGrid,
         started: float,
         cascade: Cascade | None,
+        roi: Roi | None,
         scores: Scores,
         overview: Overview,
+        gallery: Gallery,
         padded: Set[int] = frozenset(),
     ) -> SlideResult:
         check_brightfield(name, overview.pixels)
@@ -215,6 +246,9 @@ class Analyzer:
             scored=scored,
             probabilities=probabilities,
             screening=cascade.screening() if cascade else None,
+            roi=roi,
+            pen=tuple(sorted(overview.pen)),
+            galleries=gallery.exhibits(),
             padded=tuple(index for index in scored if index in padded),
             overview=overview.pixels,
             manifest=self.manifest,

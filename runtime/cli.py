@@ -11,6 +11,7 @@ import click
 
 from dbx_edge.runtime import options
 from dbx_edge.runtime.check import check
+from dbx_edge.runtime.cohort.page import INDEX
 from dbx_edge.runtime.cohort.ray_pool import LOCAL, RayPool
 from dbx_edge.runtime.cohort.reporters import EventReporter, TextReporter
 from dbx_edge.runtime.cohort.run import Cohort, LocalPool, Pool
@@ -30,6 +31,11 @@ from dbx_edge.runtime.selection import Request
 @options.backend
 @options.precision
 @options.screen
+@click.option(
+    "--roi",
+    type=click.Path(exists=True, path_type=Path),
+    help="Score only inside this outline, and take it as the tumour bed. Or a folder of them, named as the slides are.",
+)
 @options.mpp
 @click.option("--override-mpp", is_flag=True, help="Use --mpp even where a slide states its own.")
 @click.option("--watch", is_flag=True, help="Go on scoring slides as they arrive in the folders, until stopped.")
@@ -59,6 +65,7 @@ def main(
     backend: BackendName | None,
     precision: Precision | None,
     screen: Path | None,
+    roi: Path | None,
     mpp: float | None,
     override_mpp: bool,
     watch: bool,
@@ -67,7 +74,7 @@ def main(
     events: bool,
     checking: bool,
 ) -> None:
-    """Score slides, and write tiles.csv, summary.json and heatmap.png for each. A rerun does only what is missing."""
+    """Score slides, and write a report, a table and GeoJSON for each. A rerun does only what is missing."""
     request = Request(device, backend, precision)
     if checking:
         if slides or events:
@@ -85,7 +92,7 @@ def main(
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )
     with _only_events(reporter), command():
-        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle) if watch else None)
+        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle) if watch else None, roi)
         stopped = _run_until_stopped(cohort, open_pool)
     counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
     if isinstance(reporter, EventReporter):
@@ -93,7 +100,7 @@ def main(
     else:
         reporter.close()
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count) or "none"
-        ending = "Stopped; the same command carries on." if stopped else f"See {out / TABLE}."
+        ending = "Stopped; the same command carries on." if stopped else f"See {out / INDEX} and {TABLE}."
         reporter.note(f"Slides: {tally}. {ending}")
     sys.exit(0 if counts["complete"] == sum(counts.values()) else 1)
 

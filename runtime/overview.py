@@ -1,29 +1,30 @@
 """A small picture of the slide, built from its tiles as they are read."""
 
 import numpy as np
-from PIL import Image
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.slides.contract import GLASS
 from dbx_edge.runtime.slides.cutter import Cut
 from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.resizing import averaged
 
-_LONGEST_PX = 1200
-_LARGEST_CELL_PX = 128
+_LONGEST_PX = 3000
+_LARGEST_CELL_PX = 112
 
 
 class Overview:
     """Gives each tile a square cell, so it needs no pyramid and its size does not grow with the slide's."""
 
-    def __init__(self, grid: TileGrid) -> None:
+    def __init__(self, grid: TileGrid, largest_cell_px: int = _LARGEST_CELL_PX) -> None:
         self._columns = grid.columns
-        self._cell = max(2, min(_LARGEST_CELL_PX, _LONGEST_PX // max(grid.columns, grid.rows)))
-        self.pixels: Pixels = np.full((grid.rows * self._cell, grid.columns * self._cell, 3), GLASS, np.uint8)
+        self._cell = max(2, min(largest_cell_px, _LONGEST_PX // max(grid.columns, grid.rows)))
+        self.pixels: Pixels = np.full((grid.rows * self._cell, grid.columns * self._cell, 3), GLASS[0], np.uint8)
+        self.pen: set[int] = set()
 
     def paint(self, cut: Cut) -> None:
         """Threads may paint different tiles at once."""
-        if cut.kind == "unreadable":
-            return
-        top, left = (position * self._cell for position in divmod(cut.index, self._columns))
-        small = Image.fromarray(cut.pixels).resize((self._cell, self._cell), Image.Resampling.BOX)
-        self.pixels[top : top + self._cell, left : left + self._cell] = np.asarray(small)
+        if cut.kind == "pen":
+            self.pen.add(cut.index)
+        if cut.pixels.size:
+            top, left = (position * self._cell for position in divmod(cut.index, self._columns))
+            self.pixels[top : top + self._cell, left : left + self._cell] = averaged(cut.pixels, self._cell)

@@ -1,9 +1,9 @@
 """A scored slide, and the files that it is saved as."""
 
-import csv
 import json
 import platform
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -17,14 +17,23 @@ from dbx_edge.runtime import fusion
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.cascade import Screening
 from dbx_edge.runtime.errors import OutputError
-from dbx_edge.runtime.heatmap import draw_heatmap
+from dbx_edge.runtime.gallery import Exhibit
 from dbx_edge.runtime.manifest import ExecutionPath, Manifest, ScreenRecord
+from dbx_edge.runtime.outputs.geojson import write_geojson
+from dbx_edge.runtime.outputs.heatmap import draw_heatmap, draw_thumbnail
+from dbx_edge.runtime.outputs.pages import encoded
+from dbx_edge.runtime.outputs.report import write_report
+from dbx_edge.runtime.outputs.table import write_table
 from dbx_edge.runtime.selection import Standing
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.storage import new_file, remove_leftovers, sha256, write_text
+from dbx_edge.runtime.tumour.bed import Findings, Tissue, TumourBed, find_tumour
+from dbx_edge.runtime.tumour.roi import Roi
 
 FORMAT = 1
 SUMMARY, TILES, HEATMAP = "summary.json", "tiles.csv", "heatmap.png"
+REPORT, GEOJSON, THUMBNAIL = "report.html", "tiles.geojson", "thumbnail.jpg"
+_FILES = (TILES, HEATMAP, REPORT, GEOJSON, THUMBNAIL)
 RESEARCH_USE = "For research use. Not a medical device."
 DEMONSTRATION = "Demonstration model: its scores show the pipeline at work and say nothing about a patient."
 _GATE_CAUTIONS = {
@@ -67,7 +76,7 @@ def _model_summary(manifest: Manifest) -> dict[str, str]:
 
 
 def _hashes(folder: Path) -> dict[str, str]:
-    return {name: sha256(folder / name) for name in (TILES, HEATMAP)}
+    return {name: sha256(folder / name) for name in _FILES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +95,10 @@ class SlideResult:
     provenance: Provenance
     seconds: float
     screening: Screening | None = None
+    roi: Roi | None = None
+    pen: tuple[int, ...] = ()
+    """Tiles without tissue that hold ink or dirt."""
+    galleries: Mapping[str, tuple[Exhibit, ...]] = field(default_factory=dict)
     unreadable: tuple[int, ...] = ()
     bounds_origin_px: tuple[int, int] = (0, 0)
     reading_seconds: Mapping[str, float] = field(default_factory=dict)
@@ -96,7 +109,7 @@ class SlideResult:
     @cached_property
     def boxes_px(self) -> NDArray[np.int64]:
         """Each scored tile's x, y, width and height in level-0 pixels, cut off at the slide's edge."""
-        return np.array([self.grid.box(index) for index in self.scored], np.int64).reshape(-1, 4)
+        return self.grid.boxes(self.scored)
 
     @cached_property
     def cellularity(self) -> Floats | None:
@@ -123,6 +136,31 @@ class SlideResult:
         called = self.probabilities.argmax(axis=1)
         return {c.name: self._mean_by_area(called == i) for i, c in enumerate(self.manifest.classes)}
 
+    @cached_property
+    def findings(self) -> Findings | None:
+        """The bed, regions and foci. None if the classes have no cellularity, or the image no pixel size."""
+        if self.cellularity is None or self.mpp is None:
+            return None
+        percents = np.array([tile_class.cellularity for tile_class in self.manifest.classes])
+        tumour = self.probabilities[:, percents > percents.min()].sum(axis=1)
+
+        def spread(tiles: tuple[int, ...], values: Floats | int) -> NDArray[np.float64]:
+            flat = np.zeros(len(self.grid))
+            flat[list(tiles)] = values
+            return flat.reshape(self.grid.rows, self.grid.columns)
+
+        masks = spread(self.scored, 1) > 0, spread(self.unreadable, 1) > 0
+        maps = spread(self.scored, tumour), spread(self.scored, self.cellularity)
+        return find_tumour(Tissue(self.grid, self.mpp, *masks, *maps), self.roi)
+
+    @property
+    def tumour_bed(self) -> TumourBed | None:
+        return self.findings.bed if self.findings else None
+
+    @property
+    def is_demonstration(self) -> bool:
+        return DEMONSTRATION in self.notices
+
     @property
     def status(self) -> str:
         return "partial" if self.unreadable else "complete"
@@ -139,11 +177,19 @@ class SlideResult:
         )
         screen = (self.screening.student, self.screening.record) if self.screening else None
         found = cautions(self.manifest, self.provenance, screen)
-        return [*[flag] * self.flagged, *found, *[padding] * bool(self.padded), RESEARCH_USE]
+        return [
+            *[flag] * self.flagged,
+            *found,
+            *[padding] * bool(self.padded),
+            *(self.roi.notices if self.roi else ()),
+            RESEARCH_USE,
+        ]
 
     def summary(self) -> dict[str, Any]:
         manifest, source = self.manifest, self.provenance
         record = manifest.record_for(source.path)
+        area = float(self._areas_px.sum()) * self.mpp[0] * self.mpp[1] / 1e6 if self.mpp else None
+        fractions, found = self.class_fractions, self.findings
         return {
             "format": FORMAT,
             "status": self.status,
@@ -155,10 +201,21 @@ class SlideResult:
             "mpp_xy": list(self.mpp) if self.mpp else None,
             "tiles": len(self.scored),
             "unreadable_tiles": len(self.unreadable),
+            "pen_tiles": len(self.pen),
             "padded_tiles": len(self.padded),
-            "scored_area_mm2": float(self._areas_px.sum()) * self.mpp[0] * self.mpp[1] / 1e6 if self.mpp else None,
-            "class_fractions": self.class_fractions,
+            "scored_area_mm2": area,
+            "class_fractions": fractions,
+            "class_areas_mm2": None
+            if area is None
+            else {name: area * (share or 0) for name, share in fractions.items()},
+            "probabilities": dict(zip(fractions, self.probabilities[0].tolist(), strict=True))
+            if manifest.tiling.whole
+            else None,
             "mean_cellularity": self.mean_cellularity,
+            "tumour_bed": self.tumour_bed.summary() if self.tumour_bed else None,
+            "separate_foci": [focus.summary() for focus in found.separate_foci] if found else None,
+            "specks": len(found.specks) if found else None,
+            "roi": {"file": self.roi.file} if self.roi else None,
             "model": _model_summary(manifest),
             "screen": self._screen_summary(),
             "device": source.path.device,
@@ -175,13 +232,17 @@ class SlideResult:
         }
 
     def save(self, folder: Path | str) -> None:
-        """Write `tiles.csv`, `heatmap.png` and `summary.json`. A folder without the summary is unfinished."""
+        """Write all the files, and `summary.json` last. A folder without it is unfinished."""
         folder = Path(folder)
         try:
             remove_leftovers(folder)
-            with new_file(folder / HEATMAP) as picture, new_file(folder / TILES) as table:
-                self._write_table(table)
-                draw_heatmap(self, self.notices).save(picture, "PNG")
+            with ExitStack() as files:
+                scratch = {name: files.enter_context(new_file(folder / name)) for name in _FILES}
+                write_table(self, scratch[TILES])
+                draw_heatmap(self, self.notices).save(scratch[HEATMAP], "PNG", compress_level=2)
+                write_report(self, scratch[REPORT])
+                write_geojson(self, scratch[GEOJSON])
+                scratch[THUMBNAIL].write_bytes(encoded(draw_thumbnail(self)))
                 (folder / SUMMARY).unlink(missing_ok=True)
             write_text(folder / SUMMARY, json.dumps(self.summary() | {"files": _hashes(folder)}, indent=2) + "\n")
         except OSError as error:
@@ -204,23 +265,10 @@ class SlideResult:
         } | screening.record.model_dump(mode="json", include={"threshold", "verdict", "reasons"})
 
     @property
-    def _areas_px(self) -> NDArray[np.int64]:
-        return self.boxes_px[:, 2] * self.boxes_px[:, 3]
+    def _areas_px(self) -> NDArray[np.float64]:
+        """Of each scored tile, the part that is on the slide and inside any outline."""
+        shares = self.roi.shares[list(self.scored)] if self.roi else 1.0
+        return np.asarray(self.boxes_px[:, 2] * self.boxes_px[:, 3] * shares)
 
     def _mean_by_area(self, values: NDArray[Any]) -> float | None:
         return float(np.average(values, weights=self._areas_px)) if self.scored else None
-
-    def _write_table(self, path: Path) -> None:
-        columns = dict(zip(("minx", "miny", "width", "height"), self.boxes_px.T.tolist(), strict=True))
-        for tile_class, values in zip(self.manifest.classes, self.probabilities.T, strict=True):
-            columns[f"prob_{tile_class.name}"] = [f"{value:.7f}" for value in values.tolist()]
-        if self.cellularity is not None:
-            columns["cellularity"] = [f"{value:.3f}" for value in self.cellularity.tolist()]
-        if self.screening:
-            columns["scored_by"] = np.where(self.by_student, "student", "teacher").tolist()
-        if DEMONSTRATION in self.notices:
-            columns["demonstration"] = [1] * len(self.scored)
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(columns)
-            writer.writerows(zip(*columns.values(), strict=True))

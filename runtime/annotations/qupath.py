@@ -1,6 +1,7 @@
 """QuPath's GeoJSON: one feature, a list of them, or a collection."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,19 @@ _COMPUTED = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObject
 def read_geojson(file: Path, content: bytes) -> Annotations:
     """Cells and tiles that a program has found are left out of a file that also has drawn shapes."""
     data = json.loads(content)
-    features = data if isinstance(data, list) else data.get("features", [data])
+    features = list(_with_children(data if isinstance(data, list) else data.get("features", [data])))
     drawn = [feature for feature in features if not _is_computed(feature)]
     shapes = (_shape(feature, number) for number, feature in enumerate(drawn or features, 1))
     return Annotations(file, tuple(shapes), from_bounds=True)
+
+
+def _with_children(features: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """An exported hierarchy nests its objects, under a root that has no shape."""
+    for feature in features:
+        properties = feature.get("properties") or {}
+        if properties.get("objectType") != "root":
+            yield feature
+        yield from _with_children(properties.get("childObjects") or properties.get("children") or [])
 
 
 def _is_computed(feature: dict[str, Any]) -> bool:

@@ -11,7 +11,6 @@ from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.slides.contract import Slide
 
 Points = Sequence[tuple[float, float]]
 
@@ -37,14 +36,14 @@ class Annotations:
     from_bounds: bool = False
     """Whether coordinates count from the scanned area's corner, as QuPath's do."""
 
-    def on(self, slide: Slide, slide_name: str) -> list[Shape]:
+    def on(self, slide_name: str, size_px: tuple[int, int], bounds_origin_px: tuple[int, int]) -> list[Shape]:
         """The shapes in the slide's own level-0 pixels."""
-        if self.slide_px and not np.allclose(self.slide_px, slide.size_px, rtol=0.01):
+        if self.slide_px and not np.allclose(self.slide_px, size_px, rtol=0.01):
             raise InputError(
                 f"{self.file.name} was drawn on an image of {self.slide_px[0]:.0f} × {self.slide_px[1]:.0f} pixels, "
-                f"but {slide_name} has {slide.size_px[0]} × {slide.size_px[1]}. Give it the slide that it belongs to."
+                f"but {slide_name} has {size_px[0]} × {size_px[1]}. Give it the slide that it belongs to."
             )
-        left, top = slide.bounds_origin_px if self.from_bounds else (0, 0)
+        left, top = bounds_origin_px if self.from_bounds else (0, 0)
         return [replace(shape, geometry=affinity.translate(shape.geometry, left, top)) for shape in self.shapes]
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from dbx_edge.runtime.errors import OutputError
+from dbx_edge.runtime.errors import InputError, OutputError
 from dbx_edge.runtime.results import SUMMARY
 from dbx_edge.runtime.slides.files import SlideFiles
 
@@ -21,6 +21,8 @@ class Job:
     folder: Path
     settled_stamp: str | None = None
     """For a watched slide, its stamp when it was seen to be finished."""
+    roi: Path | InputError | None = None
+    """Its outline, or why it has none though it should."""
 
 
 @dataclass(frozen=True)

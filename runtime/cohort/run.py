@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dbx_edge.runtime.cohort.jobs import Folders, Job, Outcome, read_summaries
+from dbx_edge.runtime.cohort.outlines import with_outlines
 from dbx_edge.runtime.cohort.table import SlideTable
 from dbx_edge.runtime.cohort.watch import Watcher
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
@@ -68,10 +69,15 @@ class LocalPool:
 
 class Cohort:
     def __init__(
-        self, inputs: Sequence[Path], out: Path, reporter: CohortReporter, watcher: Watcher | None = None
+        self,
+        inputs: Sequence[Path],
+        out: Path,
+        reporter: CohortReporter,
+        watcher: Watcher | None = None,
+        roi: Path | None = None,
     ) -> None:
         """Without a watcher, the slides are those that `inputs` hold now."""
-        self._reporter, self._watcher = reporter, watcher
+        self._reporter, self._watcher, self._roi = reporter, watcher, roi
         earlier = read_summaries(out)
         self._folders, self._table = Folders(out, earlier), SlideTable(out, earlier)
         self._queue: deque[Job] = deque()
@@ -82,6 +88,8 @@ class Cohort:
         if watcher is not None:
             if missing := [path for path in inputs if not path.is_dir()]:
                 raise InputError(f"--watch takes folders, and {missing[0]} is not one. Create it, or check the path.")
+            if roi and not roi.is_dir():
+                raise InputError("With --watch, --roi takes a folder with an outline for each slide.")
             if out.resolve() in (path.resolve() for path in inputs):
                 raise OutputError(f"{out} is watched, so results cannot go there. Give -o a folder of its own.")
             return
@@ -117,6 +125,7 @@ class Cohort:
                 self._table.write()
 
     def _add(self, jobs: Sequence[Job]) -> None:
+        jobs = with_outlines(jobs, self._roi)
         self._queue.extend(jobs)
         for job in jobs:
             self._record(Outcome(job, "pending"))

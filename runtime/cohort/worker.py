@@ -11,11 +11,12 @@ from typing import Any
 
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.cohort.jobs import Job, Outcome, location, read_summary, tagged
-from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, OutputError, SlideError
+from dbx_edge.runtime.errors import BackendError, DbxError, InputError, NotFiniteError, OutputError, SlideError
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.results import cautions, has_whole_files
 from dbx_edge.runtime.selection import Request
 from dbx_edge.runtime.slides.files import check_opens_safely
+from dbx_edge.runtime.storage import sha256
 
 _REPLACED = "replaced"
 
@@ -80,7 +81,10 @@ class SlideWorker:
         slide, stamp = job.slide, job.slide.stamp()
         if job.settled_stamp not in (None, stamp):
             return Outcome(job, "pending")
-        earlier = self._earlier_result(job)
+        if isinstance(roi := job.roi, InputError):
+            raise roi
+        recipe = f"{self._recipe}+{sha256(roi)[:16]}" if roi else self._recipe
+        earlier = _earlier_result(job, recipe)
         if earlier and earlier["source"].get("stamp") == stamp:
             return Outcome(job, "complete", earlier, resumed=True)
         content = slide.content_hash()
@@ -88,10 +92,12 @@ class SlideWorker:
             return Outcome(job, "complete", earlier, resumed=True)
         _set_aside_if_outdated(job.folder, content)
         check_opens_safely(slide.path)
-        result = self._analyzer.analyze(slide.path, mpp=self._settings.mpp, override_mpp=self._settings.override_mpp)
+        result = self._analyzer.analyze(
+            slide.path, mpp=self._settings.mpp, override_mpp=self._settings.override_mpp, roi=roi
+        )
         if slide.stamp() != stamp:
             raise SlideError(f"{slide.path.name} changed while it was being scored. Score it once it is whole.")
-        source = {"location": location(slide), "stamp": stamp, "sha256": content, "recipe": self._recipe}
+        source = {"location": location(slide), "stamp": stamp, "sha256": content, "recipe": recipe}
         result = dataclasses.replace(result, source=source)
         result.save(job.folder)
         if result.unreadable:
@@ -99,13 +105,14 @@ class SlideWorker:
             return Outcome(job, "partial", result.summary(), cause)
         return Outcome(job, "complete", result.summary())
 
-    def _earlier_result(self, job: Job) -> dict[str, Any] | None:
-        """The folder's summary, if it is of a complete result by this model with these settings."""
-        summary = read_summary(job.folder)
-        if summary is None or summary["status"] != "complete":
-            return None
-        same_recipe = (summary.get("source") or {}).get("recipe") == self._recipe
-        return summary if same_recipe and has_whole_files(job.folder, summary) else None
+
+def _earlier_result(job: Job, recipe: str) -> dict[str, Any] | None:
+    """The folder's summary, if it is of a complete result by this model with these settings."""
+    summary = read_summary(job.folder)
+    if summary is None or summary["status"] != "complete":
+        return None
+    same_recipe = (summary.get("source") or {}).get("recipe") == recipe
+    return summary if same_recipe and has_whole_files(job.folder, summary) else None
 
 
 def _set_aside_if_outdated(folder: Path, content_hash: str) -> None:

@@ -32,13 +32,14 @@ class Cut:
     """A tile and what it shows. Tissue is at the graphs' input size; glass may be a coarser view."""
 
     index: int
-    kind: Literal["tissue", "glass", "unreadable"]
+    kind: Literal["tissue", "glass", "pen", "unreadable", "outside"]
     pixels: Pixels
 
 
 def judge(grid: TileGrid, index: int, pixels: Pixels) -> Cut:
     """Decide what a resized tile shows. Files and streams agree because both come here."""
-    return Cut(index, "tissue" if tissue.is_tissue(_on_slide(grid, index, pixels)) else "glass", pixels)
+    seen = _on_slide(grid, index, pixels)
+    return Cut(index, "tissue" if tissue.is_tissue(seen) else "pen" if tissue.is_marked(seen) else "glass", pixels)
 
 
 def _on_slide(grid: TileGrid, index: int, pixels: Pixels) -> Pixels:
@@ -81,7 +82,7 @@ class TileCutter:
         """Read a tile and decide what it shows."""
         with self.clock.timing("finding tissue"):
             if (overview := self._blank_overview(index)) is not None:
-                return Cut(index, "glass", overview)
+                return Cut(index, "pen" if tissue.is_marked(overview) else "glass", overview)
         try:
             pixels = self.read(index)
         except UnreadableRegionError:
@@ -89,6 +90,13 @@ class TileCutter:
         with self.clock.timing("finding tissue"):
             # A person chose a whole image, so it is scored whatever its stain.
             return Cut(index, "tissue", pixels) if self._tiling.whole else judge(self.grid, index, pixels)
+
+    def glance(self, index: int) -> Cut:
+        """A coarse view of a tile that is not to be scored. If it cannot be read, nothing is lost."""
+        try:
+            return Cut(index, "outside", self._read(self.grid.box(index)[:2], self._overview_level))
+        except UnreadableRegionError:
+            return Cut(index, "outside", np.empty((0, 0, 3), np.uint8))
 
     def __enter__(self) -> Self:
         return self

@@ -99,7 +99,7 @@ def files_below(folder: Path, suffixes: Collection[str], skip: Path | None = Non
         targets = {Path(here, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
         folders[:] = [name for target, name in targets.items() if target not in seen]
         seen |= targets.keys()
-        ours = {"heatmap.png"} if "tiles.csv" in names else set()
+        ours = {"heatmap.png", "thumbnail.jpg", "tiles.geojson", "summary.json"} if "tiles.csv" in names else set()
         for name in sorted(set(names) - ours):
             if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
                 yield Path(here, name)

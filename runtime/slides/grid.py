@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 
 @dataclass(frozen=True)
 class TileGrid:
@@ -31,6 +34,12 @@ class TileGrid:
         width, height = self.tile_px
         x, y = column * width, row * height
         return x, y, min(width, self.slide_px[0] - x), min(height, self.slide_px[1] - y)
+
+    def boxes(self, indices: ArrayLike) -> NDArray[np.int64]:
+        """The same for many tiles, [N,4]."""
+        row, column = np.divmod(np.asarray(indices, np.int64), self.columns)
+        origins = np.column_stack([column, row]) * self.tile_px
+        return np.hstack([origins, np.minimum(self.tile_px, self.slide_px - origins)])
 
     def is_sliver(self, index: int) -> bool:
         """Whether most of a tile lies beyond the slide's edge, which makes it unfit to train or calibrate on."""

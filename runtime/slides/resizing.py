@@ -20,3 +20,13 @@ def resize(pixels: Pixels, tiling: Tiling) -> Pixels:
         source, image = image, ImageData(*size, PixelType.U8x3)
         resizer.resize(source, image, options)
     return np.frombuffer(image.get_buffer(), np.uint8).reshape(side, side, 3)
+
+
+def averaged(pixels: Pixels, side: int) -> Pixels:
+    """For pictures, not for a model."""
+    source, image = (
+        ImageData(pixels.shape[1], len(pixels), PixelType.U8x3, pixels.tobytes()),
+        ImageData(side, side, PixelType.U8x3),
+    )
+    Resizer().resize(source, image, ResizeOptions(ResizeAlg.convolution(FilterType.box)))
+    return np.frombuffer(image.get_buffer(), np.uint8).reshape(side, side, 3)

@@ -15,6 +15,7 @@ _MIN_CHROMA = 12
 _MIN_CONTRAST = 6
 _FLAT_RANGE = 6
 _INK = 90
+_MARK, _MARKED_SHARE = 170, 0.03
 
 
 def is_tissue(pixels: Pixels) -> bool:
@@ -29,6 +30,11 @@ def is_tissue(pixels: Pixels) -> bool:
     count = np.count_nonzero(_stained(sample, _glass_colour(sample)) & light & textured)
     # In a sliver at the slide's edge, the share alone would be met by one pixel of JPEG noise.
     return bool(count >= max(MIN_SHARE * green.size, _MIN_PIXELS))
+
+
+def is_marked(pixels: Pixels) -> bool:
+    """Whether a tile that is no tissue holds something else, as ink or dirt. It changes no score."""
+    return bool(np.mean(pixels[::4, ::4].min(axis=2) < _MARK) >= _MARKED_SHARE)
 
 
 def is_blank(overview: Pixels) -> bool:

@@ -17,15 +17,17 @@ from numpy.typing import NDArray
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
 from dbx_edge.runtime.fusion import cellularity
+from dbx_edge.runtime.gallery import Gallery
 from dbx_edge.runtime.manifest import Manifest
 from dbx_edge.runtime.overview import Overview
 from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.scorer import Scores, Scoring
-from dbx_edge.runtime.slides.cutter import judge
+from dbx_edge.runtime.slides.cutter import Cut, judge
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.stream.assembler import Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
+from dbx_edge.runtime.tumour.roi import Roi
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Scan:
         scorer: Scoring,
         manifest: Manifest,
         grid: TileGrid,
+        roi: Roi | None,
         readers: int,
         limits: ScanLimits,
         on_scores: Callable[[TileScores], object] | None,
@@ -87,6 +90,7 @@ class Scan:
         self._complete = Backlog((*grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
         self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, spool)
         self._scores, self._overview = Scores(len(manifest.classes)), Overview(grid)
+        self._roi, self._gallery = roi, Gallery(manifest.classes)
         self._assembling, self._counting = threading.Lock(), threading.Lock()
         self._waiting = 0
         self._closing = False
@@ -140,7 +144,7 @@ class Scan:
                 self._closing = True
                 try:
                     padded = self._finish()
-                    self._result = self._conclude(self._scores, self._overview, padded=padded)
+                    self._result = self._conclude(self._scores, self._overview, self._gallery, padded=padded)
                 except BaseException as error:
                     self._fail(error)
                     raise
@@ -196,7 +200,10 @@ class Scan:
             if (taken := self._complete.take()) is None:
                 continue
             index, pixels = taken
-            cut = judge(self._grid, index, resize(pixels, self._manifest.tiling))
+            if self._roi and not self._roi.shares[index]:
+                cut = Cut(index, "outside", pixels)
+            else:
+                cut = judge(self._grid, index, resize(pixels, self._manifest.tiling))
             self._overview.paint(cut)
             if cut.kind == "tissue":
                 self._tissue.wait_for_room()
@@ -207,7 +214,7 @@ class Scan:
     def _score(self) -> None:
         # Each burst ends when the backlog is empty, so no tile waits for a batch to fill.
         while self._tissue.wait_for_tile():
-            self._scorer.score(self._ready_tiles(), self._deliver)
+            self._scorer.score(self._gallery.watch(self._ready_tiles()), self._deliver)
 
     def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
         while (taken := self._tissue.take()) is not None:
@@ -216,9 +223,10 @@ class Scan:
     def _deliver(self, indices: Sequence[int], probabilities: Floats) -> None:
         self._raise_failure()
         self._scores.add(indices, probabilities.copy())
+        self._gallery.add(indices, probabilities)
         self._count(-len(indices))
         if self._on_scores is not None:
-            boxes = np.array([self._grid.box(index) for index in indices], np.int64)
+            boxes = self._grid.boxes(indices)
             self._on_scores(TileScores(boxes, probabilities, cellularity(self._manifest.classes, probabilities)))
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:

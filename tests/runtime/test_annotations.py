@@ -1,6 +1,5 @@
 import json
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -113,12 +112,12 @@ def test_any_outline_is_valid_and_its_shares_of_a_grid_add_up_to_its_area(points
 
 
 def test_qupath_counts_from_the_scanned_area_and_the_others_do_not(tmp_path):
-    slide = SimpleNamespace(size_px=(900, 900), bounds_origin_px=(100, 200))
-    drawn = read(tmp_path, "a.json", json.dumps([feature(SQUARE), feature(HOLE, objectType="cell")]))
-    assert [shape.geometry.bounds for shape in drawn.on(slide, "a")] == [(110, 220, 210, 320)]
-    assert read(tmp_path, "a.xml", imagescope((SQUARE, 0))).on(slide, "a")[0].geometry.bounds[0] == 10
+    slide = ("a", (900, 900), (100, 200))
+    drawn = read(tmp_path, "a.json", json.dumps(feature(HOLE, objectType="tile", childObjects=[feature(SQUARE)])))
+    assert [shape.geometry.bounds for shape in drawn.on(*slide)] == [(110, 220, 210, 320)]
+    assert read(tmp_path, "a.xml", imagescope((SQUARE, 0))).on(*slide)[0].geometry.bounds[0] == 10
     with pytest.raises(InputError, match="drawn on an image of 450 × 450"):
-        read(tmp_path, "a.xml", sedeen([], (450, 450))).on(slide, "a")
+        read(tmp_path, "a.xml", sedeen([], (450, 450))).on(*slide)
 
 
 @pytest.mark.parametrize(

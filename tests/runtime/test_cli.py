@@ -25,7 +25,14 @@ def test_it_says_which_path_it_took_and_writes_three_files(calibrated, slide, tm
     assert done.exit_code == 0
     assert "openvino int8" in done.stderr
     assert "demonstration" in done.stdout
-    assert {file.name for file in (tmp_path / slide.name).iterdir()} == {"tiles.csv", "summary.json", "heatmap.png"}
+    assert {file.name for file in (tmp_path / slide.name).iterdir()} == {
+        "tiles.csv",
+        "summary.json",
+        "heatmap.png",
+        "report.html",
+        "tiles.geojson",
+        "thumbnail.jpg",
+    }
 
 
 def test_a_bad_slide_fails_with_its_cause_and_the_others_finish(exported, slide, tmp_path):

@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from dbx_edge.runtime import Analyzer, OutputError, heatmap
+from dbx_edge.runtime import Analyzer, OutputError
+from dbx_edge.runtime.outputs import heatmap
 from dbx_edge.runtime.slides.grid import TileGrid
 
 
@@ -52,7 +54,10 @@ def test_a_trained_models_files_have_no_demonstration_mark(result, tmp_path):
 
 
 def test_the_heatmap_colours_each_scored_tile_where_it_lies_and_nothing_else(result):
-    picture, cell = heatmap.overlay(result).astype(int), len(result.overview) // result.grid.rows
+    picture, cell = (
+        np.array(heatmap.overlay(result, Image.fromarray(result.overview)), int),
+        len(result.overview) // result.grid.rows,
+    )
     cells = picture.reshape(result.grid.rows, cell, result.grid.columns, cell, 3).mean(axis=(1, 3)).reshape(-1, 3)
     assert np.flatnonzero(np.ptp(cells, axis=1) > 5).tolist() == list(result.scored)
     assert np.corrcoef(cells[list(result.scored)].sum(axis=1), result.cellularity)[0, 1] < -0.9

@@ -162,7 +162,11 @@ def _places(item: Item, source: Source, tiling: Tiling, words: Vocabulary, omiss
         grid = cutter.grid
         if item.annotations:
             regions = _regions(
-                item.where, item.annotations.on(cutter.slide, item.slide), source.rules, words, omissions
+                item.where,
+                item.annotations.on(item.slide, grid.slide_px, cutter.slide.bounds_origin_px),
+                source.rules,
+                words,
+                omissions,
             )
             yield from region_tiles(item.where, list(regions), grid, omissions)
         elif item.mask:

@@ -1,4 +1,4 @@
-"""Draws `heatmap.png`: the slide beside its scores, with a legend and a scale bar."""
+"""Draws `heatmap.png`: the slide beside its scores, with a legend and a scale bar; and its thumbnail."""
 
 import textwrap
 import unicodedata
@@ -8,47 +8,49 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.outputs.colours import UNREADABLE, ramp, tile_colours
 
 if TYPE_CHECKING:
     from dbx_edge.runtime.results import SlideResult
 
-# Lightness falls steadily along the ramp, so it reads in grey and with any colour blindness.
-_RAMP = np.array([(250, 235, 110), (120, 200, 110), (35, 145, 145), (50, 80, 145), (55, 10, 85)])
-UNREADABLE = (230, 30, 30)
+_LONGEST_PX, _THUMBNAIL_PX = 1200, (160, 112)
 _OPACITY = 0.8
 _MARGIN, _LINE, _MIN_PANEL, _LEGEND = 20, 24, 440, 300
 _INK, _ALERT = (30, 30, 30), (175, 30, 30)
 
 
-def ramp(shares: Floats) -> Pixels:
-    """The colour of each value from 0 to 1."""
-    stops = np.linspace(0, 1, len(_RAMP))
-    return np.stack([np.interp(shares, stops, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
-
-
-def overlay(result: "SlideResult") -> Pixels:
-    """The overview in grey, with each scored tile in its colour."""
+def overlay(result: "SlideResult", overview: Image.Image) -> Image.Image:
+    """An overview of the whole grid in grey, with each scored tile in its colour."""
     grid = result.grid
-    if result.cellularity is None:
-        shares = result.probabilities.argmax(axis=1) / np.float32(len(result.manifest.classes) - 1)
-    else:
-        shares = result.cellularity / 100
     colours = np.zeros((len(grid), 4), np.uint8)
-    colours[list(result.scored), :3] = ramp(shares)
+    colours[list(result.scored), :3] = tile_colours(result)
     colours[list(result.scored), 3] = round(255 * _OPACITY)
     colours[list(result.unreadable)] = (*UNREADABLE, 255)
-    picture = Image.fromarray(result.overview).convert("L").convert("RGB")
+    picture = overview.convert("L").convert("RGB")
     layer = Image.fromarray(colours.reshape(grid.rows, grid.columns, 4))
     layer = layer.resize(picture.size, Image.Resampling.NEAREST)
     picture.paste(layer, mask=layer)
-    return np.asarray(picture)
+    return picture
+
+
+def _fitted(result: "SlideResult", room_px: tuple[int, int]) -> Image.Image:
+    """The overview within this size, in its true proportions: an image that is taken whole need not be square."""
+    grid, picture = result.grid, Image.fromarray(result.overview)
+    span = np.multiply(grid.tile_px, (grid.columns, grid.rows)) * (result.mpp or 1)
+    width, height = np.maximum(1, np.rint(span * min(*np.divide(room_px, span), max(picture.size) / span.max())))
+    return picture.resize((int(width), int(height)), Image.Resampling.BOX)
+
+
+def draw_thumbnail(result: "SlideResult") -> Image.Image:
+    small = _fitted(result, _THUMBNAIL_PX)
+    return small if result.manifest.tiling.whole else overlay(result, small)
 
 
 def draw_heatmap(result: "SlideResult", notices: Sequence[str]) -> Image.Image:
     grid = result.grid
-    scale = len(result.overview) / grid.rows
-    width, height = (max(1, round(scale * s / t)) for s, t in zip(grid.slide_px, grid.tile_px, strict=True))
+    overview = _fitted(result, (_LONGEST_PX, _LONGEST_PX))
+    cell = np.divide(overview.size, (grid.columns, grid.rows))
+    width, height = np.maximum(1, np.rint(cell * grid.slide_px / grid.tile_px)).astype(int).tolist()
     panel = max(width, _MIN_PANEL)
     page_width = 2 * panel + 3 * _MARGIN
     lines = [
@@ -63,12 +65,12 @@ def draw_heatmap(result: "SlideResult", notices: Sequence[str]) -> Image.Image:
     for row, (line, colour) in enumerate(lines):
         pen.text((_MARGIN, _MARGIN + row * _LINE), line, colour)
     right = panel + 2 * _MARGIN
-    for left, pixels in ((_MARGIN, result.overview), (right, overlay(result))):
-        page.paste(Image.fromarray(pixels[:height, :width]), (left, top))
+    for left, picture in ((_MARGIN, overview), (right, overlay(result, overview))):
+        page.paste(picture.crop((0, 0, width, height)), (left, top))
         pen.rectangle((left - 1, top - 1, left + width, top + height), outline=(170, 170, 170))
     below = top + height + _MARGIN
     if result.mpp:
-        _draw_scale_bar(pen, _MARGIN, below, result.manifest.tiling.size_um / scale, panel // 3)
+        _draw_scale_bar(pen, _MARGIN, below, grid.tile_px[0] * result.mpp[0] / cell[0], panel // 3)
     _draw_legend(pen, right, below, result)
     return page
 

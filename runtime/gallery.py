@@ -1,0 +1,44 @@
+"""Keeps the pixels of a slide's most cellular and least certain tiles, while the rest stream past."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.fusion import cellularity, margins
+from dbx_edge.runtime.schema import TileClass
+
+SIZE = 8
+MOST_CELLULAR, LEAST_CERTAIN = "Most cellular", "Least certain"
+
+
+@dataclass(frozen=True, eq=False)
+class Exhibit:
+    index: int
+    pixels: Pixels
+
+
+class Gallery:
+    """For one thread at a time."""
+
+    def __init__(self, classes: Sequence[TileClass]) -> None:
+        self._classes = classes
+        self._awaiting: dict[int, Pixels] = {}
+        self._best: dict[str, list[tuple[float, int, Pixels]]] = {}
+
+    def watch(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
+        """Pass the tiles on, and hold each until its score comes."""
+        for index, pixels in tiles:
+            self._awaiting[index] = pixels
+            yield index, pixels
+
+    def add(self, indices: Sequence[int], probabilities: Floats) -> None:
+        pixels, percents = [self._awaiting.pop(index) for index in indices], cellularity(self._classes, probabilities)
+        ranks = ({} if percents is None else {MOST_CELLULAR: -percents}) | {LEAST_CERTAIN: margins(probabilities)}
+        for title, rank in ranks.items():
+            held = [entry for entry in self._best.get(title, ()) if entry[1] not in indices]
+            entries = [*held, *zip(rank.tolist(), indices, pixels, strict=True)]
+            self._best[title] = heapq.nsmallest(SIZE, entries, key=lambda entry: entry[:2])
+
+    def exhibits(self) -> dict[str, tuple[Exhibit, ...]]:
+        return {title: tuple(Exhibit(index, pixels) for _, index, pixels in best) for title, best in self._best.items()}

@@ -1,0 +1,33 @@
+"""The colours that every output shares."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dbx_edge.runtime.arrays import Floats, Pixels
+
+if TYPE_CHECKING:
+    from dbx_edge.runtime.results import SlideResult
+
+# Lightness falls steadily along the ramp, so it reads in grey and with any colour blindness.
+RAMP = np.array([(250, 235, 110), (120, 200, 110), (35, 145, 145), (50, 80, 145), (55, 10, 85)])
+UNREADABLE = (230, 30, 30)
+
+
+def ramp(shares: Floats) -> Pixels:
+    """The colour of each value from 0 to 1."""
+    stops = np.linspace(0, 1, len(RAMP))
+    return np.stack([np.interp(shares, stops, channel) for channel in RAMP.T], axis=-1).astype(np.uint8)
+
+
+def class_colours(result: "SlideResult") -> Pixels:
+    percents = [tile_class.cellularity for tile_class in result.manifest.classes]
+    spread = np.linspace(0, 1, len(percents), dtype=np.float32)
+    return ramp(spread if None in percents else np.array(percents, np.float32) / 100)
+
+
+def tile_colours(result: "SlideResult") -> Pixels:
+    """Each scored tile's: by its cellularity, or else by its class."""
+    if result.cellularity is None:
+        return class_colours(result)[result.probabilities.argmax(axis=1)]
+    return ramp(result.cellularity / 100)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import ndimage
+from shapely import affinity
+
+from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.tumour.bed import Tissue, find_tumour, measure_extent
+from dbx_edge.runtime.tumour.components import label
+from dbx_edge.runtime.tumour.roi import Roi, grid_shares
+
+GRID, MPP, TILE_MM = TileGrid((64 * 256, 64 * 256), (256, 256)), (0.5, 0.5), 0.128
+CELLS = shapely.box(*np.array([(x, y, x + 1, y + 1) for y in range(64) for x in range(64)]).T)
+
+
+def tissue(percents, scored=True, unreadable=False):
+    scored, unreadable = (np.broadcast_to(mask, percents.shape) for mask in (scored, unreadable))
+    return Tissue(GRID, MPP, scored, unreadable, (percents > 0) * 1.0 * scored, percents * scored)
+
+
+def painted(*parts):
+    """Each tile's true cellularity, for areas given in tiles with their percentages."""
+    return sum(percent * shapely.area(shapely.intersection(CELLS, area)) for area, percent in parts).reshape(64, 64)
+
+
+def ellipse(length, width):
+    return affinity.scale(shapely.Point(32, 32).buffer(0.5, 64), length, width)
+
+
+SHAPES = {
+    "ellipse": (ellipse(44, 24), (44, 24)),
+    "small ellipse": (ellipse(20, 12), (20, 12)),
+    "rhombus": (shapely.Polygon([(10, 32), (32, 20), (54, 32), (32, 44)]), (44, 24)),
+    "rectangle": (shapely.box(12, 24.5, 52, 39.5), (np.hypot(40, 15), np.hypot(40, 15) * 15 / 40)),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("angle", [0, 10, 30, 45, 77, 90, 135])
+def test_a_known_shape_at_any_angle_has_its_diameters_and_its_mean(shape, angle):
+    area, diameters = SHAPES[shape]
+    turned = affinity.translate(affinity.rotate(area, angle), angle / 150, 0.3)
+    core = affinity.scale(turned, 0.5, 0.5)
+    # A rim of 50% around a quarter of the area that has no tumour.
+    bed = find_tumour(tissue(painted((turned.difference(core), 50)))).bed
+    assert bed.diameters_mm == pytest.approx(np.multiply(diameters, TILE_MM), abs=2 * TILE_MM)
+    assert bed.mean_cellularity == pytest.approx(37.5, abs=2)
+    assert bed.area_mm2 == pytest.approx(area.area * TILE_MM**2, rel=0.06)
+
+
+def test_specks_do_not_stretch_the_bed_and_a_far_focus_is_reported_apart():
+    percents = painted((shapely.box(2, 2, 12, 8), 60), (shapely.box(50, 50, 54, 53), 60))
+    percents[10, 14] = percents[30, 30] = percents[30, 31] = 90
+    found = find_tumour(tissue(percents))
+    assert (found.bed.area_mm2, found.bed.mean_cellularity) == pytest.approx((60 * TILE_MM**2, 60))
+    assert [focus.diameters_mm[0] for focus in found.separate_foci] == [pytest.approx(5 * TILE_MM)]
+    assert len(found.specks) == 2
+
+
+def test_near_regions_share_a_bed_with_the_tissue_between_them():
+    found = find_tumour(tissue(painted((shapely.box(2, 2, 12, 12), 60), (shapely.box(22, 2, 32, 12), 60))))
+    assert (len(found.regions), found.separate_foci, found.bed.mean_cellularity) == (2, (), pytest.approx(40))
+
+
+def test_enclosed_fat_counts_as_tumour_free_but_open_glass_and_unreadable_tiles_do_not():
+    percents = painted((shapely.box(0, 0, 10, 10), 50))
+    gap = np.zeros((64, 64), bool)
+    gap[4:6, 3:8] = True
+    assert find_tumour(tissue(percents, ~gap)).bed.mean_cellularity == pytest.approx(45)
+    assert find_tumour(tissue(percents, ~gap, gap)).bed.mean_cellularity == pytest.approx(50)
+    gap[4:6, :3] = True
+    bed = find_tumour(tissue(percents, ~gap)).bed
+    assert (bed.mean_cellularity, bed.uncounted_mm2) == pytest.approx((50, 16 * TILE_MM**2))
+
+
+def test_doubtful_tiles_join_a_confident_one_but_start_no_region():
+    percents = painted((shapely.box(5, 5, 10, 10), 20))
+    doubtful = Tissue(GRID, MPP, percents >= 0, percents < 0, (percents > 0) * 0.6, percents)
+    assert find_tumour(doubtful).bed is None
+    doubtful.tumour[7, 7] = 0.9
+    assert find_tumour(doubtful).bed.area_mm2 == pytest.approx(25 * TILE_MM**2)
+
+
+def test_an_outline_is_the_bed_and_its_edge_tiles_count_by_their_share():
+    outline = shapely.box(0, 0, 256 * 1.25, 256)
+    percents = painted((shapely.box(0, 0, 1, 1), 20), (shapely.box(1, 0, 9, 9), 70))
+    bed = find_tumour(tissue(percents), Roi("", outline, grid_shares(outline, GRID), ())).bed
+    assert (bed.mean_cellularity, bed.area_mm2) == pytest.approx((30, 1.25 * TILE_MM**2))
+
+
+def test_pixels_that_are_not_square_are_measured_in_millimetres():
+    stretched = affinity.scale(ellipse(2000, 2000), 1, 4)
+    assert measure_extent(stretched, (1.0, 0.5)).diameters_mm == pytest.approx((4, 2), rel=0.01)
+
+
+@given(mask=arrays(bool, st.tuples(st.integers(1, 12), st.integers(1, 12))), diagonal=st.booleans())
+def test_components_are_scipys(mask, diagonal):
+    expected, count = ndimage.label(mask, np.ones((3, 3)) if diagonal else None)
+    ours = label(mask, diagonal)
+    assert len(set(zip(ours[mask], expected[mask], strict=True))) == len(set(ours[mask])) == count
+    assert ((ours > 0) == mask).all()
+
+
+@given(arrays(float, (64, 64), elements=st.sampled_from([0, 0.1, 15, 85])), st.integers(0, 9))
+def test_any_map_gives_valid_outlines_and_a_mean_within_its_values(percents, seed):
+    percents = percents * (np.random.default_rng(seed).random((64, 64)) < 0.1 + seed / 10)
+    found = find_tumour(tissue(percents))
+    assert all(
+        region.outline_px.is_valid and region.outline_px.area == 256**2 * len(region.tiles) for region in found.regions
+    )
+    if found.bed:
+        assert 0 < found.bed.mean_cellularity <= percents.max()
+        assert found.bed.diameters_mm[0] >= found.bed.diameters_mm[1] - 1e-9 > 0
