@@ -20,7 +20,8 @@ demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 	@printf '\nThe heatmap is demo/results/%s/heatmap.png\n' "$$(basename "$(DEMO_SLIDE)")"
 
 test: lint
-	$(BIN)/pytest
+	@# One process for each of two cores. More threads in each would only wait for one another.
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/test.stamp
 	$(BIN)/pytest -m slow

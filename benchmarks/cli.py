@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from dbx_edge.benchmarks.bench import Plan, bench
+from dbx_edge.benchmarks.costs import count_costs, render_costs
 from dbx_edge.benchmarks.estimate import estimate, render_estimate
 from dbx_edge.benchmarks.report import render
 from dbx_edge.runtime import options
@@ -39,6 +40,7 @@ from dbx_edge.runtime.storage import write_text
 )
 @click.option("--baseline", is_flag=True, help="Also time PyTorch, in alternating rounds.")
 @click.option("--estimate", "estimating", is_flag=True, help="Without the card: its compute floor and memory.")
+@click.option("--costs", is_flag=True, help="Time nothing: count the parameters, GFLOPs and megabytes of --model.")
 @click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True, help="After one of warm-up.")
 @click.option("--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the figures here.")
 @click.version_option(package_name="dbx-edge")
@@ -53,6 +55,7 @@ def main(
     tune: bool,
     baseline: bool,
     estimating: bool,
+    costs: bool,
     rounds: int,
     json_file: Path | None,
 ) -> None:
@@ -61,9 +64,14 @@ def main(
         raise click.UsageError(f"--estimate takes --device {' or '.join(profiles())}, and times nothing.")
     if screen and not (slide and model):
         raise click.UsageError("--screen needs --model and --slide: a cascade's speed depends on the tissue.")
+    if costs and (model is None or slide or baseline or tune or estimating):
+        raise click.UsageError("--costs takes --model, and times nothing.")
     with command() as reporter:
         figures: Record
-        if estimating:
+        if costs and model:
+            figures = count_costs(Bundle.open(model))
+            click.echo(render_costs(figures))
+        elif estimating:
             figures = estimate(profiles()[device], precision, Bundle.open(model).manifest if model else None)
             click.echo(render_estimate(figures))
         else:

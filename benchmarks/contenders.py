@@ -58,7 +58,9 @@ class ModelContender:
     def __init__(self, folder: Path, path: ExecutionPath, gpu: Gpu | None, branch: str | None) -> None:
         bundle = Bundle.open(folder)
         graphs = bundle.manifest.branch(branch) if branch else bundle.manifest.graphs
-        self._wanted = [graph.name for graph in graphs if graph.name in bundle.manifest.fusion.graphs]
+        # A card is timed by its own events, which do not see what follows on the CPU.
+        graphs = tuple(graph for graph in graphs if not (gpu and graph.on_cpu))
+        self._wanted = [graph.name for graph in graphs if all(other.source != graph.name for other in graphs)]
         tuned = recall(bundle.manifest, path.device)
         knobs = tuned.knobs if tuned and tuned.path == path else UNTUNED
         self._backend = open_backend(bundle, path, gpu, graphs, ConsoleReporter(), knobs=knobs)

@@ -61,14 +61,15 @@ def add_engines(
             graphs = old.graphs
         else:
             scratch = editor.scratch(f"{variant}-{target.flavour}-{target.architecture.lower()}")
-            for graph, file in bundle.graph_files(variant).items():
+            networks, files = [g.name for g in bundle.manifest.graphs if not g.on_cpu], bundle.graph_files(variant)
+            for graph in networks:
                 reporter.note(f"Building the {variant} {graph} engine for {' and '.join(devices)}")
                 with _on_card(target.gpu):
-                    build_engine(trt, target, file, scratch / f"{graph}.engine")
+                    build_engine(trt, target, files[graph], scratch / f"{graph}.engine")
             name = editor.adopt(scratch)
             # A verdict on the old engines says nothing of these.
             gate = tuple(record for record in gate if not _would_run(record.path, variant, target))
-            graphs = {graph.name: f"{name}/{graph.name}.engine" for graph in bundle.manifest.graphs}
+            graphs = {graph: f"{name}/{graph}.engine" for graph in networks}
         held[slot] = EngineSet(
             variant=variant,
             flavour=target.flavour,

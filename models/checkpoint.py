@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from dbx_edge.models.encoder_spec import EncoderSpec
+from dbx_edge.runtime.bundle import Bundle, is_bundle
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.manifest import FITTED_TILES
 from dbx_edge.runtime.schema import PAPER_CLASSES, Record, Status, TileClass, Tiling, read_record
@@ -19,7 +20,7 @@ DESCRIPTION, HEADS, MODEL_CARD = "checkpoint.json", "heads.safetensors", "MODEL_
 TUNED = "tuned.safetensors"
 ENCODER_CONFIG, ENCODER_WEIGHTS = ENCODER_FILES = ("config.json", "model.safetensors")
 
-Architecture: TypeAlias = Literal["dual-branch", "single"]
+Architecture: TypeAlias = Literal["dual-branch", "single", "vote", "hybrid"]
 
 _MEND = "Copy the checkpoint again, or train it anew."
 
@@ -75,6 +76,15 @@ class Checkpoint:
     @classmethod
     def starter(cls) -> "Checkpoint":
         return cls.open(Path(str(resources.files("dbx_edge.models").joinpath("starter"))))
+
+    @classmethod
+    def named(cls, source: Path) -> "Checkpoint":
+        """A checkpoint's folder, a bundle that holds one, or `starter`."""
+        if is_bundle(source):
+            return cls.open(Bundle.open(source).checkpoint_folder())
+        if not is_checkpoint(source) and str(source) != "starter":
+            raise ModelError(f"{source} is not a checkpoint or a bundle. Give one, or `starter`.")
+        return cls.open(source) if is_checkpoint(source) else cls.starter()
 
     @property
     def files(self) -> list[str]:

@@ -1,6 +1,7 @@
 """A whole model of any architecture: encoders that see the same tile, and heads on their embeddings."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from dbx_edge.models.checkpoint import Architecture
 from dbx_edge.models.dual_branch import Heads
 from dbx_edge.models.encoders import Encoder
+from dbx_edge.models.hybrid import HybridHeads
 
 
 class LinearHead(nn.Module):
@@ -23,20 +25,49 @@ class LinearHead(nn.Module):
         self.linear = nn.Linear(width, classes)
         nn.init.zeros_(self.linear.weight)
 
-    def adapt(self, embeddings: Tensor) -> None:
+    def adapt(self, *branches: Tensor) -> None:
         """One deviation for all channels, since a channel that is silent in training may not be later."""
+        embeddings = torch.cat(branches, dim=1)
         self.mean, self.deviation = embeddings.mean(dim=0), embeddings.var(dim=0).mean().sqrt().clamp(min=1e-6)
 
-    def forward(self, embedding: Tensor) -> Tensor:
-        logits: Tensor = self.linear((embedding - self.mean) / self.deviation)
+    @torch.no_grad()
+    def cooled(self, temperature: float) -> "LinearHead":
+        """With a temperature folded into its weights."""
+        for parameter in self.parameters():
+            parameter /= temperature
+        return self
+
+    def forward(self, *branches: Tensor) -> Tensor:
+        logits: Tensor = self.linear((torch.cat(branches, dim=1) - self.mean) / self.deviation)
         return logits
+
+
+class VoteHeads(nn.ModuleList):
+    """Soft voting. Its logits are the logarithms of the members' summed probabilities."""
+
+    def forward(self, *embeddings: Tensor) -> Tensor:
+        members = [head(embedding).log_softmax(dim=1) for head, embedding in zip(self, embeddings, strict=True)]
+        return torch.stack(members).logsumexp(dim=0)
 
 
 def new_heads(architecture: Architecture, widths: Sequence[int], classes: int) -> nn.Module:
     """Untrained heads. They take each encoder's embedding, and give logits."""
     if architecture == "dual-branch":
         return Heads((widths[0], widths[1]), classes)
+    if architecture == "hybrid":
+        return HybridHeads(widths, classes)
     return LinearHead(widths[0], classes)
+
+
+def heads_shaped_as(architecture: Architecture, state: Mapping[str, Tensor], classes: int) -> nn.Module:
+    """Heads that these stored weights fit."""
+    if architecture == "dual-branch":
+        return Heads((state["knowledge_block.0.weight"].shape[1], state["vision.weight"].shape[1]), classes)
+    if architecture == "hybrid":
+        return HybridHeads.shaped_as(state, classes)
+    if architecture == "vote":
+        return VoteHeads(LinearHead(len(state[f"{n}.mean"]), classes) for n in range(sum(".mean" in k for k in state)))
+    return LinearHead(len(state["mean"]), classes)
 
 
 class Classifier(nn.Module):
@@ -47,6 +78,9 @@ class Classifier(nn.Module):
         self.encoders = nn.ModuleDict(encoders)
         self.heads = heads
         self.temperature = temperature
+
+    def encoder(self, branch: str) -> Encoder:
+        return cast(Encoder, self.encoders[branch])
 
     def embed(self, tiles: Tensor) -> list[Tensor]:
         return [encoder(tiles) for encoder in self.encoders.values()]

@@ -33,8 +33,11 @@ class Encoder(nn.Module):
         self.register_buffer("gain", 1 / (torch.tensor(spec.std).view(3, 1, 1) * 255), persistent=False)
 
     def forward(self, tiles: Tensor) -> Tensor:
+        return self.embed(self.normalised(tiles))
+
+    def normalised(self, tiles: Tensor) -> Tensor:
         # TensorRT accepts a uint8 input only if a cast is the first thing to touch it.
-        return self.embed((tiles.float().permute(0, 3, 1, 2) - self.offset) * self.gain)
+        return (tiles.float().permute(0, 3, 1, 2) - self.offset) * self.gain
 
     def embed(self, images: Tensor) -> Tensor:
         """The same for images [N,3,H,W] that are already normalised."""
@@ -89,6 +92,9 @@ def _timm(spec: EncoderSpec, input_px: int, folder: Path | None) -> nn.Module:
     else:
         name = f"local-dir:{folder}" if folder else f"hf-hub:{spec.name}@{spec.revision}"
     trunk: Any = timm.create_model(name, pretrained=spec.seed is None, **options)
+    if type(trunk).__name__ == "VGG":
+        # Its convolutional base, pooled. The dense layers that follow hold nine tenths of its weights.
+        trunk.pre_logits = nn.Identity()
     if hasattr(trunk, "set_input_size"):
         trunk.set_input_size(img_size=(input_px, input_px))
     module: nn.Module = trunk

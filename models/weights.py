@@ -9,18 +9,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from dbx_edge.models.checkpoint import DESCRIPTION, ENCODER_FILES, HEADS, TUNED, Architecture, Checkpoint, Description
-from dbx_edge.models.classifier import Classifier, new_heads
+from dbx_edge.models.checkpoint import DESCRIPTION, ENCODER_FILES, HEADS, TUNED, Checkpoint, Description
+from dbx_edge.models.classifier import Classifier, heads_shaped_as
 from dbx_edge.models.dual_branch import Heads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import Encoder, build_encoder
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.storage import new_folder, write_text
-
-_WIDTH_KEYS: dict[Architecture, tuple[str, ...]] = {
-    "dual-branch": ("knowledge_block.0.weight", "vision.weight"),
-    "single": ("mean",),
-}
 
 
 def load_encoder(checkpoint: Checkpoint, branch: str) -> Encoder:
@@ -38,8 +33,7 @@ def load_encoder(checkpoint: Checkpoint, branch: str) -> Encoder:
 def load_heads(checkpoint: Checkpoint) -> nn.Module:
     described = checkpoint.description
     with _reading(checkpoint.folder / HEADS) as state:
-        widths = [state[key].shape[-1] for key in _WIDTH_KEYS[described.architecture]]
-        heads = new_heads(described.architecture, widths, len(described.classes))
+        heads = heads_shaped_as(described.architecture, state, len(described.classes))
         heads.load_state_dict(state, strict=True)
     return heads.eval().requires_grad_(False)
 

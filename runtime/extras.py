@@ -21,7 +21,18 @@ _MODULES = {
     "cpu": ("openvino",),
     "calibrate": ("onnx", "onnx_ir", "imagecodecs", "openvino"),
     "export": ("torch", "timm", "transformers", "onnxscript", "openvino"),
-    "train": ("torch", "timm", "transformers", "torchvision", "sklearn", "scipy", "matplotlib", "umap"),
+    "train": (
+        "torch",
+        "timm",
+        "transformers",
+        "torchvision",
+        "sklearn",
+        "scipy",
+        "matplotlib",
+        "umap",
+        "xgboost",
+        "pytorch_grad_cam",
+    ),
 }
 
 

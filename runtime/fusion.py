@@ -24,7 +24,12 @@ def softmax(logits: Floats) -> Floats:
 
 
 def fuse(fusion: Fusion, outputs: Outputs) -> Floats:
-    return softmax(np.sum([outputs[name] for name in fusion.graphs], axis=0) / fusion.temperature)
+    members = [outputs[name] for name in fusion.graphs]
+    if fusion.rule == "mean_probabilities":
+        logits = np.log(np.mean([softmax(member) for member in members], axis=0) + np.finfo(np.float32).tiny)
+    else:
+        logits = np.sum(members, axis=0)
+    return softmax(logits / fusion.temperature)
 
 
 def cellularity(classes: Sequence[TileClass], probabilities: Floats) -> Floats | None:

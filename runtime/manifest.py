@@ -27,10 +27,12 @@ class Graph(Record):
     width: int = Field(gt=0)
     parameters: int
     flops: int
+    on_cpu: bool = False
+    """It runs on the CPU in FP32 whatever the path, and has no engine."""
 
 
 class Fusion(Record):
-    rule: Literal["sum_logits"] = "sum_logits"
+    rule: Literal["sum_logits", "mean_probabilities"] = "sum_logits"
     graphs: tuple[str, ...] = Field(min_length=1)
     temperature: float = Field(gt=0)
 
@@ -176,9 +178,13 @@ class Manifest(Record):
             widths[graph.name] = graph.width
         if any(widths.get(name) != len(self.classes) for name in self.fusion.graphs):
             raise ValueError("each fused graph must give one logit a class")
-        holders: list[Variant | EngineSet] = [*self.variants.values(), *self.engines]
-        if any(holder.graphs.keys() != widths.keys() for holder in holders):
-            raise ValueError("each variant and engine set must hold every graph")
+        networks = {graph.name for graph in self.graphs if not graph.on_cpu}
+        if any(graph.source not in (networks if graph.on_cpu else {TILES, *networks}) for graph in self.graphs):
+            raise ValueError("a graph on the CPU must read a network, and no graph may read it")
+        if any(variant.graphs.keys() != widths.keys() for variant in self.variants.values()):
+            raise ValueError("each variant must hold every graph")
+        if any(engines.graphs.keys() != networks for engines in self.engines):
+            raise ValueError("each engine set must hold every network")
         return self
 
     @property

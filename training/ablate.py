@@ -1,23 +1,38 @@
 """Runs every row of a paper's tables on the same splits, and reports them with its statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dbx_edge.calibration.fitted import Unit
-from dbx_edge.runtime.errors import ModelError
+from dbx_edge.runtime.errors import InputError, ModelError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import RESEARCH_USE
 from dbx_edge.runtime.schema import Record
 from dbx_edge.runtime.storage import check_vacant
-from dbx_edge.training.ablations import FULL, Row, control_rows, dual_branch_rows
+from dbx_edge.training.ablations import (
+    BASELINES,
+    CONTROLS,
+    FULL,
+    Row,
+    control_rows,
+    dual_branch_rows,
+    hybrid_rows,
+)
+from dbx_edge.training.architectures import new_experiment
 from dbx_edge.training.data.dataset import Dataset
 from dbx_edge.training.data.splits import STATEMENTS, Protocol
-from dbx_edge.training.experiment import Experiment
+from dbx_edge.training.experiment import Experiment, Outcome, pooled
 from dbx_edge.training.recipe import Recipe
 from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures, measure, show
 from dbx_edge.training.reports.page import Section, write_report
 from dbx_edge.training.reports.plots import box_plots, radar_plot
 from dbx_edge.training.reports.statistics import TrialStatistics, trial_statistics
+
+CHOICE = "Choice"
+_CHOICE = (
+    "In each fold of each trial, the row with the lowest loss on that fold's validation set. It is what choosing "
+    "among these rows is worth: the best row above was picked with hindsight."
+)
 
 
 class Result(Record):
@@ -38,11 +53,21 @@ class Ablation(Record):
     """Each baseline that could not be loaded, with the cause."""
 
     def summary_rows(self, results: Sequence[Result] = ()) -> list[list[str]]:
-        rows = [["Model", "Accuracy", "95%, bootstrap", *(TITLES[name] for name in PAPER_METRICS[1:])]]
+        rows = [
+            [
+                "Model",
+                "Accuracy",
+                "95%, bootstrap",
+                "Sensitivity",
+                "95%, bootstrap",
+                *(TITLES[name] for name in PAPER_METRICS[2:]),
+            ]
+        ]
         for result in results or self.results:
             metrics = result.figures.metrics
             values = [show(name, metrics[name].value) for name in PAPER_METRICS]
-            rows.append([result.name, values[0], show("accuracy", metrics["accuracy"].bootstrap), *values[1:]])
+            intervals = [show(name, metrics[name].bootstrap) for name in PAPER_METRICS[:2]]
+            rows.append([result.name, values[0], intervals[0], values[1], intervals[1], *values[2:]])
         return rows
 
 
@@ -53,39 +78,51 @@ def ablate(
     protocol: Protocol,
     baselines: Sequence[Recipe] = (),
     reporter: Reporter = SILENT,
+    tables: Collection[str] = (),
 ) -> Ablation:
+    """`tables` names those to make, in lower case. The default is all."""
     check_vacant(out)
-    full = Experiment(dataset, recipe, protocol, reporter, FULL)
-    results, journals = [_result("", FULL, full, None)], [full.journal]
-    _, views, width = full.embeddings[0].shape
-    rows = [
-        *dual_branch_rows(recipe, protocol, min(width, views * len(full.splitter.stored().train))),
-        *control_rows(recipe, protocol),
-        *(Row("Baselines", baseline.title, baseline, protocol) for baseline in baselines),
-    ]
-    not_run = {}
-    for row in rows:
+    full = new_experiment(dataset, recipe, protocol, reporter, FULL)
+    if recipe.architecture == "hybrid":
+        rows = list(hybrid_rows(recipe, protocol))
+    else:
+        _, views, width = full.embeddings[0].shape
+        rows = list(dual_branch_rows(recipe, protocol, min(width, views * len(full.splitter.stored().train))))
+    rows += [*control_rows(recipe, protocol), *(Row(BASELINES, other.title, other, protocol) for other in baselines)]
+    if unknown := set(tables) - (known := {row.table.lower() for row in rows}):
+        raise InputError(f"This recipe has no table {min(unknown)!r}. Choose from {', '.join(sorted(known))}.")
+    experiments, not_run = [full], {}
+    candidates = [full.outcomes()]
+    results = [_result("", FULL, full, candidates[0], None)]
+    for row in (row for row in rows if not tables or row.table.lower() in tables):
         try:
-            experiment = row.experiment(dataset, reporter)
-            paired = row.protocol == protocol and row.table != "Controls"
-            results.append(_result(row.table, row.name, experiment, results[0] if paired else None))
-            journals.append(experiment.journal)
+            experiments.append(experiment := row.experiment(dataset, reporter))
+            outcomes = experiment.outcomes()
         except ModelError as error:
-            if row.table != "Baselines":
+            if row.table != BASELINES:
                 raise
             reporter.note(f"The baseline {row.name} is left out. {error}")
             not_run[row.name] = str(error)
+            continue
+        results.append(
+            _result(row.table, row.name, experiment, outcomes, None if row.table == CONTROLS else results[0])
+        )
+        candidates += [outcomes] * (row.table != CONTROLS)
+    chosen = [min(fold, key=lambda outcome: outcome.validation_loss) for fold in zip(*candidates, strict=True)]
+    results.append(
+        _result(CHOICE, "Best on validation", full, chosen, results[0]).model_copy(update={"method": _CHOICE})
+    )
     phantoms = [] if any(sample.real for sample in dataset.samples) else ["Every tile is a phantom."]
     notices = (STATEMENTS[protocol.unit], *phantoms, RESEARCH_USE)
     ablation = Ablation(notices=notices, results=tuple(results), not_run=not_run)
     write_report(out, "Ablations", notices, _sections(ablation, protocol), ablation)
-    for journal in journals:
-        journal.delete()
+    for experiment in experiments:
+        experiment.forget()
     return ablation
 
 
-def _result(table: str, name: str, experiment: Experiment, full: Result | None) -> Result:
-    figures = measure(experiment.predictions(), experiment.dataset.class_names)
+def _result(table: str, name: str, experiment: Experiment, outcomes: Sequence[Outcome], full: Result | None) -> Result:
+    figures = measure(pooled(outcomes), experiment.dataset.class_names)
     statistics = {
         metric: trial_statistics(figures.metrics[metric].trials, full.figures.metrics[metric].trials if full else None)
         for metric in PAPER_METRICS
@@ -110,8 +147,9 @@ def _sections(ablation: Ablation, protocol: Protocol) -> list[Section]:
     for table in dict.fromkeys(result.table for result in others):
         results = [full, *(result for result in others if result.table == table)]
         drawn = {result.name: result.figures for result in results}
-        plots = {"Over the trials": box_plots(drawn), "All five figures": radar_plot(drawn)}
-        notes = [result.method for result in results[1:] if table == "Baselines"]
+        plots = {"Over the trials": box_plots(drawn)} if protocol.trials > 1 else {}
+        plots["All five figures"] = radar_plot(drawn)
+        notes = [result.method for result in results[1:] if table in (BASELINES, CHOICE)]
         notes += [STATEMENTS["tile"] for result in results[1:] if result.split != full.split]
         sections.append(Section(table, " ".join(notes), [ablation.summary_rows(results)], plots))
     if ablation.not_run:
@@ -121,7 +159,9 @@ def _sections(ablation: Ablation, protocol: Protocol) -> list[Section]:
         "p-values and this bootstrap describe reruns on this data, and not new patients. None is corrected for "
         "the number of comparisons."
     )
-    return [*sections, Section("Statistics over the trials", caution, [_statistics_rows(ablation)])]
+    return sections + [Section("Statistics over the trials", caution, [_statistics_rows(ablation)])] * (
+        protocol.trials > 1
+    )
 
 
 def _statistics_rows(ablation: Ablation) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""The rows of the dual-branch paper's tables, each as an experiment that differs from the full model in one way."""
+"""The rows of both papers' tables, each as an experiment that differs from the full model in one way."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,17 +7,27 @@ import numpy as np
 from sklearn.decomposition import PCA
 from torch import nn
 
+from dbx_edge.models.classifier import LinearHead
 from dbx_edge.models.dual_branch import PAPER_BLOCK, BlockShape, Heads, KnowledgeBlock
+from dbx_edge.models.hybrid import HybridHeads
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.training import classifiers
+from dbx_edge.training.architectures import HybridExperiment, new_experiment
+from dbx_edge.training.augment import Augmentation
 from dbx_edge.training.data.dataset import Dataset, Indices
 from dbx_edge.training.data.splits import Protocol, Split
 from dbx_edge.training.data.spool import Spool
 from dbx_edge.training.experiment import Experiment
 from dbx_edge.training.features import CachedFeatures, Features
+from dbx_edge.training.loop import Schedule
 from dbx_edge.training.recipe import Recipe
 
 FULL = "Full model"
+BASELINES, CONTROLS, PROBES = "Baselines", "Controls", "Frozen features"
 PCA_WIDTHS = (2048, 1024, 512, 256)
+LINEAR_SCHEDULE = Schedule(epochs=70)
+"""For a linear head on frozen features, which is cheap and needs a higher rate than fine-tuning."""
+
 _PCA_ROWS = 20_000
 
 
@@ -28,6 +38,10 @@ class Change:
     """The one branch that is kept."""
     pca_width: int | None = None
     shuffled: bool = False
+    attention: bool = True
+    dense: bool = True
+    linear: bool = False
+    """One linear layer on all the embeddings, in place of the heads."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +50,13 @@ class Row:
     name: str
     recipe: Recipe
     protocol: Protocol
-    change: Change | None = None
+    change: Change = Change()
 
     def experiment(self, dataset: Dataset, reporter: Reporter) -> Experiment:
-        if self.change is None:
-            return Experiment(dataset, self.recipe, self.protocol, reporter, self.name)
-        return _Changed(dataset, self, self.change, reporter)
+        if self.change == Change():
+            return new_experiment(dataset, self.recipe, self.protocol, reporter, self.name)
+        hybrid = self.recipe.architecture == "hybrid" and not self.change.linear
+        return (_ChangedHybrid if hybrid else _Changed)(dataset, self, reporter)
 
 
 def dual_branch_rows(recipe: Recipe, protocol: Protocol, widest_pca: int) -> Iterator[Row]:
@@ -64,16 +79,34 @@ def dual_branch_rows(recipe: Recipe, protocol: Protocol, widest_pca: int) -> Ite
     yield block("Batch norm", "No batch norm", BlockShape(batch_norm=False))
 
 
+def hybrid_rows(recipe: Recipe, protocol: Protocol) -> Iterator[Row]:
+    for attention, dense in ((False, False), (True, False), (False, True), (True, True)):
+        for kind, title in classifiers.TITLES.items():
+            if not (attention and dense and kind == recipe.classifier):
+                name = f"{title}: fusion{' + attention' * attention}{' + dense' * dense}"
+                yield Row(
+                    "Components",
+                    name,
+                    replace(recipe, classifier=kind),
+                    protocol,
+                    Change(attention=attention, dense=dense),
+                )
+    kinds: tuple[Augmentation, ...] = ("none", recipe.augmentation)
+    for augmentation in dict.fromkeys(kinds):
+        probe = replace(recipe, unfreeze=0, augmentation=augmentation, schedule=LINEAR_SCHEDULE)
+        yield Row(PROBES, f"Linear head, augmentation '{augmentation}'", probe, protocol, Change(linear=True))
+
+
 def control_rows(recipe: Recipe, protocol: Protocol) -> Iterator[Row]:
     if protocol.unit != "tile":
-        yield Row("Controls", "Split by tile or image", recipe, replace(protocol, unit="tile"))
-    yield Row("Controls", "Shuffled labels", recipe, protocol, Change(shuffled=True))
+        yield Row(CONTROLS, "Split by tile or image", recipe, replace(protocol, unit="tile"))
+    yield Row(CONTROLS, "Shuffled labels", recipe, protocol, Change(shuffled=True))
 
 
 class _Changed(Experiment):
-    def __init__(self, dataset: Dataset, row: Row, change: Change, reporter: Reporter) -> None:
-        super().__init__(dataset, row.recipe, row.protocol, reporter, row.name)
-        self._change = change
+    def __init__(self, dataset: Dataset, row: Row, reporter: Reporter) -> None:
+        super().__init__(dataset, row.recipe, row.protocol, reporter, row.name, row.change)
+        self._change = row.change
 
     def labels(self, trial: int) -> Indices:
         if not self._change.shuffled:
@@ -95,8 +128,14 @@ class _Changed(Experiment):
 
     def make_heads(self, widths: Sequence[int]) -> nn.Module:
         classes, change = len(self.dataset.class_names), self._change
-        if change.shuffled:
-            return super().make_heads(widths)
+        if change.linear:
+            return LinearHead(sum(widths), classes)
+        if self.recipe.architecture == "hybrid":
+            return HybridHeads(widths, classes, change.attention, change.dense)
         if change.only is None:
             return Heads((widths[0], widths[1]), classes, change.block)
         return nn.Linear(widths[0], classes) if change.only else KnowledgeBlock(widths[0], classes)
+
+
+class _ChangedHybrid(_Changed, HybridExperiment):
+    pass

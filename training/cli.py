@@ -1,12 +1,11 @@
 """`dbx-train`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dbx_edge.models.checkpoint import MODEL_CARD
+from dbx_edge.models.checkpoint import MODEL_CARD, Checkpoint
 from dbx_edge.runtime import extras
 from dbx_edge.runtime import options as runtime_options
 from dbx_edge.runtime.console import HELP_OPTIONS, command
@@ -18,15 +17,6 @@ from dbx_edge.training import options
 if TYPE_CHECKING:
     from dbx_edge.training.data.dataset import Dataset
 
-PAPER_BASELINES = (
-    "resnet50",
-    "efficientnet_b4",
-    "swin_tiny_patch4_window7_224",
-    "vit_base_patch16_224",
-    "deit_base_patch16_224",
-    "convnext_base",
-)
-
 
 @click.group(context_settings=HELP_OPTIONS | {"show_default": True})
 @click.version_option(package_name="dbx-edge")
@@ -37,14 +27,7 @@ def main() -> None:
 @main.command()
 @click.argument("data", type=options.EXISTING)
 @options.out("CHECKPOINT")
-@click.option("--recipe", type=click.Choice(["dual", "single"]), default="dual")
-@click.option("--backbone", help=f"For --recipe single: {options.ENCODER}.")
-@click.option(
-    "--unfreeze",
-    metavar="N|all",
-    callback=options.blocks,
-    help="Fine-tune the encoders' last N blocks. [default: 0; all for --recipe single]",
-)
+@click.option("--recipe", type=click.Choice(["dual", "single", "vote", "hybrid"]), default="dual")
 @click.option("--trials", type=click.IntRange(1, 100), default=1, help="Repeat the run, each time on a new split.")
 @options.training
 @click.option("--phantoms", type=click.IntRange(0, 10_000), default=0, help="Phantom tiles to train on besides DATA.")
@@ -98,34 +81,48 @@ def evaluate(model: Path, data: Path | None, out: Path, new_patients: bool, **gi
 @main.command()
 @click.argument("data", type=options.EXISTING)
 @options.out("FOLDER")
-@click.option("--trials", type=click.IntRange(1, 100), default=10, help="Of each row, each on a new split.")
+@click.option("--recipe", type=click.Choice(["dual", "hybrid"]), default="dual", help="Whose paper's tables.")
+@click.option("--table", "tables", multiple=True, help="Make only this table, such as components; may be repeated.")
+@click.option("--trials", type=click.IntRange(1, 100), help="Of each row. [default: 10; 1 of five folds for hybrid]")
 @options.training
 @click.option(
     "--baseline",
     "baselines",
     multiple=True,
-    default=PAPER_BASELINES,
-    help="A backbone to train alone, or none; may be repeated.",
+    help="A backbone to train alone, or none; may be repeated. [default: the paper's]",
 )
 @click.option(
     "--baseline-unfreeze",
     metavar="N|all",
-    default="all",
     callback=options.blocks,
-    help="How many blocks of each baseline are fine-tuned. Without a GPU, use 0.",
+    help="How many blocks of each baseline are fine-tuned. Without a GPU, use 0. [default: the paper's]",
 )
-def ablate(data: Path, out: Path, baselines: tuple[str, ...], baseline_unfreeze: int, **given: Any) -> None:
+def ablate(
+    data: Path,
+    out: Path,
+    baselines: tuple[str, ...],
+    baseline_unfreeze: int | None,
+    tables: tuple[str, ...],
+    **given: Any,
+) -> None:
     """Make the paper's ablation tables, statistics and plots from DATA. The same command resumes."""
+    options.check_recipe(given)
+    if given["recipe"] == "dual" and given["unfreeze"]:
+        raise click.UsageError("The first paper's ablations are of frozen encoders. Leave out --unfreeze.")
+    hybrid = given["recipe"] == "hybrid"
+    given |= {"trials": given["trials"] or (1 if hybrid else 10), "folds": given["folds"] or (5 if hybrid else None)}
     with command() as reporter:
         if (dataset := _read(data, out, given, reporter)) is None:
             return
+        from dbx_edge.training import recipe as recipes
         from dbx_edge.training.ablate import ablate
         from dbx_edge.training.data.census import markdown_table
 
         recipe = options.recipe(given)
-        single = replace(recipe, architecture="single", unfreeze=baseline_unfreeze)
-        others = [replace(single, encoders=(name,)) for name in dict.fromkeys(baselines) if name != "none"]
-        found = ablate(dataset, out, recipe, options.protocol(given), others, reporter)
+        others = recipes.baselines(recipe, baselines, baseline_unfreeze)
+        found = ablate(
+            dataset, out, recipe, options.protocol(given), others, reporter, [name.lower() for name in tables]
+        )
         click.echo(f"\n{markdown_table(found.summary_rows())}\n\nWrote {out / 'report.html'} and report.json.")
 
 
@@ -155,6 +152,21 @@ def distill(
         click.echo(
             f"Wrote {out}. Next: dbx-export {out} -o STUDENT; dbx-calibrate STUDENT --teacher {bundle} --data NEW"
         )
+
+
+@main.command()
+@click.argument("checkpoint", type=click.Path(path_type=Path))
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=options.EXISTING)
+@click.option("-o", "--out", metavar="FOLDER", type=click.Path(path_type=Path), default="explanations")
+@click.option("--class", "wanted", help="The class to explain. [default: the one that is called]")
+def explain(checkpoint: Path, images: tuple[Path, ...], out: Path, wanted: str | None) -> None:
+    """Show where in each IMAGE the answer of CHECKPOINT, or of `starter`, comes from."""
+    with command() as reporter:
+        extras.require("train")
+        from dbx_edge.training.explain import explain
+
+        found = explain(Checkpoint.named(checkpoint), images, out, wanted, reporter)
+        click.echo("\n".join([*found.notices, f"Wrote {out / 'report.html'}, report.json and the overlays."]))
 
 
 def _read(data: Path, out: Path, given: options.Given, reporter: Reporter) -> "Dataset | None":

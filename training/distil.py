@@ -83,12 +83,13 @@ def distil(
 
     split, unit = _split(files, lesson.seed)
     turned = _TurnedViews(views.pixels, views.fingerprints, views.kind, _TURNS * views.count)
-    features, classes = LiveFeatures({"backbone": backbone}, ALL, turned), len(manifest.classes)
+    features = LiveFeatures({"backbone": backbone.build(manifest.tiling.input_px)}, {"backbone": ALL}, turned)
+    classes = len(manifest.classes)
     task = Task("Distilling", features, lambda widths: LinearHead(widths[0], classes), targets, split, (lesson.seed,))
     # Its probabilities must be the teacher's as they are, so no temperature is fitted.
     learner = Learner(task, Schedule(lesson.epochs, learning_rate=3e-4, encoder_rate=2e-4, fits_temperature=False))
     journal = Journal(taught, views.fingerprints, backbone.spec, lesson)
-    learner.fit(journal, reporter)
+    network = learner.fit(journal, reporter)
 
     description = Description(
         architecture="single",
@@ -103,10 +104,10 @@ def distil(
     method = (
         f"Distilled from `{manifest.name}` (`{manifest.model_id[:12]}`, {path}), whose terms hold for this model too. "
         f"All labels are that model's: {len(files):,} tiles of {len(set(files)):,} slides, {lesson.views} views of "
-        f"each, shrunk {lesson.shrink} times. Epoch {learner.best_epoch} of {lesson.epochs} was kept; "
+        f"each, shrunk {lesson.shrink} times. Epoch {network.best_epochs[0]} of {lesson.epochs} was kept; "
         f"seed {lesson.seed}."
     )
-    agreement = _agreement(learner.logits(split.validation), targets[split.validation, 0], unit)
+    agreement = _agreement(network.logits(split.validation), targets[split.validation, 0], unit)
     card = "\n\n".join([model_section(description), "## Training", method, "## Agreement", agreement]) + "\n"
     inherited = FittedTiles.read(bundle.checkpoint_folder()) if manifest.checkpoint else None
     fitted = FittedTiles(
@@ -116,7 +117,7 @@ def distil(
     )
     records = {MODEL_CARD: card.encode(), FITTED_TILES: fitted.model_dump_json().encode()}
     local = {"backbone": backbone.folder} if backbone.folder else {}
-    checkpoint = save_checkpoint(out, description, learner.heads.cpu(), local, tuned_weights(learner) | records)
+    checkpoint = save_checkpoint(out, description, network.heads.cpu(), local, tuned_weights(network) | records)
     journal.delete()
     return checkpoint
 

@@ -33,6 +33,11 @@ class Backbone:
         spec = resolve_encoder(source, f"encoders/{branch}")
         return cls(spec, Path(source) if spec.folder else None)
 
+    @property
+    def identity(self) -> str:
+        """All that its output depends on."""
+        return self.spec.model_dump_json(exclude={"name", "folder", "licence", "restriction"}, exclude_none=True)
+
     def build(self, input_px: int) -> Encoder:
         return build_encoder(self.spec, input_px, self.folder).to(device())
 
@@ -65,8 +70,7 @@ def embed(backbone: Backbone, views: Views, reporter: Reporter) -> Floats:
         encoder = backbone.build(views.pixels.shape[1])
         return lambda tiles: encoder(tiles.to(device())).cpu().numpy()
 
-    what = backbone.spec.model_dump_json(exclude={"name", "folder", "licence", "restriction"}, exclude_none=True)
-    return cached_outputs(what, load, views, f"Embedding with {backbone.spec.name}", reporter)
+    return cached_outputs(backbone.identity, load, views, f"Embedding with {backbone.spec.name}", reporter)
 
 
 def cached_outputs(

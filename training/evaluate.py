@@ -54,7 +54,9 @@ def evaluate(
     subject = open_subject(model, request, reporter)
     names = tuple(tile_class.name for tile_class in subject.classes)
     split, held = subject.fitted.split if subject.fitted else None, subject.held_out
-    notices = [DEMONSTRATION] * (subject.status == "demonstration") + ([STATEMENTS[split]] if split else [])
+    notices = [DEMONSTRATION] * (subject.status == "demonstration") + (
+        [f"In training: {STATEMENTS[split]}"] if split else []
+    )
     dataset = None
     if source:
         rules = replace(source.rules, classes=names, cutoffs=subject.cutoffs or CUTOFFS)
@@ -64,6 +66,7 @@ def evaluate(
         notices.append("These are the predictions that training held out, each by a model that had not seen the tile.")
     elif dataset:
         unit = "tile" if split == "tile" and not dataset.samples[0].patients else _unit(dataset)
+        notices.append(f"The data is {source.path.resolve().name if source else ''}, read as {dataset.layout}.")
         chosen = _unseen(dataset, subject, new_patients, notices)
         rows, embedded = _predict(dataset, subject, chosen, unit, reporter)
     else:
@@ -139,7 +142,7 @@ def _predict(
 
 def _sections(evaluation: Evaluation) -> list[Section]:
     figures, rates = evaluation.figures, PAPER_METRICS[1:]
-    by_class = [["Class", "Predictions", *(TITLES[rate] for rate in rates)]]
+    by_class = [["Class", "Labelled", *(TITLES[rate] for rate in rates)]]
     for (name, own), row in zip(figures.by_class.items(), figures.confusion, strict=True):
         by_class.append([name, f"{sum(row):,}", *(show(rate, own[rate]) for rate in rates)])
     text = (

@@ -1,11 +1,13 @@
 """Runs one recipe over the trials and folds of a protocol."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 from dbx_edge.calibration.temperature import fit_temperature
 from dbx_edge.models.checkpoint import branch_names
@@ -13,87 +15,124 @@ from dbx_edge.models.classifier import new_heads
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.fusion import cellularity, softmax
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.training import swin_tail
 from dbx_edge.training.data.dataset import Dataset, Indices
 from dbx_edge.training.data.splits import Protocol, Split, Splitter
 from dbx_edge.training.embedding import Backbone, Views, embed
-from dbx_edge.training.features import CachedFeatures, Features, LiveFeatures
+from dbx_edge.training.features import CachedFeatures, Features, LiveFeatures, unfrozen
 from dbx_edge.training.journal import Journal
 from dbx_edge.training.loop import Learner, Task
+from dbx_edge.training.network import Network
 from dbx_edge.training.predictions import Predictions
 from dbx_edge.training.recipe import Recipe
 
 _FRESH_VIEWS = 2**31
 
 
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Of one fold of one trial."""
+
+    predictions: Predictions
+    validation_loss: float
+
+
 class Experiment:
-    """An ablation overrides `make_heads`, `features` or `labels`, and names itself in `variant`."""
+    """An ablation overrides `make_heads`, `features` or `labels`, and says how it differs in `change`."""
 
     def __init__(
-        self, dataset: Dataset, recipe: Recipe, protocol: Protocol, reporter: Reporter, variant: str = ""
+        self,
+        dataset: Dataset,
+        recipe: Recipe,
+        protocol: Protocol,
+        reporter: Reporter,
+        title: str = "",
+        change: object = None,
     ) -> None:
         self.dataset, self.recipe, self.protocol, self.reporter = dataset, recipe, protocol, reporter
-        self.splitter, self._variant = Splitter(dataset, protocol), variant
+        self.splitter, self._title = Splitter(dataset, protocol), title
         branches = zip(branch_names(recipe.architecture, len(recipe.encoders)), recipe.encoders, strict=True)
         self.backbones = {branch: Backbone.resolve(source, branch) for branch, source in branches}
-        specs = [backbone.spec for backbone in self.backbones.values()]
-        # The number of trials is left out, so that more can be added to an interrupted run.
-        drawn = (protocol.unit, protocol.folds, protocol.seed, protocol.validation_share)
-        self.journal = Journal(dataset.identity, recipe, specs, drawn, variant)
+        # Not the classifier, so that all three share one network; nor the trials, so that a rerun can add some.
+        facts = (replace(recipe, classifier="xgboost"), replace(protocol, trials=1), change)
+        self._journal = Journal(dataset.identity, [backbone.identity for backbone in self.backbones.values()], *facts)
 
     @cached_property
     def embeddings(self) -> list[Floats]:
-        views = self._views(1 if self.recipe.augmentation == "none" else self.recipe.views)
-        return [embed(backbone, views, self.reporter) for backbone in self.backbones.values()]
+        return [embed(backbone, self._views(self.recipe.views), self.reporter) for backbone in self.backbones.values()]
 
     def labels(self, trial: int) -> Indices:
         return self.dataset.labels
 
     def features(self, split: Split) -> Features:
-        if self.recipe.unfreeze:
-            return LiveFeatures(self.backbones, self.recipe.unfreeze, self._views(_FRESH_VIEWS))
-        return CachedFeatures(self.embeddings)
+        recipe = self.recipe
+        if not recipe.unfreeze:
+            return CachedFeatures(self.embeddings)
+        # The hybrid's CNN stays frozen.
+        blocks = dict.fromkeys(self.backbones, recipe.unfreeze)
+        blocks |= {next(iter(blocks)): 0} if recipe.architecture == "hybrid" else {}
+        side, views = self.dataset.tiling.input_px, self._views(recipe.views)
+        tuned = {branch: backbone.build(side) for branch, backbone in self.backbones.items() if blocks[branch]}
+        if not all(swin_tail.has_tail(encoder, recipe.unfreeze) for encoder in tuned.values()):
+            encoders = {b: tuned[b] if b in tuned else backbone.build(side) for b, backbone in self.backbones.items()}
+            return LiveFeatures(encoders, blocks, self._views(_FRESH_VIEWS))
+        cached = [
+            swin_tail.tail_inputs(backbone, tuned[branch], recipe.unfreeze, views, self.reporter)
+            if branch in tuned
+            else embed(backbone, views, self.reporter)
+            for branch, backbone in self.backbones.items()
+        ]
+        tails = {at: swin_tail.tail(tuned[b], recipe.unfreeze) for at, b in enumerate(self.backbones) if b in tuned}
+        return CachedFeatures(cached, tails, unfrozen(tuned, blocks))
 
     def make_heads(self, widths: Sequence[int]) -> nn.Module:
         return new_heads(self.recipe.architecture, widths, len(self.dataset.class_names))
 
-    def learn(self, split: Split, trial: int, fold: int | None) -> tuple[Learner, float]:
-        """The fitted network and its temperature. A fold of None is the fit on all folds."""
-        labels = self.labels(trial)
-        targets = np.eye(len(self.dataset.class_names), dtype=np.float32)[labels, None]
+    def train(self, split: Split, trial: int, fold: int | None) -> Network:
+        targets = np.eye(len(self.dataset.class_names), dtype=np.float32)[self.labels(trial), None]
         seed = (self.protocol.seed, trial, 0 if fold is None else fold + 1)
-        task = Task(self._name(trial, fold), self.features(split), self.make_heads, targets, split, seed)
-        learner = Learner(task, self.recipe.schedule)
-        learner.fit(self.journal, self.reporter)
-        return learner, fit_temperature(learner.logits(split.validation), labels[split.validation])
+        part = "" if not self.protocol.folds else ", all folds" if fold is None else f", fold {fold + 1}"
+        title = f"{self._title}{', trial' if self._title else 'Trial'} {trial + 1}{part}"
+        task = Task(title, self.features(split), self.make_heads, targets, split, seed)
+        return Learner(task, self.recipe.schedule).fit(self._journal, self.reporter)
+
+    def learn(self, split: Split, trial: int, fold: int | None) -> tuple[Network, float]:
+        """The fitted network and its temperature. A fold of None is the fit on all folds."""
+        network = self.train(split, trial, fold)
+        return network, fit_temperature(network.logits(split.validation), self.labels(trial)[split.validation])
 
     @cached_property
-    def stored(self) -> tuple[Split, Learner, float]:
+    def stored(self) -> tuple[Split, Network, float]:
         """The model to keep. It is never chosen by its test figures."""
         split = self.splitter.stored()
         return split, *self.learn(split, 0, None if self.protocol.folds else 0)
 
-    def predictions(self, keep_first: bool = False) -> Predictions:
-        """`keep_first` holds on to the first trial's model, where that is the stored one."""
-        parts = []
+    def outcomes(self, storing: bool = False) -> list[Outcome]:
+        """`storing` holds on to the first trial's model, where that is the stored one."""
+        found = []
         for trial in range(self.protocol.trials):
             for fold, split in enumerate(self.splitter.trial(trial)):
-                name = self._name(trial, fold)
-                if (done := self.journal.load(f"{name} tested")) is None:
-                    keep = keep_first and not trial and not self.protocol.folds
-                    learner, temperature = self.stored[1:] if keep else self.learn(split, trial, fold)
-                    done = {"logits": torch.from_numpy(learner.logits(split.test) / np.float32(temperature))}
-                    self.journal.save(f"{name} tested", done)
-                    if not keep:
-                        self.journal.forget(name)
-                parts.append(self._rows(split, trial, softmax(done["logits"].numpy())))
-        return Predictions.join(parts)
+                name = f"tested {trial} {fold} {self.recipe.classifier}"
+                if (done := self._journal.load(name)) is None:
+                    is_stored = storing and not trial and not self.protocol.folds
+                    network, temperature = self.stored[1:] if is_stored else self.learn(split, trial, fold)
+                    test, validation = (
+                        torch.from_numpy(network.logits(t)) / temperature for t in (split.test, split.validation)
+                    )
+                    loss = functional.cross_entropy(validation, torch.from_numpy(self.labels(trial)[split.validation]))
+                    self._journal.save(name, done := {"logits": test, "validation_loss": float(loss)})
+                found.append(
+                    Outcome(self._rows(split, trial, softmax(done["logits"].numpy())), done["validation_loss"])
+                )
+        return found
 
-    def _name(self, trial: int, fold: int | None) -> str:
-        part = "" if not self.protocol.folds else ", all folds" if fold is None else f", fold {fold + 1}"
-        return f"{self._variant}{', trial' if self._variant else 'Trial'} {trial + 1}{part}"
+    def forget(self) -> None:
+        """Delete what was kept for resuming."""
+        self._journal.delete()
 
     def _views(self, count: int) -> Views:
-        return Views(self.dataset.pixels, self.dataset.fingerprints, self.recipe.augmentation, count)
+        kind = self.recipe.augmentation
+        return Views(self.dataset.pixels, self.dataset.fingerprints, kind, 1 if kind == "none" else count)
 
     def _rows(self, split: Split, trial: int, probabilities: Floats) -> Predictions:
         test = split.test
@@ -107,3 +146,7 @@ class Experiment:
             probabilities=probabilities,
             cellularity=np.full(len(test), np.nan, np.float32) if estimates is None else estimates,
         )
+
+
+def pooled(outcomes: Sequence[Outcome]) -> Predictions:
+    return Predictions.join([outcome.predictions for outcome in outcomes])

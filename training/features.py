@@ -1,15 +1,19 @@
-"""Where the heads get their inputs: from cached embeddings, or from encoders that are being fine-tuned."""
+"""Where the heads get their inputs: from a cache, from encoders that are being fine-tuned, or from both in turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from dbx_edge.models.blocks import last_blocks
+from dbx_edge.models.encoders import Encoder
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.training.data.dataset import Indices
-from dbx_edge.training.embedding import Backbone, Views, device
+from dbx_edge.training.embedding import Views, device
+
+Tuned = Mapping[str, Tensor]
+"""The encoders' parameters that are trained, by `branch.name`."""
 
 
 class Features(Protocol):
@@ -17,34 +21,42 @@ class Features(Protocol):
     def views(self) -> int: ...
 
     @property
-    def tuned(self) -> Mapping[str, Tensor]:
-        """The encoders' parameters that are trained, by `branch.name`."""
+    def tuned(self) -> Tuned: ...
 
     def __call__(self, tiles: Indices, views: Indices) -> list[Tensor]:
         """Each branch's embedding of these views of these tiles."""
 
 
+def unfrozen(encoders: Mapping[str, Encoder], blocks: Mapping[str, int]) -> Tuned:
+    """The encoders stay in evaluation mode: statistics of batch norm taken from a few patients would not carry over."""
+    return {
+        f"{branch}.{name}": parameter.requires_grad_()
+        for branch, encoder in encoders.items()
+        if blocks[branch]
+        for name, parameter in last_blocks(encoder, blocks[branch]).items()
+    }
+
+
 class CachedFeatures:
-    def __init__(self, embeddings: Sequence[Floats]) -> None:
-        self._embeddings = embeddings
-        self.views: int = embeddings[0].shape[1]
-        self.tuned: dict[str, Tensor] = {}
+    def __init__(
+        self,
+        cached: Sequence[Floats],
+        tails: Mapping[int, Callable[[Tensor], Tensor]] | None = None,
+        tuned: Tuned | None = None,
+    ) -> None:
+        """A branch that has a tail, by its position, is cached only up to that."""
+        self._cached, self._tails, self.tuned = cached, tails or {}, tuned or {}
+        self.views: int = cached[0].shape[1]
 
     def __call__(self, tiles: Indices, views: Indices) -> list[Tensor]:
-        return [torch.from_numpy(branch[tiles, views]).to(device()) for branch in self._embeddings]
+        parts = (torch.from_numpy(branch[tiles, views]).to(device()) for branch in self._cached)
+        return [self._tails[at](part) if at in self._tails else part for at, part in enumerate(parts)]
 
 
 class LiveFeatures:
-    """The encoders stay in evaluation mode: statistics of batch norm taken from a few patients would not carry over."""
-
-    def __init__(self, backbones: Mapping[str, Backbone], unfreeze: int, views: Views) -> None:
-        self._views, self.views = views, views.count
-        self._encoders = {branch: backbone.build(views.pixels.shape[1]) for branch, backbone in backbones.items()}
-        self.tuned = {
-            f"{branch}.{name}": parameter.requires_grad_()
-            for branch, encoder in self._encoders.items()
-            for name, parameter in last_blocks(encoder, unfreeze).items()
-        }
+    def __init__(self, encoders: Mapping[str, Encoder], blocks: Mapping[str, int], views: Views) -> None:
+        self._encoders, self._views = encoders, views
+        self.views, self.tuned = views.count, unfrozen(encoders, blocks)
 
     def __call__(self, tiles: Indices, views: Indices) -> list[Tensor]:
         batch = self._views.batch(tiles.tolist(), views.tolist()).to(device())

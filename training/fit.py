@@ -11,11 +11,12 @@ from dbx_edge.models.weights import save_checkpoint
 from dbx_edge.runtime.manifest import FITTED_TILES
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.training.architectures import new_experiment
 from dbx_edge.training.data.dataset import Dataset
 from dbx_edge.training.data.splits import Protocol
-from dbx_edge.training.experiment import Experiment
-from dbx_edge.training.loop import Learner
+from dbx_edge.training.experiment import pooled
 from dbx_edge.training.model_card import model_card
+from dbx_edge.training.network import Network
 from dbx_edge.training.predictions import HELD_OUT, Embedded, HeldOut, digest, spread
 from dbx_edge.training.recipe import Recipe
 from dbx_edge.training.reports.metrics import measure
@@ -33,9 +34,9 @@ def fit(
 ) -> Checkpoint:
     """A model that saw no real tissue, or that does no better than a guess, is stored as a demonstration."""
     check_vacant(out)
-    experiment = Experiment(dataset, recipe, protocol, reporter)
-    predictions = experiment.predictions(keep_first=True)
-    split, learner, temperature = experiment.stored
+    experiment = new_experiment(dataset, recipe, protocol, reporter)
+    predictions = pooled(experiment.outcomes(storing=True))
+    split, network, temperature = experiment.stored
     figures = measure(predictions, dataset.class_names)
     useless = not figures.beats_guessing or not any(sample.real for sample in dataset.samples)
     specs = {branch: backbone.spec for branch, backbone in experiment.backbones.items()}
@@ -47,7 +48,7 @@ def fit(
             "classes": dataset.classes(split.train),
             "cutoffs": None if np.isnan(dataset.percents).all() else dataset.cutoffs,
             "tiling": dataset.tiling,
-            "tuned": bool(learner.features.tuned) or None,
+            "tuned": bool(network.features.tuned) or None,
             "temperature": temperature,
         }
         | (specs if recipe.architecture == "dual-branch" else {"backbones": tuple(specs.values())})
@@ -56,23 +57,23 @@ def fit(
     seen = [dataset.samples[tile] for tile in split.fitted]
     held_out = HeldOut(
         predictions,
-        Embedded(learner.embed(shown)[0].cpu().numpy(), dataset.labels[shown]),
+        Embedded(network.embed(shown)[0].cpu().numpy(), dataset.labels[shown]),
         dataset.fingerprints,
         sorted({digest(name) for sample in seen for name in sample.patients}),
     )
     fitted = FittedTiles(split=protocol.unit, tiles=tuple(sorted(sample.fingerprint for sample in seen)))
-    files = tuned_weights(learner) | {
+    files = tuned_weights(network) | {
         MODEL_CARD: model_card(description, experiment, figures, credit).encode(),
         HELD_OUT: held_out.to_bytes(),
         FITTED_TILES: fitted.model_dump_json().encode(),
     }
     local = {branch: backbone.folder for branch, backbone in experiment.backbones.items() if backbone.folder}
-    checkpoint = save_checkpoint(out, description, learner.heads.cpu(), local, files)
-    experiment.journal.delete()
+    checkpoint = save_checkpoint(out, description, network.heads.cpu(), local, files)
+    experiment.forget()
     return checkpoint
 
 
-def tuned_weights(learner: Learner) -> dict[str, bytes]:
+def tuned_weights(network: Network) -> dict[str, bytes]:
     """The checkpoint's file of fine-tuned weights, if there are any."""
-    tuned = {name: value.detach().cpu().contiguous() for name, value in learner.features.tuned.items()}
+    tuned = {name: value.detach().cpu().contiguous() for name, value in network.features.tuned.items()}
     return {TUNED: safetensors.torch.save(tuned)} if tuned else {}

@@ -16,13 +16,14 @@ from dbx_edge.models.classifier import LinearHead
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.training.data.dataset import Indices
 from dbx_edge.training.data.splits import Split
 from dbx_edge.training.embedding import device
 from dbx_edge.training.features import Features
 from dbx_edge.training.journal import Journal
+from dbx_edge.training.network import Network, batches, embed
 
 SAVE_SECONDS = 20.0
+PLATEAU_EPOCHS = 5
 _ADAPTING_TILES = 256
 _LARGEST_GRADIENT = 1.0
 
@@ -41,11 +42,16 @@ class Schedule:
     weight_decay: float = 0.05
     label_smoothing: float = 0.0
     fits_temperature: bool = True
+    patience: int | None = None
+    """Makes it the second paper's: Adam with L2, a tenth of the rate on a plateau, and a stop if it lasts so long."""
+
+    def rate_factor(self, epoch: int, cuts: int) -> float:
+        return 0.1**cuts if self.patience else (1 + math.cos(math.pi * (epoch - 1) / self.epochs)) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    name: str
+    title: str
     features: Features
     make_heads: HeadMaker
     targets: Floats
@@ -59,7 +65,7 @@ class Learner:
         self._task, self._schedule, self.features = task, schedule, task.features
         with torch.random.fork_rng(devices=[]):
             rng = self._seed(0)
-            sample = self.embed(rng.permutation(task.split.train)[:_ADAPTING_TILES])
+            sample = embed(task.features, rng.permutation(task.split.train)[:_ADAPTING_TILES])
             self.heads = task.make_heads([branch.shape[1] for branch in sample]).to(device())
         if isinstance(self.heads, LinearHead):
             self.heads.adapt(*sample)
@@ -67,51 +73,36 @@ class Learner:
             {"params": list(self.heads.parameters()), "peak": schedule.learning_rate},
             {"params": list(task.features.tuned.values()), "peak": schedule.encoder_rate},
         ]
-        self._optimiser = torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
-        self.best_epoch = 0
+        optimiser = torch.optim.Adam if schedule.patience else torch.optim.AdamW
+        self._optimiser = optimiser(groups, weight_decay=schedule.weight_decay, fused=True)
 
-    def fit(self, journal: Journal, reporter: Reporter) -> None:
+    def fit(self, journal: Journal, reporter: Reporter) -> Network:
         """Carry on from the journal, and end with the best epoch's weights."""
-        name, epochs = self._task.name, self._schedule.epochs
-        state: dict[str, Any] = journal.load(name) or {"epoch": 0, "best_loss": math.inf}
-        if state["epoch"]:
-            reporter.note(f"{name} resumes after epoch {state['epoch']}.")
-        if 0 < state["epoch"] < epochs:
+        title, name, schedule = self._task.title, f"fit {self._task.seed}", self._schedule
+        state: dict[str, Any] = journal.load(name) or {"epoch": 0, "best_loss": math.inf, "best_epoch": 0, "cuts": 0}
+        if "weights" in state:
+            reporter.note(f"{title} resumes after epoch {state['epoch']}.")
             self._restore(state.pop("weights"))
             self._optimiser.load_state_dict(state.pop("optimiser"))
         saved = time.monotonic()
-        for epoch in range(state["epoch"] + 1, epochs + 1):
-            self._train(epoch)
-            state["epoch"] = epoch
+        while not state.get("finished"):
+            epoch = state["epoch"] = state["epoch"] + 1
+            self._train(epoch, schedule.rate_factor(epoch, state["cuts"]))
             if (loss := self._validation_loss()) < state["best_loss"]:
                 state |= {"best_loss": loss, "best_epoch": epoch, "best": self._weights()}
-            if epoch == epochs:
+            stale = epoch - state["best_epoch"]
+            state["cuts"] += stale == PLATEAU_EPOCHS
+            state["finished"] = epoch == schedule.epochs or stale == schedule.patience
+            if state["finished"]:
                 journal.save(name, state)
             elif time.monotonic() - saved >= SAVE_SECONDS:
                 journal.save(name, state | {"weights": self._weights(), "optimiser": self._optimiser.state_dict()})
                 saved = time.monotonic()
-            reporter.advance(name, epoch, epochs)
+            reporter.advance(title, schedule.epochs if state["finished"] else epoch, schedule.epochs)
         if "best" not in state:
             raise ModelError("Training gave infinite or NaN values from its first epoch. Lower --learning-rate.")
         self._restore(state["best"])
-        self.best_epoch = state["best_epoch"]
-        self.heads.eval()
-
-    @torch.no_grad()
-    def embed(self, tiles: Indices) -> list[Tensor]:
-        """Each branch's embeddings, without augmentation."""
-        parts = [self.features(batch, np.zeros_like(batch)) for batch in self._batches(tiles)]
-        return [torch.cat(branch) for branch in zip(*parts, strict=True)]
-
-    @torch.no_grad()
-    def logits(self, tiles: Indices) -> Floats:
-        self.heads.eval()
-        parts = [self.heads(*self.features(batch, np.zeros_like(batch))).cpu() for batch in self._batches(tiles)]
-        return torch.cat(parts).numpy()
-
-    def _batches(self, tiles: Indices) -> list[Indices]:
-        """Of nearly one size, since batch norm cannot take a last batch of one."""
-        return np.array_split(tiles, -(-len(tiles) // self._schedule.batch))
+        return Network(self.features, self.heads.eval(), (state["best_epoch"],))
 
     def _seed(self, epoch: int) -> np.random.Generator:
         """Each epoch has its own seed, so a resumed run is the unbroken one."""
@@ -119,15 +110,15 @@ class Learner:
         torch.manual_seed(int(rng.integers(2**62)))
         return rng
 
-    def _train(self, epoch: int) -> None:
+    def _train(self, epoch: int, rate_factor: float) -> None:
         task, schedule = self._task, self._schedule
         for group in self._optimiser.param_groups:
-            group["lr"] = group["peak"] * (1 + math.cos(math.pi * (epoch - 1) / schedule.epochs)) / 2
+            group["lr"] = group["peak"] * rate_factor
         norms = [module for module in self.heads.train().modules() if isinstance(module, nn.BatchNorm1d)]
         with torch.random.fork_rng(devices=[]):
             rng = self._seed(epoch)
-            batches = self._batches(rng.permutation(task.split.train))
-            for step, tiles in enumerate(batches, (epoch - 1) * len(batches) + 1):
+            steps = batches(rng.permutation(task.split.train), schedule.batch)
+            for step, tiles in enumerate(steps, (epoch - 1) * len(steps) + 1):
                 # A plain mean at first. The starting variance of 1 is thousands of times too large, and would
                 # spoil the validation of the first hundred steps.
                 for norm in norms:
@@ -143,7 +134,10 @@ class Learner:
     def _validation_loss(self) -> float:
         """At the temperature that suits it best, as it will be stored with. Else mere confidence would decide."""
         tiles = self._task.split.validation
-        logits, wanted = torch.from_numpy(self.logits(tiles)), torch.from_numpy(self._task.targets[tiles, 0])
+        logits, wanted = (
+            torch.from_numpy(Network(self.features, self.heads).logits(tiles)),
+            torch.from_numpy(self._task.targets[tiles, 0]),
+        )
         temperatures = TEMPERATURES[::20].tolist() if self._schedule.fits_temperature else [1]
         return min(float(functional.cross_entropy(logits / t, wanted)) for t in temperatures)
 

@@ -39,7 +39,8 @@ def model_section(description: Description) -> str:
 def model_card(description: Description, experiment: Experiment, figures: Figures, credit: str | None) -> str:
     recipe, protocol, dataset = experiment.recipe, experiment.protocol, experiment.dataset
     method = (
-        f"{recipe.describe()} Seed {protocol.seed}. Epoch {experiment.stored[1].best_epoch} was best on the "
+        f"{recipe.describe()} Seed {protocol.seed}. "
+        f"Epoch {', '.join(map(str, experiment.stored[1].best_epochs))} was best on the "
         "validation tiles, which also gave the temperature."
     )
     if protocol.folds:

@@ -19,6 +19,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Given = dict[str, Any]
 
 EXISTING = click.Path(exists=True, path_type=Path)
+_SECOND_PAPER = ("hybrid", "vote")
 ENCODER = "OWNER/NAME[@REVISION], a timm name or a folder"
 
 
@@ -38,7 +39,7 @@ def _renames(_context: click.Context, _option: click.Parameter, values: tuple[st
 
 
 def _cutoffs(_context: click.Context, _option: click.Parameter, values: tuple[float, ...]) -> tuple[float, ...]:
-    if not 0 <= values[0] < values[1] < values[2] < 100:
+    if not 0 <= values[0] < values[1] < values[2] < 100 or values[2] <= 1:
         raise click.BadParameter("give three rising percentages, such as 0 30 70.")
     return values
 
@@ -62,6 +63,8 @@ reading = _all_of(
     ),
     options.mpp,
     click.option("--scale", type=click.Choice(["percent", "fraction", "class"]), help="What numeric labels are."),
+    click.option("--class-level", type=click.IntRange(1), help="Which level of folders names the classes."),
+    click.option("--magnification", type=click.IntRange(1), help="Of BreakHis, take only the images at this one."),
     click.option(
         "--label",
         "renames",
@@ -90,18 +93,33 @@ training = _all_of(
         help="What stays on one side. With slide, no two may be one patient's. With tile, the figures are inflated.",
     ),
     click.option("--folds", type=click.IntRange(2, 100), help="Test each patient once, in place of an 85/15 split."),
-    click.option("--encoders", type=click.Choice(list(catalogue().presets)), default="paper"),
+    click.option(
+        "--encoders", type=click.Choice(list(catalogue().presets)), help="For --recipe dual. [default: paper]"
+    ),
     click.option("--embedding-encoder", help=f"In place of the preset's: {ENCODER}."),
     click.option("--vision-encoder", help="The same for the vision branch."),
-    click.option("--epochs", type=click.IntRange(1), default=250),
+    click.option("--backbone", multiple=True, help="For the other recipes, once for each backbone."),
+    click.option(
+        "--classifier", type=click.Choice(["xgboost", "forest", "mlp"]), help="The hybrid's. [default: xgboost]"
+    ),
+    click.option(
+        "--unfreeze",
+        metavar="N|all",
+        callback=blocks,
+        help="Fine-tune the encoders' last N blocks. [default: 0; all for single; 2 of the hybrid's transformer]",
+    ),
+    click.option("--epochs", type=click.IntRange(1), help="[default: 250; up to 70 for hybrid and vote]"),
     click.option("--batch", type=click.IntRange(4, 4096), default=32),
-    click.option("--learning-rate", type=click.FloatRange(0, 1, min_open=True), default=1e-3, help="The heads'."),
+    click.option(
+        "--learning-rate",
+        type=click.FloatRange(0, 1, min_open=True),
+        help="The heads'. [default: 1e-3; 1e-4 for hybrid]",
+    ),
     click.option("--label-smoothing", type=click.FloatRange(0, 0.5), default=0.0, help="0.1 helps INT8 to pass."),
     click.option(
         "--augment",
-        type=click.Choice(["paper", "colour", "none"]),
-        default="paper",
-        help="The paper's flips, rotation and translation; those and a change of colour; or nothing.",
+        type=click.Choice(["paper", "colour", "microscope", "stain", "none"]),
+        help="The first paper's, and that with colour; the second's, and that with stain. [default: the recipe's]",
     ),
     click.option("--views", type=click.IntRange(1, 64), default=8, help="Of each tile, for frozen encoders."),
     click.option("--seed", type=click.IntRange(0, 2**32), default=0),
@@ -114,35 +132,52 @@ def source(data: Path, given: Given) -> "Source":
     from dbx_edge.training.data.reading import Source
 
     rules = LabelRules(given.get("cutoffs", CUTOFFS), given["scale"], given["renames"])
-    return Source(data, given["patients"], given["mpp"], given.get("tile_um"), rules, given.get("phantoms", 0))
+    return Source(
+        data,
+        given["patients"],
+        given["mpp"],
+        given.get("tile_um"),
+        rules,
+        given.get("phantoms", 0),
+        given["magnification"],
+        given["class_level"],
+    )
 
 
 def protocol(given: Given) -> "Protocol":
-    from dbx_edge.training.data.splits import Protocol
+    from dbx_edge.training.data.splits import HELD_OUT_SHARE, Protocol
 
-    return Protocol(given["split"], given["folds"], given["trials"], given["seed"])
+    # The second paper's 70/15/15 takes 15% of the whole, and the first's 15% of the 85.
+    share = HELD_OUT_SHARE / (1 - HELD_OUT_SHARE) if given["recipe"] in _SECOND_PAPER else HELD_OUT_SHARE
+    return Protocol(given["split"], given["folds"], given["trials"], given["seed"], share)
 
 
 def check_recipe(given: Given) -> None:
-    if given["recipe"] == "single" and not given["backbone"]:
-        raise click.UsageError("--recipe single needs --backbone, such as resnet50.")
-    if given["recipe"] == "dual" and given["backbone"]:
-        raise click.UsageError("--backbone is for --recipe single. Use --embedding-encoder or --vision-encoder.")
-    if given["recipe"] != "dual" and (given["embedding_encoder"] or given["vision_encoder"]):
-        raise click.UsageError("--embedding-encoder and --vision-encoder are for --recipe dual. Use --backbone.")
+    name, count = given["recipe"], len(given["backbone"])
+    if name == "single" and count != 1:
+        raise click.UsageError("--recipe single needs one --backbone, such as resnet50.")
+    if (name == "hybrid" and count not in (0, 2)) or (name == "vote" and count == 1):
+        raise click.UsageError("Give --backbone twice for --recipe hybrid, the CNN first; and twice or more for vote.")
+    if name == "dual" and count:
+        raise click.UsageError("--backbone is not for --recipe dual. Use --embedding-encoder or --vision-encoder.")
+    if name != "dual" and (given["embedding_encoder"] or given["vision_encoder"] or given["encoders"]):
+        raise click.UsageError("--encoders and the two branches' options are for --recipe dual. Use --backbone.")
+    if name != "hybrid" and given["classifier"]:
+        raise click.UsageError("--classifier is for --recipe hybrid.")
 
 
 def recipe(given: Given) -> "Recipe":
-    from dbx_edge.models.blocks import ALL
-    from dbx_edge.training.loop import Schedule
-    from dbx_edge.training.recipe import Recipe
+    from dbx_edge.training.recipe import DEFAULTS
 
-    schedule = Schedule(
-        given["epochs"], given["batch"], given["learning_rate"], label_smoothing=given["label_smoothing"]
+    def said(**values: Any) -> Given:
+        return {name: value for name, value in values.items() if value is not None}
+
+    usual, encoders = DEFAULTS[given["recipe"]], given["backbone"] or None
+    if given["recipe"] == "dual":
+        embedding, vision = catalogue().presets[given["encoders"] or "paper"]
+        encoders = (given["embedding_encoder"] or embedding, given["vision_encoder"] or vision)
+    pace = said(**{name: given[name] for name in ("epochs", "batch", "learning_rate", "label_smoothing")})
+    choices = said(
+        encoders=encoders, unfreeze=given["unfreeze"], augmentation=given["augment"], classifier=given["classifier"]
     )
-    embedding, vision = catalogue().presets[given["encoders"]]
-    encoders = (given["embedding_encoder"] or embedding, given["vision_encoder"] or vision)
-    chosen = Recipe(encoders, augmentation=given["augment"], views=given["views"], schedule=schedule)
-    if given.get("recipe") == "single":
-        chosen = replace(chosen, encoders=(given["backbone"],), architecture="single", unfreeze=ALL)
-    return chosen if given.get("unfreeze") is None else replace(chosen, unfreeze=given["unfreeze"])
+    return replace(usual, views=given["views"], schedule=replace(usual.schedule, **pace), **choices)

@@ -1,17 +1,19 @@
 """What is trained, and how."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dbx_edge.models.blocks import ALL
 from dbx_edge.models.checkpoint import Architecture
 from dbx_edge.training.augment import Augmentation
+from dbx_edge.training.classifiers import TITLES, Kind
 from dbx_edge.training.loop import Schedule
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the paper's."""
+    """The defaults are the dual-branch paper's."""
 
     encoders: tuple[str, ...]
     """A hub name, a timm name or a folder for each branch."""
@@ -19,19 +21,64 @@ class Recipe:
     unfreeze: int = 0
     augmentation: Augmentation = "paper"
     views: int = 8
-    """Of each tile, for frozen encoders. Fine-tuning draws a fresh one each time."""
+    """Of each tile, where outputs are cached. Otherwise a fresh one is drawn each time."""
     schedule: Schedule = field(default_factory=Schedule)
+    classifier: Kind = "xgboost"
+    """The hybrid's."""
 
     @property
     def title(self) -> str:
-        return " + ".join(Path(encoder).name for encoder in self.encoders)
+        return "Vote" if self.architecture == "vote" else Path(self.encoders[0]).name
 
     def describe(self) -> str:
         views = 1 if self.augmentation == "none" else self.views
-        encoders = {0: f"Frozen, with {views} views of each tile", ALL: "Fine-tuned whole"}.get(
+        encoders = {0: f"Frozen, with {views} view{'s' * (views > 1)} of each tile", ALL: "Fine-tuned whole"}.get(
             self.unfreeze, f"The last {self.unfreeze} blocks fine-tuned"
         )
-        return (
-            f"{encoders}; augmentation '{self.augmentation}', {self.schedule.epochs} epochs, "
-            f"batch {self.schedule.batch}, label smoothing {self.schedule.label_smoothing:g}."
-        )
+        schedule = self.schedule
+        parts = [f"augmentation '{self.augmentation}'", f"batch {schedule.batch}", f"rate {schedule.learning_rate:g}"]
+        parts += [f"label smoothing {schedule.label_smoothing:g}"] * bool(schedule.label_smoothing)
+        then = f", then {TITLES[self.classifier]}" * (self.architecture == "hybrid")
+        return f"{encoders}; {', '.join(parts)}, {'up to ' * bool(schedule.patience)}{schedule.epochs} epochs{then}."
+
+
+_CNNS = ("timm/vgg16.tv_in1k", "timm/resnet50.a1_in1k", "timm/densenet121.tv_in1k")
+_SWIN = "timm/swin_tiny_patch4_window7_224.ms_in1k"
+_SECOND_PAPER = Schedule(epochs=70, learning_rate=1e-4, encoder_rate=1e-4, weight_decay=1e-4, patience=10)
+
+DEFAULTS = {
+    "dual": Recipe(()),
+    "single": Recipe((), "single", unfreeze=ALL),
+    # At 1e-4 a linear head on frozen features hardly moves in 70 epochs.
+    "vote": Recipe(_CNNS, "vote", augmentation="microscope", schedule=replace(_SECOND_PAPER, learning_rate=1e-3)),
+    "hybrid": Recipe((_CNNS[0], _SWIN), "hybrid", unfreeze=2, augmentation="microscope", schedule=_SECOND_PAPER),
+}
+"""By the name that `--recipe` takes."""
+
+_BASELINES = {
+    "dual-branch": (
+        "resnet50",
+        "efficientnet_b4",
+        "swin_tiny_patch4_window7_224",
+        "vit_base_patch16_224",
+        "deit_base_patch16_224",
+        "convnext_base",
+    ),
+    "hybrid": (*_CNNS, _SWIN, "deit_base_patch16_224", "cait_s24_224", "t2t_vit_14"),
+}
+
+
+def baselines(recipe: Recipe, names: Sequence[str], unfreeze: int | None) -> list[Recipe]:
+    """Single backbones under the recipe's conditions: those named, or else its paper's, with the hybrid's vote."""
+    names = [name for name in dict.fromkeys(names or _BASELINES[recipe.architecture]) if name != "none"]
+    if recipe.architecture != "hybrid":
+        single = replace(recipe, architecture="single", unfreeze=ALL if unfreeze is None else unfreeze)
+        return [replace(single, encoders=(name,)) for name in names]
+    frozen = replace(DEFAULTS["vote"], augmentation=recipe.augmentation, views=recipe.views, unfreeze=unfreeze or 0)
+    # As in that paper, the CNNs are frozen, and the transformers tuned as far as the hybrid's is.
+    tuned = replace(recipe, classifier="xgboost", unfreeze=recipe.unfreeze if unfreeze is None else unfreeze)
+    singles = [
+        replace(frozen if name in _CNNS or not tuned.unfreeze else tuned, architecture="single", encoders=(name,))
+        for name in names
+    ]
+    return singles + [frozen] * (set(_CNNS) <= set(names))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from dbx_edge.calibration.fitted import FittedTiles
-from dbx_edge.models.checkpoint import Checkpoint, is_checkpoint
+from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.bundle import Bundle, is_bundle
@@ -57,11 +57,9 @@ class Subject:
 def open_subject(model: Path, request: Request, reporter: Reporter) -> Subject:
     if is_bundle(model):
         return _bundle(Bundle.open(model), request, reporter)
-    if not is_checkpoint(model) and str(model) != "starter":
-        raise InputError(f"{model} is not a checkpoint or a bundle. Give one, or `starter`.")
+    checkpoint = Checkpoint.named(model)
     if request != Request():
         raise InputError("--device, --backend and --precision choose among a bundle's variants. Export it first.")
-    checkpoint = Checkpoint.open(model) if is_checkpoint(model) else Checkpoint.starter()
     about, folder = checkpoint.description, checkpoint.folder
     facts = (about.name, about.status, about.classes, about.cutoffs, about.tiling, "PyTorch fp32")
     return Subject(*facts, FittedTiles.read(folder), HeldOut.read(folder), partial(_torch_model, checkpoint))

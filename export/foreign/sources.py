@@ -75,8 +75,10 @@ def open_foreign(source: Path, said: Feeding) -> Foreign:
         raise InputError(
             f"Tiles of {tile_px} px are resized to {input_px}. Pass --resize with the filter of its training."
         )
-    if min(feeding.std) <= 0:
-        raise InputError("--std must be above 0. For pixels from 0 to 1, give --mean 0 0 0 --std 1 1 1.")
+    if min(feeding.std) <= 0 or max(*feeding.mean, *feeding.std) > 1:
+        raise InputError("--mean and --std are for pixels from 0 to 1, and --std is above 0. Divide them by 255.")
+    if feeding.cellularity and max(feeding.cellularity) <= 1:
+        raise InputError("--cellularity is in percent. Give 80 for 0.8.")
     try:
         sizes = {"size_um": round(tile_px * feeding.mpp, 6), "size_px": tile_px, "input_px": input_px}
         tiling = Tiling.model_validate(sizes | {"resize": feeding.resize or "bilinear"})

@@ -7,6 +7,7 @@ from pathlib import Path
 from dbx_edge.runtime import extras
 from dbx_edge.runtime.backends.contract import Backend
 from dbx_edge.runtime.backends.gpu import Executor, GpuBackend
+from dbx_edge.runtime.backends.on_cpu import with_cpu_graphs
 from dbx_edge.runtime.backends.tensorrt import TensorRtExecutor
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.errors import BackendError, MissingExtraError
@@ -51,13 +52,17 @@ def open_on_cpu(
     identity: str | None = None,
 ) -> Backend:
     """Given the files' `identity`, the compiled model is cached."""
-    if path.backend == "openvino":
-        from dbx_edge.runtime.backends.openvino import OpenVinoBackend
 
-        return OpenVinoBackend(graphs, files, path, threads, knobs, identity)
-    from dbx_edge.runtime.backends.onnxruntime import OnnxRuntimeBackend
+    def open_networks(networks: Sequence[Graph]) -> Backend:
+        if path.backend == "openvino":
+            from dbx_edge.runtime.backends.openvino import OpenVinoBackend
 
-    return OnnxRuntimeBackend(graphs, files, threads, knobs.batch)
+            return OpenVinoBackend(networks, files, path, threads, knobs, identity)
+        from dbx_edge.runtime.backends.onnxruntime import OnnxRuntimeBackend
+
+        return OnnxRuntimeBackend(networks, files, threads, knobs.batch)
+
+    return with_cpu_graphs(graphs, lambda graph: files[graph.name], open_networks)
 
 
 def gpu_backends() -> list[BackendName]:
@@ -88,12 +93,15 @@ def gpu_paths(backend: BackendName, gpu: Gpu) -> list[ExecutionPath]:
 
 def open_on_gpu(
     bundle: Bundle, graphs: Sequence[Graph], path: ExecutionPath, gpu: Gpu, reporter: Reporter, batch: int | None = None
-) -> GpuBackend:
-    load: Callable[[int], Executor]
-    if path.backend == "tensorrt":
-        load = partial(TensorRtExecutor, bundle, path.variant, graphs, gpu)
-    else:
-        from dbx_edge.runtime.backends.onnxruntime_cuda import OnnxRuntimeCudaExecutor
+) -> Backend:
+    def open_networks(networks: Sequence[Graph]) -> GpuBackend:
+        load: Callable[[int], Executor]
+        if path.backend == "tensorrt":
+            load = partial(TensorRtExecutor, bundle, path.variant, networks, gpu)
+        else:
+            from dbx_edge.runtime.backends.onnxruntime_cuda import OnnxRuntimeCudaExecutor
 
-        load = partial(OnnxRuntimeCudaExecutor, graphs, bundle.graph_files(path.variant), gpu.ordinal)
-    return GpuBackend(gpu, graphs, bundle.manifest.tiling.input_px, load, reporter, batch)
+            load = partial(OnnxRuntimeCudaExecutor, networks, bundle.graph_files(path.variant), gpu.ordinal)
+        return GpuBackend(gpu, networks, bundle.manifest.tiling.input_px, load, reporter, batch)
+
+    return with_cpu_graphs(graphs, lambda graph: bundle.graph_files(path.variant)[graph.name], open_networks)

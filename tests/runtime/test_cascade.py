@@ -20,7 +20,7 @@ from dbx_edge.runtime.manifest import Fusion
 from dbx_edge.runtime.schema import PAPER_CLASSES
 from dbx_edge.runtime.scorer import Scorer, Scores
 from dbx_edge.runtime.slides.files import open_slide
-from tests.samples import Notes, change_manifest, invoke, with_record
+from tests.samples import Notes, change_manifest, change_weights, invoke, with_record
 
 MANIFEST = SimpleNamespace(fusion=Fusion(graphs=("logits",), temperature=1), classes=PAPER_CLASSES)
 
@@ -90,9 +90,13 @@ def test_the_audits_test_is_the_binomial_one(audited, share):
 
 @pytest.fixture
 def contrary(twin, tmp_path):
-    """Without its larger branch, and sure of all that it says."""
+    """With its logits turned round, and sure of all that it says."""
     folder = shutil.copytree(twin, tmp_path / "contrary")
-    change_manifest(folder, fusion=Bundle.open(folder).manifest.fusion.model_copy(update={"graphs": ("vision",)}))
+    for variant in ("fp32", "fp16"):
+        change_weights(folder, variant, "knowledge_block", "8/", np.negative)
+    with np.load(folder / "probes.npz") as probes:
+        np.savez(folder / "probes.npz", **(dict(probes) | {"knowledge_block": -probes["knowledge_block"]}))
+    change_manifest(folder, files={k: v for k, v in Bundle.open(folder).manifest.files.items() if k != "probes.npz"})
     return with_record(folder, threshold=0.0)
 
 

@@ -94,7 +94,7 @@ def test_breastpathq_is_read_as_distributed_and_asks_for_its_patients(tmp_path):
         read_dataset(Source(tmp_path), needs_patients=True)
     (tmp_path / "patients.csv").write_text("patient_id,slide\nP1,99861.svs\np1,99854\n")
     dataset = read_dataset(Source(tmp_path, tmp_path / "patients.csv"), notes := Notes(), needs_patients=True)
-    assert [(s.percent, s.patients) for s in dataset.samples] == [(40, ("p1",)), (0, ("p1",)), (100, ("p1",))]
+    assert [(s.percent, s.patients) for s in dataset.samples] == [(40, ("p-1",)), (0, ("p-1",)), (100, ("p-1",))]
     assert (dataset.tiling.size_um, dataset.tiling.whole) == (256, False)
     assert "Left out 1 with no row in the table: cells/x.tif." in notes.notes
     (tmp_path / "patients.csv").write_text("patient,slide\nP1,99861\n")
@@ -205,3 +205,54 @@ def test_a_bad_mask_is_refused_with_its_cause(spoil, cause, tmp_path):
     spoil(save_masked_images(tmp_path / "data", 2))
     with pytest.raises(InputError, match=cause):
         read_dataset(Source(tmp_path, mpp=0.5))
+
+
+def test_a_region_that_is_left_out_is_a_hole_in_the_one_around_it(tmp_path):
+    annotated(
+        tmp_path, [("rectangle", "TB-80", corners(0, 0, 512, 512)), ("rectangle", "Fold", corners(0, 0, 256, 256))]
+    )
+    assert [len(read_dataset(Source(tmp_path, rules=LabelRules(renames=r)))) for r in ({}, {"fold": ""})] == [3, 3]
+    with pytest.raises(InputError, match="'folds', which is none of the labels"):
+        read_dataset(Source(tmp_path, rules=LabelRules(renames={"folds": ""})))
+
+
+def test_one_patient_has_one_key_however_written_and_a_missing_one_has_none():
+    assert len({patient_key(text) for text in ("P-01", "p 1", "P01", "P_1")}) == 1
+    assert patient_key("TCGA-A2-A0C0-01Z") == patient_key("tcga-a2-a0c0-11A") != patient_key("TCGA-A2-A0C1-01Z")
+    with pytest.raises(InputError, match="'NA' as its patient"):
+        patient_key("NA")
+
+
+def test_two_levels_that_could_be_the_classes_are_asked_about_and_the_other_names_the_slide(tmp_path):
+    save_images(tmp_path, "s1/fat/a.png", "s1/tumour/b.png", "s2/fat/c.png", "s2/tumour/d.png")
+    with pytest.raises(InputError, match="--class-level"):
+        read_dataset(Source(tmp_path))
+    (tmp_path / "p.csv").write_text("slide,patient\ns1,x\ns2,y\n")
+    dataset = read_dataset(Source(tmp_path, tmp_path / "p.csv", class_level=2))
+    assert (dataset.class_names, [s.patients for s in dataset.samples]) == (
+        ("fat", "tumour"),
+        [("x",)] * 2 + [("y",)] * 2,
+    )
+
+
+def test_breakhiss_own_tree_gives_class_patient_and_magnification(tmp_path):
+    tree = "BreaKHis_v1/histology_slides/breast/{}/SOB/x/SOB_{}_14-{}/{}X/SOB_{}-14-{}-{}-001.png"
+    cases = [("benign", "B_A", "22549AB", 40), ("benign", "B_A", "22549AB", 400), ("malignant", "M_DC", "2523", 40)]
+    save_images(tmp_path, *(tree.format(*case, *case[1:]) for case in cases))
+    dataset = read_dataset(Source(tmp_path, magnification=40), needs_patients=True)
+    assert [(dataset.class_names[s.label], *s.patients) for s in dataset.samples] == [
+        ("benign", "22549"),
+        ("malignant", "2523"),
+    ]
+
+
+def test_bachs_four_folders_are_two_classes_for_a_model_that_has_two(tmp_path):
+    save_images(tmp_path, *(f"Photos/{name}/{name[:3]}001.tif" for name in ("Benign", "InSitu", "Invasive", "Normal")))
+    (tmp_path / "Photos/microscopy_ground_truth.csv").write_text("b001.tif,Benign\n")
+    assert read_dataset(Source(tmp_path, rules=LabelRules(classes=("benign", "malignant")))).labels.tolist() == [
+        0,
+        1,
+        1,
+        0,
+    ]
+    assert len(read_dataset(Source(tmp_path)).class_names) == 4

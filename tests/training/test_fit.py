@@ -57,11 +57,11 @@ def test_an_interrupted_run_resumes_to_the_unbroken_runs_weights(unfreeze, patch
     fit(patches, "-o", tmp_path / "a", *options)
     epochs, train = [], loop.Learner._train
 
-    def stop_once(learner, epoch):
+    def stop_once(learner, epoch, rate):
         epochs.append(epoch)
         if epochs == [1, 2, 3]:
             raise KeyboardInterrupt
-        train(learner, epoch)
+        train(learner, epoch, rate)
 
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
     monkeypatch.setattr(loop.Learner, "_train", stop_once)
@@ -98,8 +98,7 @@ def test_the_epoch_that_is_best_on_validation_is_kept():
     learner, losses = loop.Learner(task, loop.Schedule(epochs=30, learning_rate=0.05)), []
     measure = learner._validation_loss
     learner._validation_loss = lambda: losses.append(measure()) or losses[-1]
-    learner.fit(Journal("noise"), SILENT)
-    assert learner.best_epoch == 1 + np.argmin(losses) < 30
+    assert learner.fit(Journal("noise"), SILENT).best_epochs[0] == 1 + np.argmin(losses) < 30
     assert measure() == min(losses)
 
 

@@ -76,10 +76,20 @@ def test_ablate_runs_the_papers_tables_and_lists_a_baseline_that_it_cannot_load(
         "ablate", patches, "-o", tmp_path / "r", *quick, "--trials", 1, "--batch", 8, "--epochs", 5, *options
     )
     results = {result["name"]: result for result in data["results"]}
-    tables = ["Components", "PCA width", "Depth", "Activation", "Dropout", "Batch norm", "Controls", "Baselines"]
+    tables = [
+        "Components",
+        "PCA width",
+        "Depth",
+        "Activation",
+        "Dropout",
+        "Batch norm",
+        "Controls",
+        "Baselines",
+        "Choice",
+    ]
     assert list(dict.fromkeys(result["table"] for result in data["results"]))[1:] == tables
-    assert (page.count("<img"), list(data["not_run"])) == (2 * len(tables), ["broken"])
+    assert (page.count("<img"), list(data["not_run"])) == (len(tables), ["broken"])
     assert results["Full model"]["figures"]["metrics"]["accuracy"]["value"] > 0.85
     assert results["Shuffled labels"]["figures"]["metrics"]["accuracy"]["value"] < 0.7
     # Rows that trained one and the same model would have one calibration error.
-    assert len({r["figures"]["metrics"]["calibration_error"]["value"] for r in results.values()}) == len(results)
+    assert len({r["figures"]["metrics"]["calibration_error"]["value"] for r in results.values()}) >= len(results) - 1

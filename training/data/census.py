@@ -34,6 +34,9 @@ def census(dataset: Dataset, protocol: Protocol) -> str:
     untrained = [name for label, name in classes[:-1] if label not in dataset.labels[stored.train]]
     if untrained:
         notes.append(f"No training tile is {' or '.join(untrained)}, so the model will not learn that.")
+    tested = dataset.labels[np.concatenate(tests)]
+    if untested := [name for label, name in classes[:-1] if name not in untrained and label not in tested]:
+        notes.append(f"No test tile is {' or '.join(untested)}. If that is no class, see --label.")
     return "\n".join([markdown_table([[f"tiles ({unit}s)", *parts], *rows]), "", *notes])
 
 

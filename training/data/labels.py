@@ -11,6 +11,9 @@ from dbx_edge.runtime.schema import PAPER_CLASSES
 
 CUTOFFS = (0.0, 30.0, 70.0)
 MAX_CLASSES = 100
+MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "unknown", "?", "-"})
+"""What people and programs write for a value that they do not have."""
+
 Scale = Literal["percent", "fraction", "class"]
 
 _PAPER_NAMES = tuple(tile_class.name for tile_class in PAPER_CLASSES)
@@ -29,7 +32,9 @@ class LabelRules:
     """An existing model's, which the labels must be among."""
 
     def renamed(self, text: str) -> str:
-        return plain(next((new for old, new in self.renames.items() if plain(old) == plain(text)), text))
+        """A name that ends in a star is QuPath's mark for a class to be ignored."""
+        usual = "" if text.endswith("*") else text
+        return plain(next((new for old, new in self.renames.items() if plain(old) == plain(text)), usual))
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ def interpret(places: Mapping[str, str], rules: LabelRules) -> Vocabulary:
     elif numbers or len(set(places) & set(_PAPER_NAMES)) >= 2:
         classes = _PAPER_NAMES
     else:
-        classes = tuple(sorted(places))
+        classes = tuple(sorted(places.keys() - MISSING))
     if len(classes) > MAX_CLASSES:
         raise InputError(
             f"The labels name {len(classes):,} classes, such as {classes[0]!r}; the limit is {MAX_CLASSES}."
@@ -79,7 +84,7 @@ def _percents(numbers: Mapping[str, re.Match[str]], places: Mapping[str, str], s
         values |= {text: round(100 * value, 6) for text, value in bare.items()}
     for text, value in values.items():
         if not 0 <= value <= 100:
-            raise InputError(f"{places[text]}: {text} is {value:g}%, which is no cellularity. Correct it, or --scale.")
+            raise InputError(f"{places[text]}: {text} is {value:g}%, which is no cellularity. Correct it or --scale.")
     return values
 
 
@@ -91,7 +96,9 @@ def _guess_scale(bare: Mapping[str, float], stated: Sequence[str], places: Mappi
             f"{small[0]} ({places[small[0]]}) looks like a fraction, and {other} ({places[other]}) like a percentage. "
             "Write all labels on one scale, or pass --scale percent if they are."
         )
-    if not small and not stated and 0 < max(bare.values(), default=0) < 10:
+    top = max(bare.values(), default=0)
+    counts_up = top < 50 and set(range(1, int(top) + 1)) <= set(bare.values())
+    if not small and not stated and top > 0 and (top < 10 or counts_up):
         raise InputError(
             f"The labels {', '.join(sorted(bare))} could be class numbers, percentages or fractions. "
             "Pass --scale class, percent or fraction."

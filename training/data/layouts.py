@@ -9,8 +9,8 @@ from dbx_edge.runtime.annotations.files import AnnotationIndex, read_annotations
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.slides.files import files_below, find_slides
 from dbx_edge.training.data import tables
-from dbx_edge.training.data.items import Item, Omissions
-from dbx_edge.training.data.patients import plain_id
+from dbx_edge.training.data.items import Item, Omissions, some
+from dbx_edge.training.data.patients import BREAKHIS_NAME, plain_id
 from dbx_edge.training.data.tables import Row, read_table
 
 MASK_SUFFIX = "_mask"
@@ -18,7 +18,9 @@ _BREASTPATHQ_MPP = 0.5
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-def find_items(data: Path, omissions: Omissions, skip: Path | None = None) -> tuple[str, list[Item]]:
+def find_items(
+    data: Path, omissions: Omissions, skip: Path | None = None, class_level: int | None = None
+) -> tuple[str, list[Item]]:
     """The layout's name, and its items. `skip` is a table that holds no labels."""
     if data.is_file():
         if (rows := read_table(data, _has_labels)) is None:
@@ -33,9 +35,14 @@ def find_items(data: Path, omissions: Omissions, skip: Path | None = None) -> tu
         return f"the table {' and '.join(held)}", _listed(rows, data, images, omissions)
     if any(map(_is_mask, images)):
         return "images with masks", _masked(data, images)
+    if all(names := [BREAKHIS_NAME.fullmatch(image.stem) for image in images]):
+        labels = ("benign" if match["kind"] in "Bb" else "malignant" for match in names if match)
+        return "BreakHis", [
+            Item(i, _name(i, data), _name(i, data), label) for i, label in zip(images, labels, strict=True)
+        ]
     if items := _annotated(data, images, omissions):
         return "annotated slides", items
-    return "a folder for each class", _by_folder(data, images, omissions)
+    return "a folder for each class", _by_folder(data, images, omissions, class_level)
 
 
 def _has_labels(columns: set[str]) -> bool:
@@ -112,8 +119,8 @@ def _annotated(data: Path, images: Sequence[Path], omissions: Omissions) -> list
     ]
 
 
-def _by_folder(data: Path, images: Sequence[Path], omissions: Omissions) -> list[Item]:
-    """The classes are the first level of folders that differs, other than train and test."""
+def _by_folder(data: Path, images: Sequence[Path], omissions: Omissions, level: int | None) -> list[Item]:
+    """The classes are the first level of folders that differs, other than train and test. The rest name slides."""
     folders = {
         image: [part for part in image.relative_to(data).parts[:-1] if part.lower() not in _SPLIT_FOLDERS]
         for image in images
@@ -121,10 +128,20 @@ def _by_folder(data: Path, images: Sequence[Path], omissions: Omissions) -> list
     depth = 0
     while len({parts[depth] for parts in folders.values() if len(parts) > depth}) == 1:
         depth += 1
-    items = []
+    below: defaultdict[str, set[str]] = defaultdict(set)
+    for parts in (parts for parts in folders.values() if len(parts) > depth + 1):
+        below[parts[depth]].add(parts[depth + 1])
+    inner = set().union(*below.values())
+    if level is None and len(inner) > 1 and sum(map(len, below.values())) > len(inner):
+        raise InputError(
+            f"The classes in {data} could be {some(sorted(below))}, or the folders that those share: "
+            f"{some(sorted(inner))}. Pass --class-level 1 or 2."
+        )
+    items, at = [], depth + (level or 1) - 1
     for image, parts in folders.items():
-        if len(parts) > depth:
-            items.append(Item(image, _name(image, data), _name(image, data), label=parts[depth]))
+        if len(parts) > at:
+            slide = "/".join(parts[depth:at] + parts[at + 1 :]) or _name(image, data)
+            items.append(Item(image, slide, _name(image, data), label=parts[at]))
         else:
             omissions.add("no class folder", _name(image, data))
     if not items:

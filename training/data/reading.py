@@ -1,9 +1,10 @@
 """From a path to a `Dataset`: find the labels, settle the scale and the patients, then cut the tiles."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,10 @@ from dbx_edge.runtime.slides.scale import is_plausible
 from dbx_edge.runtime.slides.tissue import is_tissue
 from dbx_edge.training.data.dataset import Dataset, Sample
 from dbx_edge.training.data.items import Item, Omissions, some
-from dbx_edge.training.data.labels import Label, LabelRules, Vocabulary, interpret
+from dbx_edge.training.data.labels import Label, LabelRules, Vocabulary, interpret, plain
 from dbx_edge.training.data.layouts import find_items
 from dbx_edge.training.data.masks import read_mask
-from dbx_edge.training.data.patients import PatientTable, patient_in_name, patient_key
+from dbx_edge.training.data.patients import BREAKHIS_NAME, PatientTable, patient_in_name, patient_key
 from dbx_edge.training.data.regions import region_tiles
 from dbx_edge.training.data.spool import Spool
 
@@ -31,6 +32,7 @@ MAX_TILES = 500_000
 _SIZE_TOLERANCE = 0.1
 # Far from the small seeds of the probes and of the phantom gate, so that no model is trained on their tiles.
 _PHANTOM_SEED = 1_000_000
+_BACH = {"normal": "benign", "benign": "benign"} | dict.fromkeys(("insitu", "in situ", "invasive"), "malignant")
 
 _Place = tuple[tuple[int, int], Label]
 
@@ -45,6 +47,8 @@ class Source:
     tile_um: float | None = None
     rules: LabelRules = field(default_factory=LabelRules)
     phantoms: int = 0
+    magnification: int | None = None
+    class_level: int | None = None
 
 
 def read_dataset(
@@ -52,10 +56,17 @@ def read_dataset(
 ) -> Dataset:
     """`tiling` is that of an existing model. Without it, the data decides."""
     omissions = Omissions()
-    layout, items = find_items(source.path, omissions, skip=source.patients)
+    layout, items = find_items(source.path, omissions, source.patients, source.class_level)
     reporter.note(f"Reading {layout}: {len(items):,} image{'s' * (len(items) != 1)}.")
+    items = _at_magnification(items, source.magnification, reporter)
+    written = {plain(item.label or "") for item in items}
+    if written <= _BACH.keys() and written != {"benign"} and source.rules.classes == ("benign", "malignant"):
+        reporter.note("These are BACH's classes: normal and benign count as benign, the carcinomas as malignant.")
+        source = replace(source, rules=replace(source.rules, renames=_BACH | dict(source.rules.renames)))
     try:
         vocabulary = _vocabulary(items, source.rules)
+        if percents := [label.percent for label in vocabulary.meanings.values() if label.percent]:
+            reporter.note(f"The labels are read as cellularity, up to {max(percents):g}%.")
         items = [item for item in items if _is_wanted(item, source.rules, vocabulary, omissions)]
         patients = _patients(items, source.patients, needs_patients)
         tiling = _tiling(items, source, tiling, reporter)
@@ -79,6 +90,17 @@ def read_dataset(
     return Dataset(layout, tiling, vocabulary.classes, source.rules.cutoffs, tuple(samples), spool.finish())
 
 
+def _at_magnification(items: list[Item], wanted: int | None, reporter: Reporter) -> list[Item]:
+    """BreakHis has each image's in its name."""
+    powers = [int(match["power"]) if (match := BREAKHIS_NAME.fullmatch(item.image.stem)) else 0 for item in items]
+    counts = ", ".join(f"{count:,} at {power}x" for power, count in sorted(Counter(powers).items()) if power)
+    if counts:
+        reporter.note(f"Magnifications: {counts}.")
+    if wanted and wanted not in powers:
+        raise InputError(f"No image has {wanted}x in a BreakHis name. Correct --magnification, or leave it out.")
+    return [item for item, power in zip(items, powers, strict=True) if wanted in (None, power)]
+
+
 def _vocabulary(items: Sequence[Item], rules: LabelRules) -> Vocabulary:
     written: dict[str, str] = {}
     for item in items:
@@ -87,6 +109,10 @@ def _vocabulary(items: Sequence[Item], rules: LabelRules) -> Vocabulary:
             shape.label: f"{item.where} {shape.name}" for shape in shapes if shape.label and shape.geometry.area
         }
         written |= {"0%": item.where} if item.mask else {item.label: item.where} if item.label else {}
+    if idle := [old for old in rules.renames if plain(old) not in {*map(plain, written), *_BACH}]:
+        raise InputError(
+            f"--label names {idle[0]!r}, which is none of the labels: {some(sorted(written))}. Correct it."
+        )
     vocabulary = interpret({new: where for old, where in written.items() if (new := rules.renamed(old))}, rules)
     if items and items[0].mask and "0%" not in vocabulary.meanings:
         raise InputError(f"Masks give cellularity, but the model's classes are {', '.join(vocabulary.classes)}.")
@@ -110,7 +136,7 @@ def _patients(items: Sequence[Item], table_file: Path | None, needed: bool) -> l
     table = PatientTable(table_file) if table_file else None
     found = []
     for item in items:
-        names = (table and table.patient_of(item.slide), item.patient and patient_key(item.patient))
+        names = (table and table.patient_of(item), item.patient and patient_key(item.patient, item.where))
         found.append(tuple(dict.fromkeys(name for name in (*names, patient_in_name(item.image)) if name)))
     if needed and (unknown := [item.slide for item, names in zip(items, found, strict=True) if not names]):
         raise InputError(
@@ -135,9 +161,11 @@ def _tiling(items: Sequence[Item], source: Source, given: Tiling | None, reporte
     if given:
         if not (alike or given.whole or np.isnan(sides_um).any()):
             raise InputError(
-                f"These patches span {sides_um.min():.0f} to {sides_um.max():.0f} µm, but the model's tiles "
+                f"A patch spans {sides_um.flat[np.abs(sides_um - size_um).argmax()]:.0f} µm, but the model's tiles "
                 f"{size_um:g} µm. Give patches of that size, or annotated slides."
             )
+        if not given.whole and np.isnan(sides_um).any():
+            reporter.note(f"The images state no pixel size (see --mpp), so each is taken to span {size_um:g} µm.")
         return given
     if alike:
         reporter.note(f"Each patch spans {size_um:g} µm, so the model will cut slides into tiles of that size.")
@@ -178,15 +206,19 @@ def _places(item: Item, source: Source, tiling: Tiling, words: Vocabulary, omiss
 
 def _regions(
     file: str, shapes: Sequence[Shape], rules: LabelRules, words: Vocabulary, omissions: Omissions
-) -> Iterator[tuple[Shape, Label]]:
+) -> Iterator[tuple[Shape, Label | None]]:
     for shape in shapes:
         where, text = f"{file} {shape.name}", rules.renamed(shape.label or "")
         if not shape.geometry.area:
             omissions.add("no area (points and lines)", where)
-        elif not text:
-            omissions.add(f"the label {shape.label!r}, as asked" if shape.label else "no label", where)
+        elif not shape.label:
+            omissions.add("no label", where)
         elif text not in words.meanings:
-            omissions.add(f"the unknown label {shape.label!r} (see --label)", where)
+            cause = (
+                f"the unknown label {shape.label!r} (see --label)" if text else f"the label {shape.label!r}, as asked"
+            )
+            omissions.add(cause, where)
+            yield shape, None
         else:
             yield shape, words.meanings[text]
 

@@ -17,13 +17,15 @@ MIN_INSIDE = 0.8
 
 
 def region_tiles(
-    file: str, regions: Sequence[tuple[Shape, Label]], grid: TileGrid, omissions: Omissions
+    file: str, regions: Sequence[tuple[Shape, Label | None]], grid: TileGrid, omissions: Omissions
 ) -> Iterator[tuple[tuple[int, int], Label]]:
-    """Each tile's level-0 origin and label. Where labels overlap, the smaller region's holds."""
+    """Each tile's level-0 origin and label. Where labels overlap, the smaller region's holds, even if unused."""
     slide = shapely.box(0, 0, *grid.slide_px)
     tree = shapely.STRtree([shape.geometry for shape, _ in regions])
     taken: set[tuple[int, int]] = set()
     for shape, label in regions:
+        if label is None:
+            continue
         where, area = f"{file} {shape.name}", shape.geometry.intersection(slide)
         if area.area == 0:
             omissions.add("a place outside the slide", where)

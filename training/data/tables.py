@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.slides.files import SUFFIXES as SLIDE_SUFFIXES
 
 SUFFIXES = frozenset({".csv", ".tsv"})
 MAX_BYTES = 100_000_000
@@ -40,6 +41,8 @@ def read_table(file: Path, suits: Callable[[set[str]], bool]) -> list[Row] | Non
     """The rows below the first header whose columns suit, or None if there is no such header."""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{file} is a workbook. Save its sheet as CSV UTF-8.")
+    if file.suffix.lower() in SLIDE_SUFFIXES:
+        raise InputError(f"{file} is one image. Give the folder of the data set, or its table.")
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES // 10**6} MB, the limit for a table. Keep only its labels.")
     try:

@@ -23,10 +23,19 @@ class Section:
     """PNGs, by caption."""
 
 
-def write_report(out: Path, title: str, notices: Sequence[str], sections: Sequence[Section], figures: Record) -> None:
+def write_report(
+    out: Path,
+    title: str,
+    notices: Sequence[str],
+    sections: Sequence[Section],
+    figures: Record,
+    files: Mapping[str, bytes] | None = None,
+) -> None:
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
     with new_folder(out) as scratch:
         page = pages.get_template(PAGE).render(title=title, notices=notices, sections=sections)
         write_text(scratch / PAGE, page)
         write_text(scratch / FIGURES, figures.model_dump_json(indent=1) + "\n")
+        for name, content in (files or {}).items():
+            (scratch / name).write_bytes(content)

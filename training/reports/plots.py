@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import ConfusionMatrixDisplay
 
+from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.training.reports.curves import Curve, Curves
 from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures
 
@@ -112,11 +113,40 @@ def radar_plot(rows: Mapping[str, Figures]) -> bytes:
         angles = np.linspace(0, 2 * np.pi, len(PAPER_METRICS) + 1)
         ring = [*PAPER_METRICS, PAPER_METRICS[0]]
         values = np.array([[row.metrics[metric].value for metric in ring] for row in rows.values()], float) * 100
-        lines = [axes.plot(angles, line, color=_colour(at))[0] for at, line in enumerate(values)]
+        lines = [
+            axes.plot(angles, line, ("-", "--")[at // len(_COLOURS) % 2], color=_colour(at))[0]
+            for at, line in enumerate(values)
+        ]
         axes.set_theta_offset(np.pi / 2)
         axes.set_xticks(angles[:-1], [TITLES[metric] for metric in PAPER_METRICS])
         axes.tick_params("x", pad=14)
         axes.tick_params("y", labelsize=7)
         axes.set_ylim(max(0, np.nanmin(values) // 10 * 10 - 10), 100)
         figure.legend(lines, list(rows), loc="outside right center", frameon=False)
+    return png.getvalue()
+
+
+def overlays(picture: Pixels, maps: Mapping[str, Mapping[str, Floats]], title: str) -> bytes:
+    """A row for each encoder: the image, and then its maps over the image in grey."""
+    columns, (height, width) = 1 + max(map(len, maps.values())), picture.shape[:2]
+    with _drawing(png := io.BytesIO(), 2.7 * columns, 0.5 + len(maps) * (0.4 + 2.6 * height / width)) as figure:
+        for row, (encoder, own) in zip(figure.subplots(len(maps), columns, squeeze=False), maps.items(), strict=True):
+            for axes in row:
+                axes.set_axis_off()
+            row[0].imshow(picture)
+            row[0].set_title(encoder, fontsize=7)
+            for axes, (method, values) in zip(row[1:], own.items(), strict=False):
+                axes.imshow(picture.mean(axis=2), "gray", vmin=0, vmax=255)
+                axes.imshow(values, "inferno", alpha=0.6, vmin=0, vmax=1, extent=axes.images[0].get_extent())
+                axes.set_title(method)
+        figure.suptitle(f"{title} Brighter is more; each map has its own scale.")
+    return png.getvalue()
+
+
+def importance_plot(importance: Sequence[float]) -> bytes:
+    top = np.argsort(importance)[::-1][:20]
+    with _drawing(png := io.BytesIO(), 8, 3) as figure:
+        axes = figure.subplots()
+        axes.bar(list(map(str, top)), 100 * np.take(importance, top), color=_COLOURS[0])
+        axes.set(xlabel=f"The {len(top)} most used of {len(importance)} features", ylabel="%")
     return png.getvalue()

@@ -1,0 +1,112 @@
+"""`--roi`, and the GeoJSON for QuPath."""
+
+import dataclasses
+import json
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+import shapely.geometry
+
+from dbx_edge.runtime import Analyzer, InputError
+from dbx_edge.runtime.annotations.files import read_annotations
+from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.slides.files import open_slide
+from tests.runtime.cohorts import rows, save_cohort
+from tests.samples import PUBLIC_DATA, corners, invoke, needs_public_data, save_tiff, sedeen
+
+
+@pytest.fixture(scope="module")
+def analyzer(calibrated):
+    with Analyzer(calibrated, "cpu") as opened:
+        yield opened
+
+
+def outline(file, *boxes):
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(sedeen([("rectangle", "", corners(*box)) for box in boxes]))
+    return file
+
+
+def test_an_outline_limits_scoring_and_is_the_bed_for_files_and_scans(analyzer, slide, tmp_path):
+    roi, whole = outline(tmp_path / "a.xml", (768, 768, 576, 256)), analyzer.analyze(slide)
+    result = analyzer.analyze(slide, roi=roi)
+    assert result.boxes_px[:, :2].tolist() == [[768, 768], [1024, 768], [1280, 768]]
+    expected = np.average(whole.cellularity[np.isin(whole.scored, result.scored)], weights=[1, 1, 0.25])
+    summary = result.summary()
+    assert (summary["mean_cellularity"], summary["tumour_bed"]["mean_cellularity"]) == pytest.approx(
+        (expected, expected)
+    )
+    assert (summary["tumour_bed"]["area_mm2"], summary["scored_area_mm2"]) == pytest.approx((0.288 * 0.128,) * 2)
+    with analyzer.scan(whole.grid.slide_px, 0.5, roi=roi) as scan, closing(open_slide(slide)) as source:
+        scan.push(source.read((0, 0), 0, whole.grid.slide_px), 0, 0)
+    assert scan.result.summary()["tumour_bed"] == pytest.approx(summary["tumour_bed"])
+    assert {k: [e.index for e in v] for k, v in scan.result.galleries.items()} == {
+        k: [e.index for e in v] for k, v in result.galleries.items()
+    }
+
+
+def test_what_lies_outside_the_slide_is_named(analyzer, slide, tmp_path):
+    result = analyzer.analyze(slide, roi=outline(tmp_path / "a.xml", (768, 768, 256, 256), (9000, 0, 99, 99)))
+    assert "outside the slide is not used, in a.xml: Region 1." in "".join(result.notices)
+    with pytest.raises(InputError, match="lies outside section"):
+        analyzer.analyze(slide, roi=outline(tmp_path / "a.xml", (9000, 0, 99, 99)))
+
+
+def test_a_folder_is_matched_by_name_and_a_changed_outline_is_scored_again(calibrated, tmp_path):
+    slides, out = save_cohort(tmp_path / "slides", 3), tmp_path / "out"
+    outline(tmp_path / "rois/S0.session.xml", (0, 0, 256, 256))
+
+    def run(width, roi=tmp_path / "rois"):
+        outline(tmp_path / "rois/s1.xml", (0, 0, width, 256))
+        return invoke(main, slides, "--model", calibrated, "-o", out, "--roi", roi)
+
+    assert (run(256).exit_code, [row["tiles"] for row in rows(out)]) == (1, ["1", "1", ""])
+    assert "has no outline for s2.tif" in rows(out)[2]["cause"]
+    assert (run(300).stdout.count("done earlier"), rows(out)[1]["tiles"]) == (1, "2")
+    assert "can outline one slide, not 3" in run(300, tmp_path / "rois/s1.xml").stderr
+    shutil.copy(slides / "s1.tif", slides / "s1.tiff")
+    assert "could outline 2 slides" in run(300).stderr
+
+
+def test_pen_is_told_from_glass(analyzer, tmp_path):
+    pixels = np.full((256, 768, 3), 243, np.uint8)
+    pixels[100:160, 256:512] = (20, 110, 60)
+    result = analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels))
+    assert (result.scored, result.pen) == ((), (1,))
+
+
+@pytest.fixture(scope="module")
+def saved(analyzer, slide, tmp_path_factory):
+    result = dataclasses.replace(analyzer.analyze(slide), bounds_origin_px=(100, 30))
+    result.save(folder := tmp_path_factory.mktemp("saved"))
+    return result, folder / "tiles.geojson"
+
+
+def test_the_geojson_has_the_tables_tiles_and_the_bed_where_qupath_counts_from(saved):
+    result, file = saved
+    features = json.loads(file.read_bytes())["features"]
+    tiles = [feature for feature in features if feature["properties"]["objectType"] == "tile"]
+    for tile, (x, y, width, height), row in zip(tiles, result.boxes_px, result.probabilities, strict=True):
+        (ring,), own = tile["geometry"]["coordinates"], tile["properties"]
+        assert (ring[0], ring[2], ring[4]) == ([x - 100, y - 30], [x + width - 100, y + height - 30], ring[0])
+        assert own["classification"]["name"] == result.manifest.classes[row.argmax()].name
+        assert list(own["measurements"].values())[:4] == pytest.approx(row, abs=1e-5)
+    assert all(shapely.geometry.shape(feature["geometry"]).is_valid for feature in features)
+    bed, *regions = read_annotations(file).on("", result.grid.slide_px, (100, 30))
+    assert (bed.label, {region.label for region in regions}) == ("Tumour bed", {"Tumour region"})
+    assert bed.geometry.equals_exact(result.tumour_bed.outline_px, 1e-6)
+
+
+@needs_public_data
+def test_the_geojson_has_the_form_of_qupaths_own(saved):
+    theirs = json.loads((PUBLIC_DATA / "annotations/qupath05.geojson").read_bytes())
+    ours, example = json.loads(saved[1].read_bytes()), theirs["features"][-1]
+    assert ours["type"] == theirs["type"]
+    for feature in ours["features"]:
+        assert feature.keys() == example.keys() - {"id"}
+        assert list(map(type, feature["properties"]["classification"]["color"])) == list(
+            map(type, example["properties"]["color"])
+        )
+        assert all(type(value) in (int, float) for value in feature["properties"]["measurements"].values())

@@ -1,0 +1,177 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from dbx_edge.benchmarks.cli import main as bench
+from dbx_edge.export.exporter import export
+from dbx_edge.models.checkpoint import Checkpoint
+from dbx_edge.models.weights import load_model
+from dbx_edge.runtime import Analyzer
+from dbx_edge.runtime.fusion import softmax
+from dbx_edge.runtime.progress import SILENT
+from dbx_edge.training import classifiers, loop, swin_tail
+from dbx_edge.training.cli import main
+from dbx_edge.training.data.reading import Source, read_dataset
+from dbx_edge.training.data.splits import Split
+from dbx_edge.training.embedding import Backbone, Views
+from dbx_edge.training.features import CachedFeatures
+from dbx_edge.training.journal import Journal
+from tests.samples import invoke
+
+
+@pytest.fixture(scope="module")
+def backbones(tiny_encoders, tmp_path_factory):
+    """Options that name the tiny CNN and a narrow random Swin."""
+    folder, options = (
+        tmp_path_factory.mktemp("tiny-swin"),
+        {"embed_dim": 8, "depths": [1, 1, 1, 2], "num_heads": [1] * 4},
+    )
+    torch.manual_seed(0)
+    model = timm.create_model("swin_tiny_patch4_window7_224", num_classes=0, **options)
+    safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
+    config = {
+        "architecture": "swin_tiny_patch4_window7_224",
+        "num_classes": 0,
+        "model_args": options,
+        "pretrained_cfg": {},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return ("--backbone", tiny_encoders[1], "--backbone", folder, "--views", 2, "--epochs", 4, "--learning-rate", 1e-3)
+
+
+@pytest.fixture(scope="module")
+def tiles(patches):
+    return read_dataset(Source(patches))
+
+
+def fitted(patches, out, *options):
+    done = invoke(main, "fit", patches, "-o", out, *options)
+    assert done.exit_code == 0, done.output
+    return Checkpoint.open(out)
+
+
+@pytest.fixture(scope="module")
+def hybrid(patches, backbones, tmp_path_factory):
+    return fitted(patches, tmp_path_factory.mktemp("hybrid") / "c", "--recipe", "hybrid", *backbones)
+
+
+@pytest.fixture(scope="module")
+def hybrid_bundle(hybrid):
+    return export(str(hybrid.folder), hybrid.folder.with_name("b"), ["3060"])
+
+
+@pytest.mark.parametrize("kind", classifiers.TITLES)
+@pytest.mark.parametrize("present", [[0, 1], [0, 1, 2], [0, 2]])
+def test_a_classifier_as_tensors_gives_its_librarys_probabilities(kind, present):
+    rng = np.random.default_rng(0)
+    # Coarse, so that many values lie exactly on a threshold.
+    features = rng.normal(size=(200, 6)).round(1).astype(np.float32)
+    labels = np.array(present)[np.digitize(features[:100, 0] + features[:100, 1], [-0.5, 0.5][: len(present) - 1])]
+    estimator = classifiers.fit_estimator(kind, features[:100], labels, 0)
+    with torch.no_grad():
+        logits = classifiers.as_module(estimator, np.array(present), max(present) + 1)(torch.from_numpy(features))
+    np.testing.assert_allclose(
+        softmax(logits.numpy())[:, present], estimator.predict_proba(features), atol=3e-3 if kind == "forest" else 1e-5
+    )
+
+
+def test_a_swins_cached_tail_is_the_whole_encoder(backbones, tiles):
+    backbone = Backbone.resolve(str(backbones[3]), "swin")
+    encoder, views = backbone.build(224), Views(tiles.pixels[:3], tiles.fingerprints, "stain", 2)
+    cached = torch.tensor(swin_tail.tail_inputs(backbone, encoder, 1, views, SILENT)[:, 1])
+    torch.testing.assert_close(swin_tail.tail(encoder, 1)(cached), encoder(views.batch([0, 1, 2], [1] * 3)))
+
+
+def test_only_the_transformers_last_blocks_are_tuned(hybrid):
+    names = safetensors.torch.load_file(hybrid.folder / "tuned.safetensors")
+    assert {name.split(".blocks")[0].split(".norm")[0] for name in names} == {
+        "backbone_2.trunk.layers.3",
+        "backbone_2.trunk",
+    }
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_the_exported_hybrid_gives_the_checkpoints_answers(backend, hybrid, hybrid_bundle, tiles):
+    expected = load_model(hybrid)(torch.tensor(tiles.pixels)).numpy()
+    assert np.mean(expected.argmax(axis=1) == tiles.labels) > 0.9
+    with Analyzer(hybrid_bundle.folder, "cpu", backend=backend, precision="fp32") as analyzer:
+        actual = analyzer.predict(tiles.pixels)
+    assert (actual.argmax(axis=1) == expected.argmax(axis=1)).all()
+    assert np.median(np.abs(actual - expected)) < 1e-5
+
+
+def test_the_trees_get_no_engine_and_follow_the_card_on_the_cpu(hybrid_bundle, tiles, stand_in):
+    assert list(hybrid_bundle.manifest.engines[0].graphs) == ["network"]
+    folder = hybrid_bundle.folder
+    with Analyzer(folder, "cpu", precision="fp32") as exact, Analyzer(folder, "3060") as card:
+        assert card.provenance.path.backend == "tensorrt"
+        assert (card.predict(tiles.pixels[:6]).argmax(axis=1) == exact.predict(tiles.pixels[:6]).argmax(axis=1)).all()
+
+
+def test_a_folder_of_images_becomes_one_table_without_xgboost_or_torch(hybrid_bundle, patches, tmp_path):
+    code = "import sys; sys.modules.update(xgboost=None, sklearn=None, torch=None); from dbx_edge.runtime.cli import main; main()"
+    images = [patches / f"image{number}.png" for number in range(4)]
+    subprocess.run([sys.executable, "-c", code, *images, "--model", hybrid_bundle.folder, "-o", tmp_path], check=True)
+    rows = list(csv.DictReader((tmp_path / "slides.csv").read_text().splitlines()))
+    assert [(row["class"], float(row["prob_malignant"]) > 0.5) for row in rows] == [
+        ("benign", False),
+        ("malignant", True),
+    ] * 2
+
+
+def test_the_costs_are_those_of_the_files(hybrid_bundle, tmp_path):
+    assert (
+        invoke(bench, "--device", "cpu", "--model", hybrid_bundle.folder, "--costs", "--json", tmp_path / "c").exit_code
+        == 0
+    )
+    on_disk = sum(file.stat().st_size for file in (hybrid_bundle.folder / "fp32").iterdir())
+    assert json.loads((tmp_path / "c").read_text())["size_mb"]["fp32"] == pytest.approx(on_disk / 1e6)
+
+
+def test_a_vote_is_the_mean_of_its_members_probabilities(patches, tiny_encoders, tiles, tmp_path):
+    members = [word for folder in tiny_encoders for word in ("--backbone", folder)]
+    vote = fitted(patches, tmp_path / "c", "--recipe", "vote", *members, "--views", 2, "--epochs", 5)
+    model, pixels = load_model(vote), torch.tensor(tiles.pixels[:8])
+    mean = torch.stack(
+        [head(part).softmax(1) for head, part in zip(model.heads, model.embed(pixels), strict=True)]
+    ).mean(0)
+    with Analyzer(export(str(vote.folder), tmp_path / "b").folder, "cpu", precision="fp32") as analyzer:
+        np.testing.assert_allclose(
+            analyzer.predict(pixels.numpy()), (mean.log() / model.temperature).softmax(1), atol=1e-4
+        )
+
+
+def test_a_plateau_cuts_the_rate_and_then_stops_the_run():
+    targets, split = np.eye(2, dtype=np.float32)[np.arange(8)[:, None] % 2], Split(*np.split(np.arange(8), [4, 8]))
+    task = loop.Task(
+        "", CachedFeatures([np.ones((8, 1, 3), np.float32)]), lambda _: torch.nn.Linear(3, 2), targets, split, (0,)
+    )
+    learner, rates = loop.Learner(task, loop.Schedule(epochs=70, patience=10)), []
+    learner._train, learner._validation_loss = lambda _, rate: rates.append(rate), lambda: max(1, 4 - len(rates))
+    assert learner.fit(Journal("plateau"), SILENT).best_epochs == (3,)
+    assert rates == [1] * 8 + [0.1] * 5
+
+
+def test_the_ablation_has_each_classifier_on_each_network_and_lists_what_timm_lacks(patches, backbones, tmp_path):
+    options = ("--recipe", "hybrid", "--unfreeze", 0, "--folds", 2, "--baseline", "t2t_vit_14")
+    done = invoke(main, "ablate", patches, "-o", tmp_path / "r", *backbones, *options)
+    assert done.exit_code == 0, done.output
+    data = json.loads((tmp_path / "r/report.json").read_text(encoding="utf-8"))
+    rows = [result for result in data["results"] if result["table"] in ("", "Components")]
+    assert len({row["figures"]["metrics"]["calibration_error"]["value"] for row in rows}) == 12
+    assert "nor a pretrained model of timm's" in data["not_run"]["t2t_vit_14"]
+
+
+def test_the_hybrids_explanation_says_which_head_and_ranks_the_trees_features(hybrid, patches, tmp_path):
+    done = invoke(main, "explain", hybrid.folder, patches / "image1.png", "-o", tmp_path / "e")
+    assert "trees have no gradient" in done.stdout, done.output
+    data = json.loads((tmp_path / "e/report.json").read_text(encoding="utf-8"))
+    assert (len(data["feature_importance"]), sum(data["feature_importance"])) == (128, pytest.approx(1, abs=1e-4))
+    assert (tmp_path / "e" / data["images"][0]["overlay"]).is_file()

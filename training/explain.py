@@ -1,0 +1,147 @@
+"""Explains a checkpoint's answers on some images: maps for each encoder, each branch's share, the trees' features."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from dbx_edge.models.checkpoint import Checkpoint
+from dbx_edge.models.classifier import Classifier
+from dbx_edge.models.dual_branch import Heads
+from dbx_edge.models.hybrid import HybridHeads
+from dbx_edge.models.trees import Trees
+from dbx_edge.models.weights import load_model
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.results import DEMONSTRATION, RESEARCH_USE
+from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.slides.cutter import TileCutter
+from dbx_edge.runtime.slides.files import find_slides
+from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.training.reports.page import Section, write_report
+from dbx_edge.training.reports.plots import importance_plot, overlays
+from dbx_edge.training.saliency import saliency_maps
+
+MAX_IMAGES = 200
+_SUBJECTS = {
+    "dual-branch": "Grad-CAM explains the sum of both branches' logits, through one encoder at a time.",
+    "single": "Grad-CAM explains the model's own logits.",
+    "vote": "Grad-CAM explains the vote's log-probabilities, through one member at a time.",
+    "hybrid": "Grad-CAM explains the softmax layer that the network was trained through, not the classifier that gives "
+    "the answer: trees have no gradient.",
+}
+_ATTENTION = "Attention is that of a transformer's last block. It shows where it looks, for no class in particular."
+
+
+class Explained(Record):
+    image: str
+    overlay: str
+    probabilities: dict[str, float]
+    explained_class: str
+    network_probabilities: dict[str, float] | None
+    """Of the hybrid's softmax layer."""
+    branch_logits: dict[str, float] | None
+    """What each branch adds to the explained class, over its mean logit."""
+    branch_shares: dict[str, float] | None
+
+
+class Explanation(Record):
+    format: int = 1
+    model: str
+    notices: tuple[str, ...]
+    images: tuple[Explained, ...]
+    feature_importance: list[float] | None
+
+
+def explain(
+    checkpoint: Checkpoint, images: Sequence[Path], out: Path, wanted: str | None = None, reporter: Reporter = SILENT
+) -> Explanation:
+    """`wanted` is the class to explain. By default it is the one that the model calls."""
+    check_vacant(out)
+    about, files = checkpoint.description, find_slides(images)
+    names = [tile_class.name for tile_class in about.classes]
+    if wanted is not None and wanted not in names:
+        raise InputError(f"{wanted!r} is not a class of this model. Choose from {', '.join(names)}.")
+    if not 0 < len(files) <= MAX_IMAGES:
+        raise InputError(f"Give from 1 to {MAX_IMAGES} images, not {len(files):,}.")
+    model, explained, sections, pictures = load_model(checkpoint), [], [], {}
+    notices = [*[DEMONSTRATION] * (about.status == "demonstration"), _SUBJECTS[about.architecture], _ATTENTION]
+    if not about.tiling.whole:
+        notices.append(f"Each image is taken as one tile, so it should span {about.tiling.size_um:g} µm.")
+    for number, file in enumerate(reporter.track("Explaining", files), 1):
+        with TileCutter(file, about.tiling.model_copy(update={"whole": True})) as cutter:
+            tile, (width, height) = torch.tensor(cutter.read(0)), cutter.slide.size_px
+        with torch.no_grad():
+            embeddings = model.embed(tile[None])
+            found = _figures(model, embeddings, names, wanted, file.name, f"{number}-{file.stem[:80]}.png")
+        called = names.index(found.explained_class)
+        maps = {
+            f"{branch.replace('_', ' ')}: {spec.name}": saliency_maps(
+                model.encoder(branch), tile, _logits_through(model, embeddings, at), called
+            )
+            for at, (branch, spec) in enumerate(about.encoders.items())
+        }
+        shown = Image.fromarray(tile.numpy()).resize((448, max(1, min(896, round(448 * height / width)))))
+        mark = " Demonstration model." * (about.status == "demonstration")
+        pictures[found.overlay] = overlays(np.asarray(shown), maps, f"Evidence for {found.explained_class}.{mark}")
+        explained.append(found)
+        sections.append(Section(file.name, "", _tables(found), {found.overlay: pictures[found.overlay]}))
+    trees = model.heads.classifier if isinstance(model.heads, HybridHeads) else None
+    importance = trees.importance.tolist() if isinstance(trees, Trees) else None
+    if importance:
+        text = "The trees read the dense layers' outputs, which are learnt and have no names. It holds for all images."
+        sections.append(
+            Section("Feature importance", text, plots={"Share of the trees' gain": importance_plot(importance)})
+        )
+    report = Explanation(
+        model=about.name, notices=(*notices, RESEARCH_USE), images=tuple(explained), feature_importance=importance
+    )
+    write_report(out, f"Explanations of {about.name}", report.notices, sections, report, pictures)
+    return report
+
+
+def _logits_through(model: Classifier, embeddings: Sequence[Tensor], position: int) -> Callable[[Tensor], Tensor]:
+    def logits(embedding: Tensor) -> Tensor:
+        inputs, heads = [*embeddings[:position], embedding, *embeddings[position + 1 :]], model.heads
+        output: Tensor = heads.output(heads.fusion(*inputs)) if isinstance(heads, HybridHeads) else heads(*inputs)
+        return output
+
+    return logits
+
+
+def _figures(
+    model: Classifier, embeddings: Sequence[Tensor], names: list[str], wanted: str | None, image: str, overlay: str
+) -> Explained:
+    probabilities, heads = model.probabilities(embeddings)[0], model.heads
+    called = int(probabilities.argmax()) if wanted is None else names.index(wanted)
+    network = logits = shares = None
+    if isinstance(heads, HybridHeads):
+        network = dict(zip(names, heads.output(heads.fusion(*embeddings))[0].softmax(0).tolist(), strict=True))
+    if isinstance(heads, Heads):
+        parts = {"embedding": heads.knowledge_block(embeddings[0])[0], "vision": heads.vision(embeddings[1])[0]}
+        logits = {branch: float(part[called] - part.mean()) / model.temperature for branch, part in parts.items()}
+        shares = {branch: abs(value) / (sum(map(abs, logits.values())) or 1) for branch, value in logits.items()}
+    return Explained(
+        image=image,
+        overlay=overlay,
+        probabilities=dict(zip(names, probabilities.tolist(), strict=True)),
+        explained_class=names[called],
+        network_probabilities=network,
+        branch_logits=logits,
+        branch_shares=shares,
+    )
+
+
+def _tables(found: Explained) -> list[list[list[str]]]:
+    heads = {"The model": found.probabilities, "Its softmax layer": found.network_probabilities}
+    rows = [[title, *(f"{share:.1%}" for share in shares.values())] for title, shares in heads.items() if shares]
+    tables = [[["", *found.probabilities], *rows]]
+    if found.branch_logits and found.branch_shares:
+        parts = [
+            [name, f"{found.branch_logits[name]:+.2f}", f"{share:.0%}"] for name, share in found.branch_shares.items()
+        ]
+        tables.append([["Branch", f"Logit for {found.explained_class}", "Share"], *parts])
+    return tables
