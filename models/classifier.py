@@ -34,7 +34,7 @@ class LinearHead(nn.Module):
     def cooled(self, temperature: float) -> "LinearHead":
         """With a temperature folded into its weights."""
         for parameter in self.parameters():
-            parameter /= temperature
+            parameter.div_(temperature)
         return self
 
     def forward(self, *branches: Tensor) -> Tensor:

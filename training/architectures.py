@@ -24,8 +24,8 @@ _CLASSIFIER_VIEWS = 4
 def new_experiment(
     dataset: Dataset, recipe: Recipe, protocol: Protocol, reporter: Reporter, title: str = ""
 ) -> Experiment:
-    kind = {"hybrid": HybridExperiment, "vote": VoteExperiment}.get(recipe.architecture, Experiment)
-    return kind(dataset, recipe, protocol, reporter, title)
+    kinds: dict[str, type[Experiment]] = {"hybrid": HybridExperiment, "vote": VoteExperiment}
+    return kinds.get(recipe.architecture, Experiment)(dataset, recipe, protocol, reporter, title)
 
 
 class HybridExperiment(Experiment):
@@ -64,8 +64,9 @@ class VoteExperiment(Experiment):
         )
 
     def forget(self) -> None:
-        for experiment in (super(), *self._members):
-            experiment.forget()
+        super().forget()
+        for member in self._members:
+            member.forget()
 
 
 class _Joined:

@@ -76,7 +76,7 @@ def _tapping(encoder: Encoder, images: Tensor, tap: nn.Module) -> Iterator[None]
         yield
 
 
-def _token_layer(encoder: Encoder, norms: list[nn.Module]) -> nn.Module:
+def _token_layer(encoder: Encoder, norms: list[nn.LayerNorm]) -> nn.Module:
     """The last norm if the patches are pooled, or else the last whose patches reach the class token."""
     if encoder.spec.pooling == "class+mean":
         return norms[-1]
@@ -108,4 +108,5 @@ def _attention(encoder: Encoder, images: Tensor) -> Tensor | None:
         return None
     weights = recorder.last[0].mean(dim=0)
     side = int(len(weights) ** 0.5)
-    return (weights[0] if len(weights) > side**2 else weights.mean(dim=0))[-(side**2) :].reshape(side, side)
+    received: Tensor = weights[0] if len(weights) > side**2 else weights.mean(dim=0)
+    return received[-(side**2) :].reshape(side, side)

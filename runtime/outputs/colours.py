@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.arrays import Pixels
 
 if TYPE_CHECKING:
     from dbx_edge.runtime.results import SlideResult
@@ -14,10 +15,10 @@ RAMP = np.array([(250, 235, 110), (120, 200, 110), (35, 145, 145), (50, 80, 145)
 UNREADABLE = (230, 30, 30)
 
 
-def ramp(shares: Floats) -> Pixels:
+def ramp(shares: ArrayLike) -> Pixels:
     """The colour of each value from 0 to 1."""
     stops = np.linspace(0, 1, len(RAMP))
-    return np.stack([np.interp(shares, stops, channel) for channel in RAMP.T], axis=-1).astype(np.uint8)
+    return np.stack([np.interp(np.asarray(shares), stops, channel) for channel in RAMP.T], axis=-1).astype(np.uint8)
 
 
 def class_colours(result: "SlideResult") -> Pixels:
@@ -29,5 +30,5 @@ def class_colours(result: "SlideResult") -> Pixels:
 def tile_colours(result: "SlideResult") -> Pixels:
     """Each scored tile's: by its cellularity, or else by its class."""
     if result.cellularity is None:
-        return class_colours(result)[result.probabilities.argmax(axis=1)]
+        return np.asarray(class_colours(result)[result.probabilities.argmax(axis=1)])
     return ramp(result.cellularity / 100)

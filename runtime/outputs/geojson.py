@@ -66,7 +66,8 @@ def _annotations(result: "SlideResult") -> Iterator[Feature]:
         return {"type": "Feature", "geometry": shapely.geometry.mapping(moved), "properties": properties}
 
     def sizes(extent: Extent) -> dict[str, float | None]:
-        return {"area_mm2": extent.area_mm2} | {f"diameter_{n}_mm": mm for n, mm in enumerate(extent.diameters_mm, 1)}
+        length, width = extent.diameters_mm
+        return {"area_mm2": extent.area_mm2, "diameter_1_mm": length, "diameter_2_mm": width}
 
     if (found := result.findings) is None:
         return

@@ -32,7 +32,8 @@ def write_report(result: "SlideResult", path: Path) -> None:
     heat[list(result.scored)] = np.pad(tile_colours(result), ((0, 0), (0, 1)), constant_values=255)
     palette = np.array([*_KINDS.values(), (0, 0, 0, 0)], np.uint8)
     counts = np.bincount(kinds, minlength=_SCORED)
-    found = result.findings
+    found, bed = result.findings, result.tumour_bed
+    apart = [f.outline_px for f in found.separate_foci] + [speck.outline_px for speck in found.specks] if found else []
     data = {
         "size": (scale * grid.slide_px).tolist(),
         "tile": (scale * grid.tile_px).tolist(),
@@ -61,9 +62,9 @@ def write_report(result: "SlideResult", path: Path) -> None:
         ],
         ramp=RAMP.tolist() if result.cellularity is not None else None,
         class_colours=class_colours(result).tolist(),
-        outline=_path(result.roi.outline_px if result.roi else found and found.bed and found.bed.outline_px, scale),
-        diameters=(found.bed.diameters_px * scale).tolist() if found and found.bed else [],
-        foci=[_path(focus.outline_px, scale) for focus in (*found.separate_foci, *found.specks)] if found else [],
+        outline=_path(result.roi.outline_px if result.roi else bed.outline_px if bed else None, scale),
+        diameters=(bed.diameters_px * scale).tolist() if bed else [],
+        foci=[_path(outline_px, scale) for outline_px in apart],
         galleries={} if result.manifest.tiling.whole else _galleries(result),
     )
     path.write_bytes(page)

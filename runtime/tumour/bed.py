@@ -93,7 +93,7 @@ def measure_extent(outline_px: BaseGeometry, mpp: tuple[float, float]) -> Extent
     chords = shapely.intersection(
         shapely.linestrings(np.stack([hull - across, hull + across], 1)), shapely.Polygon(hull)
     )
-    widest = chords[shapely.length(chords).argmax()]
+    widest = max(shapely.get_parts(chords), key=lambda chord: chord.length)
     lines = np.stack([ends, shapely.get_coordinates(widest)[[0, -1]]]) / mm
     return Extent(outline_px, float(outline_px.area * mm.prod()), (length, float(widest.length)), lines)
 

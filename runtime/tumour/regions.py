@@ -90,4 +90,4 @@ def outline_focus(grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map) ->
     corners, sides = steps[np.abs(steps).sum(axis=1) == 2], steps[np.abs(steps).sum(axis=1) == 1]
     reach = np.where(emptiness[:, None, None] < _FULL, corners, sides)
     points = np.clip(centres[:, None] + reach * size[:, None] / 2, 0, grid.slide_px)
-    return shapely.multipoints(points.reshape(-1, 2)).convex_hull
+    return shapely.MultiPoint(points.reshape(-1, 2)).convex_hull

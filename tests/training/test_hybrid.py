@@ -116,7 +116,8 @@ def test_the_trees_get_no_engine_and_follow_the_card_on_the_cpu(hybrid_bundle, t
 
 
 def test_a_folder_of_images_becomes_one_table_without_xgboost_or_torch(hybrid_bundle, patches, tmp_path):
-    code = "import sys; sys.modules.update(xgboost=None, sklearn=None, torch=None); from dbx_edge.runtime.cli import main; main()"
+    code = "import sys; sys.modules.update(xgboost=None, sklearn=None, torch=None);"
+    code += "from dbx_edge.runtime.cli import main; main()"
     images = [patches / f"image{number}.png" for number in range(4)]
     subprocess.run([sys.executable, "-c", code, *images, "--model", hybrid_bundle.folder, "-o", tmp_path], check=True)
     rows = list(csv.DictReader((tmp_path / "slides.csv").read_text().splitlines()))
