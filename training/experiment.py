@@ -99,7 +99,11 @@ class Experiment:
     def learn(self, split: Split, trial: int, fold: int | None) -> tuple[Network, float]:
         """The fitted network and its temperature. A fold of None is the fit on all folds."""
         network = self.train(split, trial, fold)
-        return network, fit_temperature(network.logits(split.validation), self.labels(trial)[split.validation])
+        # Added phantoms are easy, and would make the model too sure of real tissue.
+        own = split.validation[[not self.dataset.samples[tile].added for tile in split.validation]]
+        temperature = fit_temperature(network.logits(own), self.labels(trial)[own])
+        # Below 1 it would undo the smoothing, which is there to keep INT8's error small.
+        return network, max(1.0, temperature) if self.recipe.schedule.label_smoothing else temperature
 
     @cached_property
     def stored(self) -> tuple[Split, Network, float]:

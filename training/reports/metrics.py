@@ -188,7 +188,14 @@ def show(name: str, value: float | Interval | None) -> str:
 
 
 def figure_rows(figures: Figures, unit: str) -> list[list[str]]:
-    rows = [["Figure", "Value", f"95% over {figures.groups:,} {unit}s", f"95% over {figures.trials} trials"]]
+    rows = [
+        [
+            "Figure",
+            "Value",
+            f"95% over {figures.groups:,} {unit}{'s' * (figures.groups > 1)}",
+            f"95% over {figures.trials} trials",
+        ]
+    ]
     for name, figure in figures.metrics.items():
         rows.append([TITLES[name], *(show(name, v) for v in (figure.value, figure.bootstrap, figure.over_trials))])
     return rows if figures.trials > 1 else [row[:-1] for row in rows]

@@ -97,7 +97,10 @@ const refresh = () => show(view.x, view.y, view.zoom);
 byId("in").addEventListener("click", () => zoomAbout(view, 1.6));
 byId("out").addEventListener("click", () => zoomAbout(view, 1 / 1.6));
 byId("fit").addEventListener("click", fit);
-byId("opacity").addEventListener("input", (event) => (byId("heat").style.opacity = event.target.value / 100));
+byId("opacity").addEventListener("input", (event) => {
+  byId("heat").style.opacity = event.target.value / 100;
+  byId("overview").style.filter = `grayscale(${Math.min(1, event.target.value / 40)})`;
+});
 for (const box of document.querySelectorAll("[data-layer]")) {
   box.addEventListener("change", () => (byId(box.dataset.layer).style.display = box.checked ? "inline" : "none"));
 }
