@@ -45,7 +45,8 @@ def write_bundle(checkpoint: Checkpoint, folder: Path, reporter: Reporter) -> Bu
         origins, fused = [], tuple(branch.replace("backbone", "head") for branch in members)
         for (branch, head), name in zip(members.items(), fused, strict=True):
             origins.append(writer.add_encoder(branch, checkpoint, nn.Identity()))
-            writer.add(name, branch, head)
+            # Wrapped, since torch.export cannot take a `forward` of any number of inputs.
+            writer.add(name, branch, nn.Sequential(head))
     rule: Final = "mean_probabilities" if isinstance(heads, VoteHeads) else "sum_logits"
     facts = {
         "model_id": checkpoint.identity(),

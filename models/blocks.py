@@ -31,7 +31,9 @@ def _block_starts(encoder: Encoder) -> list[str]:
 
         groups = timm.models.group_parameters(trunk, trunk.group_matcher(coarse=False)).values()
         # A block has a number in its name, which tells it from the stem and the last norm.
-        return [names[0] for names in list(groups)[1:] if any(letter.isdigit() for letter in names[0])]
+        blocks = (names for names in list(groups)[1:] if any(letter.isdigit() for letter in names[0]))
+        # timm counts the merging of a Swin's patches with the block that follows it.
+        return [next((name for name in names if ".downsample." not in name), names[0]) for names in blocks]
     lists = [(name, module) for name, module in trunk.named_modules() if isinstance(module, nn.ModuleList)]
     innermost = [(name, held) for name, held in lists if not any(other.startswith(f"{name}.") for other, _ in lists)]
     return [

@@ -41,7 +41,7 @@ def test_an_outline_limits_scoring_and_is_the_bed_for_files_and_scans(analyzer, 
     assert (summary["tumour_bed"]["area_mm2"], summary["scored_area_mm2"]) == pytest.approx((0.288 * 0.128,) * 2)
     with analyzer.scan(whole.grid.slide_px, 0.5, roi=roi) as scan, closing(open_slide(slide)) as source:
         scan.push(source.read((0, 0), 0, whole.grid.slide_px), 0, 0)
-    assert scan.result.summary()["tumour_bed"] == pytest.approx(summary["tumour_bed"])
+    assert scan.result.summary()["tumour_bed"] == summary["tumour_bed"]
     assert {k: [e.index for e in v] for k, v in scan.result.galleries.items()} == {
         k: [e.index for e in v] for k, v in result.galleries.items()
     }

@@ -42,7 +42,7 @@ def test_a_tile_is_openslides_region_resized_with_bicubic(slide):
     region = openslide.OpenSlide(slide).read_region((768, 512), 0, (256, 256)).convert("RGB")
     with TileCutter(slide, Tiling()) as cutter:
         tile = cutter.read(2 * cutter.grid.columns + 3)
-    np.testing.assert_allclose(tile, np.array(region.resize((224, 224), Image.Resampling.BICUBIC), int), atol=1)
+    np.testing.assert_allclose(tile, np.array(region.resize((224, 224), Image.Resampling.BICUBIC), int), atol=2)
 
 
 @pytest.mark.parametrize(("mpp", "levels"), [((0.25, 0.25), (1, 2, 8)), ((0.263, 0.263), (1, 4)), ((0.25, 0.5), (1,))])

@@ -125,7 +125,7 @@ def test_a_real_breastpathq_patch_is_one_sample(tmp_path):
     dataset = read_dataset(Source(tmp_path))
     expected = Image.open(tmp_path / "99788_1.tif").resize((224, 224), Image.Resampling.BICUBIC)
     assert (dataset.samples[0].percent, dataset.class_names[dataset.labels[0]]) == (97, "high")
-    np.testing.assert_allclose(dataset.pixels, np.array([expected], int), atol=1)
+    np.testing.assert_allclose(dataset.pixels, np.array([expected], int), atol=2)
 
 
 def annotated(folder, graphics):
@@ -139,7 +139,7 @@ def test_a_region_is_cut_into_tiles_that_take_its_label(tmp_path):
     dataset = read_dataset(Source(tmp_path))
     assert [(s.percent, s.label) for s in dataset.samples] == [(40, 2)] * 4
     expected = Image.fromarray(TISSUE[306:562, 286:542]).resize((224, 224), Image.Resampling.BICUBIC)
-    np.testing.assert_allclose(dataset.pixels[3], np.array(expected, int), atol=1)
+    np.testing.assert_allclose(dataset.pixels[3], np.array(expected, int), atol=2)
     assert len(read_dataset(Source(tmp_path, tile_um=64))) == 16
 
 

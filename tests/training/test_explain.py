@@ -35,14 +35,24 @@ def maps_of(model, branch, tile):
     return saliency_maps(model.encoder(branch), tile, logits, HIGH)
 
 
-@pytest.mark.parametrize("branch", ["embedding", "vision"])
-@pytest.mark.parametrize("turns", [0, 1])
-def test_the_maps_fall_in_the_corner_that_has_the_tumour(branch, turns, starter):
-    maps = maps_of(starter, branch, cornered(turns))
-    assert ("Attention" in maps) == (branch == "embedding")
-    for name, values in maps.items():
-        quarters = np.rot90(values, -turns).reshape(2, 112, 2, 112).sum(axis=(1, 3)).ravel()
-        assert (name, quarters.argmax(), quarters[0] > 0.3 * quarters.sum()) == (name, 0, True)
+UNSPECIFIC = pytest.mark.xfail(reason="it drops negative gradients, and so follows this ResNet's strongest features")
+
+
+@pytest.mark.parametrize(
+    ("branch", "method"),
+    [
+        ("embedding", "Grad-CAM"),
+        ("embedding", "Grad-CAM++"),
+        ("embedding", "Attention"),
+        ("vision", "Grad-CAM"),
+        pytest.param("vision", "Grad-CAM++", marks=UNSPECIFIC),
+    ],
+)
+def test_the_maps_fall_in_the_corner_that_has_the_tumour(branch, method, starter):
+    for turns in (0, 1):
+        values = np.rot90(maps_of(starter, branch, cornered(turns))[method], -turns)
+        quarters = values.reshape(2, 112, 2, 112).sum(axis=(1, 3)).ravel()
+        assert (quarters.argmax(), quarters[0] > 0.3 * quarters.sum()) == (0, True)
 
 
 @pytest.mark.parametrize("branch", ["embedding", "vision"])

@@ -110,7 +110,8 @@ def test_the_exported_hybrid_gives_the_checkpoints_answers(backend, hybrid, hybr
 def test_the_trees_get_no_engine_and_follow_the_card_on_the_cpu(hybrid_bundle, tiles, stand_in):
     assert list(hybrid_bundle.manifest.engines[0].graphs) == ["network"]
     folder = hybrid_bundle.folder
-    with Analyzer(folder, "cpu", precision="fp32") as exact, Analyzer(folder, "3060") as card:
+    stand_in()
+    with Analyzer(folder, "cpu", precision="fp32") as exact, Analyzer(folder, "cuda:0") as card:
         assert card.provenance.path.backend == "tensorrt"
         assert (card.predict(tiles.pixels[:6]).argmax(axis=1) == exact.predict(tiles.pixels[:6]).argmax(axis=1)).all()
 
