@@ -17,7 +17,7 @@ demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 	then path="--precision int8"; else path=; fi; \
 	$(BIN)/dbx-run "$(DEMO_SLIDE)" --model demo/starter -o demo/results --device cpu $$path $(PIXEL_SIZE) && \
 	$(BIN)/dbx-bench --device cpu --model demo/starter --baseline --rounds 2 $$path
-	@printf '\nThe heatmap is demo/results/%s/heatmap.png\n' "$$(basename "$(DEMO_SLIDE)")"
+	@printf '\nOpen demo/results/%s/report.html\n' "$$(basename "$(DEMO_SLIDE)")"
 
 test: lint
 	@# One process for each of two cores. More threads in each would only wait for one another.

@@ -21,7 +21,7 @@ from dbx_edge.training.data.splits import Protocol, Split, Splitter
 from dbx_edge.training.embedding import Backbone, Views, embed
 from dbx_edge.training.features import CachedFeatures, Features, LiveFeatures, unfrozen
 from dbx_edge.training.journal import Journal
-from dbx_edge.training.loop import Learner, Task
+from dbx_edge.training.loop import Learner, Task, entry_for
 from dbx_edge.training.network import Network
 from dbx_edge.training.predictions import Predictions
 from dbx_edge.training.recipe import Recipe
@@ -90,10 +90,9 @@ class Experiment:
 
     def train(self, split: Split, trial: int, fold: int | None) -> Network:
         targets = np.eye(len(self.dataset.class_names), dtype=np.float32)[self.labels(trial), None]
-        seed = (self.protocol.seed, trial, 0 if fold is None else fold + 1)
         part = "" if not self.protocol.folds else ", all folds" if fold is None else f", fold {fold + 1}"
         title = f"{self._title}{', trial' if self._title else 'Trial'} {trial + 1}{part}"
-        task = Task(title, self.features(split), self.make_heads, targets, split, seed)
+        task = Task(title, self.features(split), self.make_heads, targets, split, self._seed(trial, fold))
         return Learner(task, self.recipe.schedule).fit(self._journal, self.reporter)
 
     def learn(self, split: Split, trial: int, fold: int | None) -> tuple[Network, float]:
@@ -125,6 +124,9 @@ class Experiment:
                     )
                     loss = functional.cross_entropy(validation, torch.from_numpy(self.labels(trial)[split.validation]))
                     self._journal.save(name, done := {"logits": test, "validation_loss": float(loss)})
+                    # A hybrid's network may yet serve another classifier.
+                    if not is_stored and self.recipe.architecture != "hybrid":
+                        self._journal.drop(entry_for(self._seed(trial, fold)))
                 found.append(
                     Outcome(self._rows(split, trial, softmax(done["logits"].numpy())), done["validation_loss"])
                 )
@@ -133,6 +135,9 @@ class Experiment:
     def forget(self) -> None:
         """Delete what was kept for resuming."""
         self._journal.delete()
+
+    def _seed(self, trial: int, fold: int | None) -> tuple[int, ...]:
+        return self.protocol.seed, trial, 0 if fold is None else fold + 1
 
     def _views(self, count: int) -> Views:
         kind = self.recipe.augmentation

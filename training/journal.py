@@ -27,6 +27,9 @@ class Journal:
         with new_file(self._file(name)) as scratch, scratch.open("wb") as file:
             torch.save(state, file)
 
+    def drop(self, name: str) -> None:
+        self._file(name).unlink(missing_ok=True)
+
     def delete(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 

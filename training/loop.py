@@ -60,6 +60,11 @@ class Task:
     seed: tuple[int, ...]
 
 
+def entry_for(seed: tuple[int, ...]) -> str:
+    """The name of a fit's state in its journal."""
+    return f"fit {seed}"
+
+
 class Learner:
     def __init__(self, task: Task, schedule: Schedule) -> None:
         self._task, self._schedule, self.features = task, schedule, task.features
@@ -78,7 +83,7 @@ class Learner:
 
     def fit(self, journal: Journal, reporter: Reporter) -> Network:
         """Carry on from the journal, and end with the best epoch's weights."""
-        title, name, schedule = self._task.title, f"fit {self._task.seed}", self._schedule
+        title, name, schedule = self._task.title, entry_for(self._task.seed), self._schedule
         state: dict[str, Any] = journal.load(name) or {"epoch": 0, "best_loss": math.inf, "best_epoch": 0, "cuts": 0}
         if "weights" in state:
             reporter.note(f"{title} resumes after epoch {state['epoch']}.")
