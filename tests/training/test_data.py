@@ -218,6 +218,7 @@ def test_a_region_that_is_left_out_is_a_hole_in_the_one_around_it(tmp_path):
 
 def test_one_patient_has_one_key_however_written_and_a_missing_one_has_none():
     assert len({patient_key(text) for text in ("P-01", "p 1", "P01", "P_1")}) == 1
+    assert patient_key("Zoe\u0301") == patient_key("ZO\u00c9")
     assert patient_key("TCGA-A2-A0C0-01Z") == patient_key("tcga-a2-a0c0-11A") != patient_key("TCGA-A2-A0C1-01Z")
     with pytest.raises(InputError, match="'NA' as its patient"):
         patient_key("NA")

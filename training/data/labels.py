@@ -1,6 +1,7 @@
 """Turns the labels that people wrote into classes, and into percentages where they are numbers."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -51,7 +52,7 @@ class Vocabulary:
 
 
 def plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def interpret(places: Mapping[str, str], rules: LabelRules) -> Vocabulary:

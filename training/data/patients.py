@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.slides.files import SUFFIXES
 from dbx_edge.training.data.items import Item
-from dbx_edge.training.data.labels import MISSING
+from dbx_edge.training.data.labels import MISSING, plain
 from dbx_edge.training.data.tables import read_table
 
 BREAKHIS_NAME = re.compile(r"SOB_(?P<kind>[BM])_[A-Z]+-\d+-(?P<case>\d+)[A-Z]*-(?P<power>\d+)-\d+", re.IGNORECASE)
@@ -29,7 +29,7 @@ def patient_key(text: str, where: str = "A table") -> str:
 
 def plain_id(text: str) -> str:
     """A spreadsheet turns 007 into 7, and a data frame into 7.0."""
-    key = " ".join(text.casefold().split())
+    key = plain(text)
     return match[1] if (match := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", key)) else key
 
 
