@@ -248,6 +248,7 @@ class Analyzer:
             screening=cascade.screening() if cascade else None,
             roi=roi,
             pen=tuple(sorted(overview.pen)),
+            tissue_outside=tuple(sorted(overview.tissue_outside)),
             galleries=gallery.exhibits(),
             padded=tuple(index for index in scored if index in padded),
             overview=overview.pixels,

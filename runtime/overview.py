@@ -7,6 +7,7 @@ from dbx_edge.runtime.slides.contract import GLASS
 from dbx_edge.runtime.slides.cutter import Cut
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import averaged
+from dbx_edge.runtime.slides.tissue import looks_stained
 
 _LONGEST_PX = 3000
 _LARGEST_CELL_PX = 112
@@ -20,6 +21,7 @@ class Overview:
         self._cell = max(2, min(largest_cell_px, _LONGEST_PX // max(grid.columns, grid.rows)))
         self.pixels: Pixels = np.full((grid.rows * self._cell, grid.columns * self._cell, 3), GLASS[0], np.uint8)
         self.pen: set[int] = set()
+        self.tissue_outside: set[int] = set()
 
     def paint(self, cut: Cut) -> None:
         """Threads may paint different tiles at once."""
@@ -27,4 +29,6 @@ class Overview:
             self.pen.add(cut.index)
         if cut.pixels.size:
             top, left = (position * self._cell for position in divmod(cut.index, self._columns))
-            self.pixels[top : top + self._cell, left : left + self._cell] = averaged(cut.pixels, self._cell)
+            self.pixels[top : top + self._cell, left : left + self._cell] = cell = averaged(cut.pixels, self._cell)
+            if cut.kind == "outside" and looks_stained(cell):
+                self.tissue_outside.add(cut.index)

@@ -98,6 +98,8 @@ class SlideResult:
     roi: Roi | None = None
     pen: tuple[int, ...] = ()
     """Tiles without tissue that hold ink or dirt."""
+    tissue_outside: tuple[int, ...] = ()
+    """Tiles beyond the outline that seem to hold tissue."""
     galleries: Mapping[str, tuple[Exhibit, ...]] = field(default_factory=dict)
     unreadable: tuple[int, ...] = ()
     bounds_origin_px: tuple[int, int] = (0, 0)
@@ -149,7 +151,10 @@ class SlideResult:
             flat[list(tiles)] = values
             return flat.reshape(self.grid.rows, self.grid.columns)
 
-        masks = spread(self.scored, 1) > 0, spread(self.unreadable, 1) > 0
+        masks = (
+            spread(self.scored + self.unreadable + self.tissue_outside, 1) > 0,
+            spread(self.unreadable + self.pen, 1) > 0,
+        )
         maps = spread(self.scored, tumour), spread(self.scored, self.cellularity)
         return find_tumour(Tissue(self.grid, self.mpp, *masks, *maps), self.roi)
 
@@ -213,8 +218,8 @@ class SlideResult:
             else None,
             "mean_cellularity": self.mean_cellularity,
             "tumour_bed": self.tumour_bed.summary() if self.tumour_bed else None,
-            "separate_foci": [focus.summary() for focus in found.separate_foci] if found else None,
-            "specks": len(found.specks) if found else None,
+            "separate_foci": [focus.summary() for focus in found.separate_foci] if found and not self.roi else None,
+            "specks": len(found.specks) if found and not self.roi else None,
             "roi": {"file": self.roi.file} if self.roi else None,
             "model": _model_summary(manifest),
             "screen": self._screen_summary(),

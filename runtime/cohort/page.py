@@ -11,12 +11,12 @@ from dbx_edge.runtime.results import DEMONSTRATION, HEATMAP, REPORT, RESEARCH_US
 
 INDEX = "index.html"
 _FIGURES = {
-    "bed_diameter_1_mm": ("Bed length, mm", "{:.1f}", 1),
-    "bed_diameter_2_mm": ("Bed width, mm", "{:.1f}", 1),
+    "bed_diameter_1_mm": ("Bed diameter, mm", "{:.2f}", 1),
+    "bed_diameter_2_mm": ("At right angles, mm", "{:.2f}", 1),
     "bed_cellularity": ("Bed cellularity", "{:.0f}%", 1),
     "separate_foci": ("Separate foci", "{:,}", 1),
     "mean_cellularity": ("Tissue cellularity", "{:.0f}%", 1),
-    "scored_area_mm2": ("Tissue, mm²", "{:,.1f}", 1),
+    "scored_area_mm2": ("Tissue, mm²", "{:,.2f}", 1),
 }
 """Each column's title, format and factor."""
 

@@ -28,9 +28,10 @@ class TextReporter(ConsoleReporter, CohortReporter):
         if summary["mean_cellularity"] is not None:
             mark = " (demonstration model)" if summary["model"]["status"] == "demonstration" else ""
             parts.append(f"mean cellularity {summary['mean_cellularity']:.1f}%{mark}")
-        if bed := summary.get("tumour_bed"):
-            mean = "" if bed["mean_cellularity"] is None else f" at {bed['mean_cellularity']:.0f}%"
-            parts.append("tumour bed {:.1f} x {:.1f} mm".format(*bed["diameters_mm"]) + mean)
+        if (bed := summary.get("tumour_bed")) and summary["tiles"]:
+            parts.append(
+                "tumour bed {:.2f} x {:.2f} mm at {:.0f}%".format(*bed["diameters_mm"], bed["mean_cellularity"])
+            )
         if probabilities := summary.get("probabilities"):
             parts = ["{} ({:.0%})".format(*max(probabilities.items(), key=lambda pair: pair[1])), *parts[1:]]
         if screen := summary.get("screen"):

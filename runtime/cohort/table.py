@@ -38,6 +38,7 @@ class SlideTable:
         columns = ["slide", "status", *_FIGURES, *fractions, *_PROVENANCE, "folder", "sha256", "cause", *_BED]
         columns += [
             "separate_foci",
+            "roi",
             *dict.fromkeys(k for row in rows for k in row if k == "class" or k.startswith("prob_")),
         ]
         writer = csv.DictWriter(text, columns, extrasaction="ignore")
@@ -71,6 +72,7 @@ def _row(
         row |= dict(zip(_BED, (*bed["diameters_mm"], bed["area_mm2"], bed["mean_cellularity"]), strict=True))
     if probabilities := summary.get("probabilities"):
         row |= {"class": max(probabilities, key=probabilities.get)} | {f"prob_{k}": p for k, p in probabilities.items()}
+    row["roi"] = (summary.get("roi") or {}).get("file")
     row |= {
         "separate_foci": None if foci is None else len(foci),
         "flagged": (summary.get("screen") or {}).get("flagged"),

@@ -61,7 +61,7 @@ def _annotations(result: "SlideResult") -> Iterator[Feature]:
             "classification": {"name": kind, "color": _COLOURS[kind]},
             "measurements": {name: value for name, value in measurements.items() if value is not None},
         }
-        if result.is_demonstration and kind != REGION:
+        if result.is_demonstration and kind != REGION and not result.roi:
             properties["name"] = f"{kind} (demonstration model)"
         return {"type": "Feature", "geometry": shapely.geometry.mapping(moved), "properties": properties}
 

@@ -37,6 +37,11 @@ def is_marked(pixels: Pixels) -> bool:
     return bool(np.mean(pixels[::4, ::4].min(axis=2) < _MARK) >= _MARKED_SHARE)
 
 
+def looks_stained(view: Pixels) -> bool:
+    """A rough judgement from a coarse view, for a tile that is not to be scored."""
+    return bool(_stained(view, _WHITE).mean() >= _MARKED_SHARE)
+
+
 def is_blank(overview: Pixels) -> bool:
     """Whether a tile's low-resolution view is so even and colourless that reading it in full is pointless."""
     return int(np.ptp(overview[..., 1])) < _FLAT_RANGE and not _stained(overview, _WHITE).any()

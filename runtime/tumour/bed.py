@@ -20,8 +20,10 @@ class Tissue:
 
     grid: TileGrid
     mpp: tuple[float, float]
-    scored: NDArray[np.bool_]
-    unreadable: NDArray[np.bool_]
+    solid: NDArray[np.bool_]
+    """Tissue, scored or not. It can enclose fat."""
+    hidden: NDArray[np.bool_]
+    """Unreadable, or under pen."""
     tumour: Map
     """The probability of any tumour."""
     cellularity: Map
@@ -46,7 +48,7 @@ class TumourBed(Extent):
     mean_cellularity: float | None
     """None if an outline holds no tissue."""
     uncounted_mm2: float
-    """Open glass and unreadable tiles, which the mean leaves out."""
+    """Open glass, pen and unreadable tiles, which the mean leaves out."""
 
     def summary(self) -> dict[str, Any]:
         figures = {"mean_cellularity": self.mean_cellularity, "uncounted_mm2": self.uncounted_mm2}
@@ -67,7 +69,8 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     regions = grow_regions(grid, tissue.mpp, tissue.tumour)
     solid = tuple(region for region in regions if not region.is_speck)
     if roi:
-        return Findings(_measure_bed(tissue, roi.outline_px, roi.shares, None), solid, (), ())
+        inside = tuple(_clipped(region, roi.outline_px) for region in solid)
+        return Findings(_measure_bed(tissue, roi.outline_px, roi.shares, None), inside, (), ())
     foci = [np.concatenate([region.tiles for region in focus]) for focus in gather_foci(regions, tissue.mpp)]
     if not foci:
         return Findings(None, (), (), tuple(regions))
@@ -79,6 +82,12 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
         tuple(measure_extent(other, tissue.mpp) for other in others if not outline.covers(other)),
         tuple(region for region in regions if region.is_speck and shares[region.tiles].max() < 0.5),
     )
+
+
+def _clipped(region: Region, outline_px: BaseGeometry) -> Region:
+    parts = shapely.get_parts(region.outline_px.intersection(outline_px))
+    inside = shapely.union_all([part for part in parts if part.area])
+    return Region(region.tiles, inside, region.area_mm2 * inside.area / region.outline_px.area)
 
 
 def measure_extent(outline_px: BaseGeometry, mpp: tuple[float, float]) -> Extent:
@@ -106,8 +115,8 @@ def _measure_bed(
     tiles = np.union1d(np.flatnonzero(shares), members if members is not None else np.empty(0, np.int64))
     areas = grid.boxes(tiles)[:, 2:].prod(axis=1) * tissue.mpp[0] * tissue.mpp[1] / 1e6
     # Blank tiles that tissue encloses are fat, or a lumen, and count as free of tumour.
-    blank = label(np.pad(~(tissue.scored | tissue.unreadable), 1, constant_values=True), diagonal=False)
-    counted = ((blank != blank[0, 0])[1:-1, 1:-1] & ~tissue.unreadable).ravel()[tiles]
+    blank = label(np.pad(~tissue.solid, 1, constant_values=True), diagonal=False)
+    counted = ((blank != blank[0, 0])[1:-1, 1:-1] & ~tissue.hidden).ravel()[tiles]
     inside = areas * shares[tiles]
     # All the tumour of a member lies inside the outline, even where the tile does not.
     holding = inside if members is None else np.where(np.isin(tiles, members), areas, inside)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.annotations.files import read_annotations
-from dbx_edge.runtime.annotations.shapes import share_inside
+from dbx_edge.runtime.annotations.shapes import Shape, share_inside
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.slides.grid import TileGrid
 
@@ -25,13 +25,18 @@ class Roi:
     notices: tuple[str, ...]
 
 
+def is_bed(shape: Shape) -> bool:
+    return (shape.label or "").casefold() in ("tumour bed", "tumor bed")
+
+
 def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int, int]) -> Roi:
-    """All the file's areas together, whatever their labels."""
+    """The file's areas that are labelled as the tumour bed, or else all of them."""
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give an outline from QuPath, Sedeen, ASAP or ImageScope.")
     shapes = read_annotations(file).on(slide, grid.slide_px, bounds_origin_px)
     frame = shapely.box(0, 0, *grid.slide_px)
-    areas = [shape for shape in shapes if shape.geometry.area]
+    drawn = [shape for shape in shapes if shape.geometry.area]
+    areas = [shape for shape in drawn if is_bed(shape)] or drawn
     outline = shapely.union_all([shape.geometry for shape in areas]).intersection(frame)
     if not outline.area:
         cause = (
@@ -39,6 +44,9 @@ def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int
         )
         raise InputError(f"The outline in {file.name} {cause}.")
     omitted = {
+        "Areas other than the tumour bed are not used": [
+            shape.name for shape in drawn if is_bed(areas[0]) and not is_bed(shape)
+        ],
         "Points and lines are not used": [shape.name for shape in shapes if not shape.geometry.area],
         "What lies outside the slide is not used": [
             shape.name for shape in areas if shape.geometry.difference(frame).area > 0.01 * shape.geometry.area

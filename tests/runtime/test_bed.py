@@ -18,7 +18,7 @@ CELLS = shapely.box(*np.array([(x, y, x + 1, y + 1) for y in range(64) for x in 
 
 def tissue(percents, scored=True, unreadable=False):
     scored, unreadable = (np.broadcast_to(mask, percents.shape) for mask in (scored, unreadable))
-    return Tissue(GRID, MPP, scored, unreadable, (percents > 0) * 1.0 * scored, percents * scored)
+    return Tissue(GRID, MPP, scored | unreadable, unreadable, (percents > 0) * 1.0 * scored, percents * scored)
 
 
 def painted(*parts):

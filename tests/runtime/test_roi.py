@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import shapely.geometry
 
+from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, InputError
 from dbx_edge.runtime.annotations.files import read_annotations
 from dbx_edge.runtime.cli import main
@@ -110,3 +111,19 @@ def test_the_geojson_has_the_form_of_qupaths_own(saved):
             map(type, example["properties"]["color"])
         )
         assert all(type(value) in (int, float) for value in feature["properties"]["measurements"].values())
+
+
+def test_fat_that_an_outline_cuts_through_still_counts_and_pen_does_not(analyzer, tmp_path):
+    pixels = Phantom(2, even_cellularity=85).render((0, 0), (768, 768), 0.5)
+    roi, means = outline(tmp_path / "a.xml", (0, 256, 512, 256)), []
+    for filling in ((243, 243, 243), (20, 110, 60)):
+        pixels[256:512, 256:512] = filling
+        result = analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels), roi=roi)
+        means.append(result.tumour_bed.mean_cellularity / result.cellularity.item())
+    assert means == pytest.approx([0.5, 1])
+
+
+def test_our_own_geojson_gives_back_its_bed(analyzer, slide, tmp_path):
+    (first := analyzer.analyze(slide)).save(tmp_path)
+    again = analyzer.analyze(slide, roi=tmp_path / "tiles.geojson")
+    assert again.tumour_bed.area_mm2 == pytest.approx(first.tumour_bed.area_mm2)
