@@ -39,7 +39,7 @@ def tune(
     best = Tuning(path=first)
 
     def meet(challenger: Tuning, speedup: float) -> Tuning:
-        reporter.note(f"{describe(challenger)}: {speedup:.2f} times the best so far")
+        reporter.note(f"{describe(challenger)}: {speedup:.2f} times the speed of the best so far")
         duels.append(Duel(challenger=challenger, speedup=speedup))
         return challenger if speedup >= MIN_GAIN else best
 

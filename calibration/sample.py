@@ -87,9 +87,9 @@ def draw_tiles(
                 if (key := fingerprint(tile)) not in seen:
                     seen.add(key)
                     yield DrawnTile(number, tile, not source.is_phantom)
-            reporter.advance("Cutting tiles", min(len(seen), count - 1), count)
+            reporter.advance(f"Cutting up to {count:,} tiles", min(len(seen), count - 1), count)
         sources = [(number, source) for number, source in sources if not source.exhausted]
-    reporter.advance("Cutting tiles", count, count)
+    reporter.advance(f"Cutting up to {count:,} tiles", count, count)
 
 
 class _Source:

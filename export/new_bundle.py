@@ -52,6 +52,7 @@ def write_bundle(checkpoint: Checkpoint, folder: Path, reporter: Reporter) -> Bu
         "model_id": checkpoint.identity(),
         **described.model_dump(include={"name", "status", "classes", "cutoffs", "tiling"}),
         "fusion": Fusion(rule=rule, graphs=fused, temperature=described.temperature),
+        "is_student": any(spec.taught_by for spec in described.encoders.values()),
         "encoders": origins,
         "checkpoint": _CHECKPOINT,
         "files": dict.fromkeys(_copy_checkpoint(checkpoint, folder), ""),

@@ -16,6 +16,7 @@ from dbx_edge.runtime.errors import BackendError, DbxError
 from dbx_edge.runtime.gpu import cuda, devices, nvml, trt
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION
+from dbx_edge.runtime.screens import load_screen
 from dbx_edge.runtime.selection import Request, load_fastest, machine_paths, standing
 
 
@@ -27,7 +28,9 @@ class Finding:
     text: str
 
 
-def check(request: Request, model: Path | None = None, reporter: Reporter = SILENT) -> Iterator[Finding]:
+def check(
+    request: Request, model: Path | None = None, reporter: Reporter = SILENT, screen: Path | None = None
+) -> Iterator[Finding]:
     system = f"Python {platform.python_version()} on {platform.system()} {platform.release()}"
     yield Finding("ok", "dbx-edge", f"{version('dbx-edge')}, {system}")
     yield from _trying("Card", _cards)
@@ -43,6 +46,8 @@ def check(request: Request, model: Path | None = None, reporter: Reporter = SILE
     yield from findings
     if all(finding.state == "ok" for finding in findings):
         yield from _trying("Self-test", lambda: _self_test(opened(), request, reporter))
+        if screen:
+            yield from _trying("Student", lambda: _student(screen, opened(), request, reporter))
 
 
 def _trying(subject: str, examine: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
@@ -124,3 +129,11 @@ def _self_test(bundle: Bundle, request: Request, reporter: Reporter) -> Iterator
     backend.close()
     gate = standing(bundle.manifest, path)
     yield Finding("ok", "Self-test", f"{path} passes, in batches of {backend.batch_size}. Gate: {gate}.")
+
+
+def _student(folder: Path, teacher: Bundle, request: Request, reporter: Reporter) -> Iterator[Finding]:
+    if (screen := load_screen(folder, teacher, request, reporter)) is None:
+        yield Finding("absent", "Student", "it cannot help, so the teacher will run alone.")
+        return
+    screen.scorer.close()
+    yield Finding("ok", "Student", f"{screen.manifest.name} loads on {screen.path}. Cascade: {screen.record.verdict}.")

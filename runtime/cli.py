@@ -79,7 +79,7 @@ def main(
     if checking:
         if slides or events:
             raise click.UsageError("--check takes no slides and no --events. Give a bundle as --model.")
-        sys.exit(0 if _check(request, model) else 1)
+        sys.exit(0 if _check(request, model, screen) else 1)
     if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
         raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
     if not slides or model is None or out is None:
@@ -138,10 +138,10 @@ def _only_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
         raise
 
 
-def _check(request: Request, model: Path | None) -> bool:
+def _check(request: Request, model: Path | None, screen: Path | None) -> bool:
     sound = True
     with command() as reporter:
-        for finding in check(request, model, reporter):
+        for finding in check(request, model, reporter, screen):
             click.echo(f"{finding.state:<8} {finding.subject:<13} {finding.text}")
             sound = sound and finding.state != "PROBLEM"
     return sound

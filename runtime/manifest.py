@@ -166,6 +166,7 @@ class Manifest(Record):
     variants: dict[VariantName, Variant]
     engines: tuple[EngineSet, ...] = ()
     gate: tuple[GateRecord, ...] = ()
+    is_student: bool = False
     screens: tuple[ScreenRecord, ...] = ()
     files: dict[InnerPath, str]
 

@@ -57,7 +57,10 @@ def cautions(manifest: Manifest, provenance: Provenance, screen: tuple[Manifest,
     """What a reader of any result must be told."""
     found = [DEMONSTRATION] * ("demonstration" in (manifest.status, screen and screen[0].status))
     if screen and screen[1].verdict != "passed":
-        found.append(f"The cascade is not proven to give its teacher's answers: {'; '.join(screen[1].reasons)}.")
+        reasons = "; ".join(screen[1].reasons)
+        found.append(f"The cascade is not proven ({reasons}). Run dbx-calibrate --teacher on real slides.")
+    if manifest.is_student:
+        found.append("A student ran without its teacher. The gate compares it only with its own FP32.")
     if provenance.gate in _GATE_CAUTIONS:
         found.append(_GATE_CAUTIONS[provenance.gate].format(provenance.path))
     return found

@@ -16,10 +16,12 @@ def check_pair(student: Bundle, teacher: Bundle) -> None:
     def answers(manifest: Manifest) -> object:
         return manifest.classes, manifest.tiling
 
+    if teacher.manifest.screen_for(student.manifest) or teacher.manifest.is_student > student.manifest.is_student:
+        raise BundleError(f"{teacher.folder} is the student, and {student.folder} its teacher. Swap the two.")
     if student.manifest.model_id == teacher.manifest.model_id or answers(student.manifest) != answers(teacher.manifest):
         raise BundleError(
             f"{student.folder} cannot screen for {teacher.folder}: a student is another model with the same classes "
-            f"and tiles. Make one with `dbx-train distill {teacher.argument}`."
+            f"and tiles. Make one with `dbx-train distill TEACHER --data SLIDES`."
         )
 
 

@@ -35,6 +35,7 @@ from dbx_edge.training.loop import Learner, Schedule, Task
 from dbx_edge.training.model_card import model_section
 
 MIN_TILES = 32
+_FEW_TILES = 1000
 _TURNS = 8
 
 
@@ -141,6 +142,8 @@ def _cut(
         real |= tile.real
     if len(files) < MIN_TILES:
         raise InputError(f"--data holds {len(files)} tissue tiles. It takes {MIN_TILES}, and thousands to do well.")
+    advice = " That is too few for a student that is of much use: add slides." * (len(files) < _FEW_TILES)
+    reporter.note(f"Drew {len(files):,} tiles from {len(set(files)):,} of the files.{advice}")
     return Views(spool.finish(), fingerprints, "colour", lesson.views), np.array(files), real
 
 

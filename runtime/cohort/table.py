@@ -39,6 +39,9 @@ class SlideTable:
         columns += [
             "separate_foci",
             "roi",
+            "student",
+            "student_tiles",
+            "cascade",
             *dict.fromkeys(k for row in rows for k in row if k == "class" or k.startswith("prob_")),
         ]
         writer = csv.DictWriter(text, columns, extrasaction="ignore")
@@ -72,11 +75,11 @@ def _row(
         row |= dict(zip(_BED, (*bed["diameters_mm"], bed["area_mm2"], bed["mean_cellularity"]), strict=True))
     if probabilities := summary.get("probabilities"):
         row |= {"class": max(probabilities, key=probabilities.get)} | {f"prob_{k}": p for k, p in probabilities.items()}
+    if screen := summary.get("screen"):
+        row |= {"student": screen["model"]["name"], "cascade": "flagged" if screen["flagged"] else screen["verdict"]}
+        row["student_tiles"] = screen["student_tiles"]
     row["roi"] = (summary.get("roi") or {}).get("file")
-    row |= {
-        "separate_foci": None if foci is None else len(foci),
-        "flagged": (summary.get("screen") or {}).get("flagged"),
-    }
+    row["separate_foci"] = None if foci is None else len(foci)
     return (
         row
         | {key: summary.get(key) for key in (*_FIGURES, "backend", "precision")}

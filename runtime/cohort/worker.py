@@ -45,7 +45,7 @@ class SlideWorker:
         manifest, source = self._analyzer.manifest, self._analyzer.provenance
         reporter.note(f"Running {source.path} ({source.hardware}). Gate: {source.gate}.")
         if screen := self._analyzer.screen:
-            reporter.note(f"{screen.manifest.name} screens the tiles, by {screen.path}.")
+            reporter.note(f"Each tile goes first to the student {screen.manifest.name!r}, on {screen.path}.")
         for caution in cautions(manifest, source, (screen.manifest, screen.record) if screen else None):
             reporter.note(caution)
         recipe: list[object] = [

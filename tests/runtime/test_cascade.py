@@ -107,6 +107,7 @@ def test_results_say_who_scored_each_tile_and_are_not_taken_for_the_teachers(exp
     summary = json.loads((tmp_path / slide.name / "summary.json").read_text())
     scorers = [row["scored_by"] for row in rows]
     assert 0 < scorers.count("student") == summary["screen"]["student_tiles"] < len(rows)
+    assert f",twin,{scorers.count('student')},inconclusive" in (tmp_path / "slides.csv").read_text()
     assert any("not proven" in notice and "phantoms" in notice for notice in summary["notices"])
 
 
@@ -131,3 +132,6 @@ def test_a_student_that_cannot_help_says_so_and_one_without_a_threshold_is_refus
     with_record(student, temperatures=(1, 9))
     with pytest.raises(BundleError, match=r"dbx-calibrate .* --teacher"):
         Analyzer(exported, "cpu", screen=student)
+    assert "PROBLEM  Student" in invoke(main, "--check", "--model", exported, "--screen", student).stdout
+    with pytest.raises(BundleError, match="Swap the two"):
+        Analyzer(twin, "cpu", screen=exported)

@@ -33,7 +33,7 @@ def test_it_inherits_the_terms_and_the_mark_and_is_calibrated_only_on_other_slid
     bundle = export(str(student), tmp_path / "bundle")
     (origin,) = bundle.manifest.encoders
     assert ("tiny-vit (mit)" in origin.licence, "it learnt from tiny-cnn" in origin.restriction) == (True, True)
-    assert bundle.manifest.status == "demonstration"
+    assert (bundle.manifest.status, bundle.manifest.is_student) == ("demonstration", True)
     done = invoke(calibrate, bundle.folder, "--teacher", exported, "--data", slide)
     assert (done.exit_code, "distilled from all of these" in done.stderr) == (1, True)
     write_slide(Phantom(9, (1100.0, 900.0)), tmp_path / "new.svs")
