@@ -217,7 +217,7 @@ class SlideResult:
             if area is None
             else {name: area * (share or 0) for name, share in fractions.items()},
             "probabilities": dict(zip(fractions, self.probabilities[0].tolist(), strict=True))
-            if manifest.tiling.whole
+            if manifest.tiling.whole and self.scored
             else None,
             "mean_cellularity": self.mean_cellularity,
             "tumour_bed": self.tumour_bed.summary() if self.tumour_bed else None,

@@ -36,8 +36,8 @@ def main() -> None:
 def fit(data: Path, out: Path, demonstration: bool, credit: str | None, **given: Any) -> None:
     """Train a model on DATA. After an interruption, the same command carries on.
 
-    DATA is a folder of annotated slides, of images with masks, or with a folder for each class; or a table of
-    files and labels, or its folder.
+    DATA is a folder of annotated slides, of images with masks, or with a folder for each class; BreakHis or
+    BreastPathQ as distributed; or a table of files and labels.
     """
     options.check_recipe(given)
     with command() as reporter:
@@ -69,12 +69,22 @@ def evaluate(model: Path, data: Path | None, out: Path, new_patients: bool, **gi
         extras.require("train")
         from dbx_edge.training.data.census import markdown_table
         from dbx_edge.training.evaluate import evaluate
-        from dbx_edge.training.reports.metrics import figure_rows
+        from dbx_edge.training.reports.metrics import class_rows, figure_rows
 
         request = Request(given["device"], given["backend"], given["precision"])
         source = options.source(data, given) if data else None
         found = evaluate(model, source, out, request, reporter, new_patients=new_patients)
-        click.echo("\n".join([*found.notices, "", markdown_table(figure_rows(found.figures, found.resampled))]))
+        click.echo(
+            "\n".join(
+                [
+                    *found.notices,
+                    "",
+                    markdown_table(figure_rows(found.figures, found.resampled)),
+                    "",
+                    markdown_table(class_rows(found.figures)),
+                ]
+            )
+        )
         click.echo(f"\nWrote {out / 'report.html'} and report.json.")
 
 
@@ -166,7 +176,15 @@ def explain(checkpoint: Path, images: tuple[Path, ...], out: Path, wanted: str |
         from dbx_edge.training.explain import explain
 
         found = explain(Checkpoint.named(checkpoint), images, out, wanted, reporter)
-        click.echo("\n".join([*found.notices, f"Wrote {out / 'report.html'}, report.json and the overlays."]))
+        click.echo(
+            "\n".join(
+                [
+                    *(f"{one.image}: {one.caption}" for one in found.images),
+                    *found.notices,
+                    f"Wrote {out / 'report.html'} and the overlays.",
+                ]
+            )
+        )
 
 
 def _read(data: Path, out: Path, given: options.Given, reporter: Reporter) -> "Dataset | None":
@@ -179,4 +197,6 @@ def _read(data: Path, out: Path, given: options.Given, reporter: Reporter) -> "D
         check_vacant(out)
     dataset = read_dataset(options.source(data, given), reporter, needs_patients=given["split"] == "patient")
     click.echo(census(dataset, options.protocol(given)))
+    recipe = options.recipe(given)
+    reporter.note(f"Recipe: {', '.join(recipe.encoders)}. {recipe.describe()}")
     return None if given["dry_run"] else dataset

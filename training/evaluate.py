@@ -19,7 +19,7 @@ from dbx_edge.training.data.reading import Source, read_dataset
 from dbx_edge.training.data.splits import STATEMENTS, group_samples
 from dbx_edge.training.predictions import Embedded, Predictions, digest, spread
 from dbx_edge.training.reports.curves import MIN_PROJECTED, Curves, trace_curves
-from dbx_edge.training.reports.metrics import PAPER_METRICS, TITLES, Figures, figure_rows, measure, show
+from dbx_edge.training.reports.metrics import Figures, class_rows, figure_rows, measure
 from dbx_edge.training.reports.page import Section, write_report
 from dbx_edge.training.reports.plots import evaluation_plots
 from dbx_edge.training.subjects import Subject, open_subject
@@ -141,10 +141,7 @@ def _predict(
 
 
 def _sections(evaluation: Evaluation) -> list[Section]:
-    figures, rates = evaluation.figures, PAPER_METRICS[1:]
-    by_class = [["Class", "Labelled", *(TITLES[rate] for rate in rates)]]
-    for (name, own), row in zip(figures.by_class.items(), figures.confusion, strict=True):
-        by_class.append([name, f"{sum(row):,}", *(show(rate, own[rate]) for rate in rates)])
+    figures = evaluation.figures
     text = (
         f"{figures.tiles:,} tiles, scored by {evaluation.runs_as}. Always guessing the commonest class is right on "
         f"{figures.commonest_class:.1%}. Sensitivity, specificity, precision and F1 are means over the classes, so "
@@ -152,6 +149,6 @@ def _sections(evaluation: Evaluation) -> list[Section]:
     )
     few = "" if evaluation.curves.projections else f"Projections take at least {MIN_PROJECTED} different tiles."
     return [
-        Section("Figures", text, [figure_rows(figures, evaluation.resampled), by_class]),
+        Section("Figures", text, [figure_rows(figures, evaluation.resampled), class_rows(figures)]),
         Section("Plots", few, plots=evaluation_plots(figures, evaluation.curves)),
     ]

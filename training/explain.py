@@ -33,7 +33,7 @@ _SUBJECTS = {
     "hybrid": "Grad-CAM explains the softmax layer that the network was trained through, not the classifier that gives "
     "the answer: trees have no gradient.",
 }
-_ATTENTION = "Attention is that of a transformer's last block. It shows where it looks, for no class in particular."
+_ATTENTION = "Attention is that of a transformer's last block. It shows where it looks, for no class in particular, and in Swin it favours the corners whatever the image."
 
 
 class Explained(Record):
@@ -46,6 +46,14 @@ class Explained(Record):
     branch_logits: dict[str, float] | None
     """What each branch adds to the explained class, over its mean logit."""
     branch_shares: dict[str, float] | None
+
+    @property
+    def caption(self) -> str:
+        name = self.explained_class
+        text = f"{name} {self.probabilities[name]:.0%}"
+        if self.network_probabilities is None:
+            return text
+        return f"{text}; the maps are of the softmax layer, which gives {self.network_probabilities[name]:.0%}"
 
 
 class Explanation(Record):
@@ -86,7 +94,7 @@ def explain(
         }
         shown = Image.fromarray(tile.numpy()).resize((448, max(1, min(896, round(448 * height / width)))))
         mark = " Demonstration model." * (about.status == "demonstration")
-        pictures[found.overlay] = overlays(np.asarray(shown), maps, f"Evidence for {found.explained_class}.{mark}")
+        pictures[found.overlay] = overlays(np.asarray(shown), maps, f"Explaining {found.caption}.{mark}")
         explained.append(found)
         sections.append(Section(file.name, "", _tables(found), {found.overlay: pictures[found.overlay]}))
     trees = model.heads.classifier if isinstance(model.heads, HybridHeads) else None

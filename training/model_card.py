@@ -4,7 +4,7 @@ from dbx_edge.models.checkpoint import Description
 from dbx_edge.runtime.results import DEMONSTRATION, RESEARCH_USE
 from dbx_edge.training.data.census import census, markdown_table
 from dbx_edge.training.experiment import Experiment
-from dbx_edge.training.reports.metrics import Figures, figure_rows
+from dbx_edge.training.reports.metrics import Figures, class_rows, figure_rows
 
 _MASKS = "A tile's label is its share inside a tumour mask: a stand-in for cellularity, not a pathologist's score."
 _GUESS = "**On held-out tiles it does no better than guessing, so it is stored as a demonstration. Do not use it.**"
@@ -58,6 +58,7 @@ def model_card(description: Description, experiment: Experiment, figures: Figure
         "## Held-out figures",
         f"{scope} Always guessing the commonest class is right on {figures.commonest_class:.1%}.",
         markdown_table(figure_rows(figures, protocol.unit)),
+        markdown_table(class_rows(figures)),
         "" if figures.beats_guessing else _GUESS,
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -92,7 +92,7 @@ training = _all_of(
         default="patient",
         help="What stays on one side. With slide, no two may be one patient's. With tile, the figures are inflated.",
     ),
-    click.option("--folds", type=click.IntRange(2, 100), help="Test each patient once, in place of an 85/15 split."),
+    click.option("--folds", type=click.IntRange(2, 100), help="Test each patient once, in place of one test set."),
     click.option(
         "--encoders", type=click.Choice(list(catalogue().presets)), help="For --recipe dual. [default: paper]"
     ),
@@ -159,7 +159,9 @@ def check_recipe(given: Given) -> None:
     if (name == "hybrid" and count not in (0, 2)) or (name == "vote" and count == 1):
         raise click.UsageError("Give --backbone twice for --recipe hybrid, the CNN first; and twice or more for vote.")
     if name == "dual" and count:
-        raise click.UsageError("--backbone is not for --recipe dual. Use --embedding-encoder or --vision-encoder.")
+        raise click.UsageError("--backbone needs --recipe single, vote or hybrid.")
+    if len(set(given["backbone"])) < count:
+        raise click.UsageError("One --backbone is named twice.")
     if name != "dual" and (given["embedding_encoder"] or given["vision_encoder"] or given["encoders"]):
         raise click.UsageError("--encoders and the two branches' options are for --recipe dual. Use --backbone.")
     if name != "hybrid" and given["classifier"]:

@@ -33,7 +33,7 @@ class Recipe:
     def describe(self) -> str:
         views = 1 if self.augmentation == "none" else self.views
         encoders = {0: f"Frozen, with {views} view{'s' * (views > 1)} of each tile", ALL: "Fine-tuned whole"}.get(
-            self.unfreeze, f"The last {self.unfreeze} blocks fine-tuned"
+            self.unfreeze, f"The last {self.unfreeze} block{'s' * (self.unfreeze > 1)} fine-tuned"
         )
         schedule = self.schedule
         parts = [f"augmentation '{self.augmentation}'", f"batch {schedule.batch}", f"rate {schedule.learning_rate:g}"]

@@ -33,7 +33,10 @@ def cohort_page(rows: Sequence[Mapping[str, Any]]) -> bytes:
     for row in (row for row in rows if "class" in row or row.get("mean_cellularity") is None):
         prefix = "prob_" if "class" in row else "fraction_"
         shares = (key for key, value in row.items() if key.startswith(prefix) and value is not None)
-        columns |= {key: (key.removeprefix(prefix), "{:.0f}%", 100) for key in shares}
+        columns |= {
+            key: (f"{'Probability' if prefix == 'prob_' else 'Share'} of {key.removeprefix(prefix)}", "{:.0f}%", 100)
+            for key in shares
+        }
     return render(
         "index",
         rows=rows,

@@ -83,7 +83,11 @@ def _row(
     return (
         row
         | {key: summary.get(key) for key in (*_FIGURES, "backend", "precision")}
-        | {f"fraction_{name}": share for name, share in summary.get("class_fractions", {}).items()}
+        | {
+            f"fraction_{name}": share
+            for name, share in summary.get("class_fractions", {}).items()
+            if summary.get("mpp")
+        }
         | {"model": model.get("name"), "model_id": model.get("id", "")[:12], "model_status": model.get("status")}
         | {"gate": summary.get("gate", {}).get("verdict"), "sha256": (summary.get("source") or {}).get("sha256")}
     )

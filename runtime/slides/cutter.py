@@ -88,8 +88,9 @@ class TileCutter:
         except UnreadableRegionError:
             return Cut(index, "unreadable", np.empty((0, 0, 3), np.uint8))
         with self.clock.timing("finding tissue"):
-            # A person chose a whole image, so it is scored whatever its stain.
-            return Cut(index, "tissue", pixels) if self._tiling.whole else judge(self.grid, index, pixels)
+            cut = judge(self.grid, index, pixels)
+        # A person chose a whole image, so it is scored whatever its stain, unless it is blank.
+        return Cut(index, "tissue", pixels) if self._tiling.whole and cut.kind == "pen" else cut
 
     def glance(self, index: int) -> Cut:
         """A coarse view of a tile that is not to be scored. If it cannot be read, nothing is lost."""

@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from PIL import Image
 
 from dbx_edge.benchmarks.cli import main as bench
 from dbx_edge.export.exporter import export
@@ -119,9 +120,11 @@ def test_the_trees_get_no_engine_and_follow_the_card_on_the_cpu(hybrid_bundle, t
 def test_a_folder_of_images_becomes_one_table_without_xgboost_or_torch(hybrid_bundle, patches, tmp_path):
     code = "import sys; sys.modules.update(xgboost=None, sklearn=None, torch=None);"
     code += "from dbx_edge.runtime.cli import main; main()"
-    images = [patches / f"image{number}.png" for number in range(4)]
+    images = [patches / f"image{number}.png" for number in range(4)] + [tmp_path / "white.png"]
+    Image.new("RGB", (96, 64), "white").save(images[-1])
     subprocess.run([sys.executable, "-c", code, *images, "--model", hybrid_bundle.folder, "-o", tmp_path], check=True)
-    rows = list(csv.DictReader((tmp_path / "slides.csv").read_text().splitlines()))
+    *rows, blank = list(csv.DictReader((tmp_path / "slides.csv").read_text().splitlines()))
+    assert (blank["tiles"], blank["class"]) == ("0", "")
     assert [(row["class"], float(row["prob_malignant"]) > 0.5) for row in rows] == [
         ("benign", False),
         ("malignant", True),

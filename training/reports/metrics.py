@@ -197,5 +197,14 @@ def figure_rows(figures: Figures, unit: str) -> list[list[str]]:
         ]
     ]
     for name, figure in figures.metrics.items():
-        rows.append([TITLES[name], *(show(name, v) for v in (figure.value, figure.bootstrap, figure.over_trials))])
+        title = TITLES[name] + ", mean of classes" * (name in PAPER_METRICS[1:])
+        rows.append([title, *(show(name, v) for v in (figure.value, figure.bootstrap, figure.over_trials))])
     return rows if figures.trials > 1 else [row[:-1] for row in rows]
+
+
+def class_rows(figures: Figures) -> list[list[str]]:
+    rates = PAPER_METRICS[1:]
+    rows = [["Class", "Labelled", *(TITLES[rate] for rate in rates)]]
+    for (name, own), labelled in zip(figures.by_class.items(), figures.confusion, strict=True):
+        rows.append([name, f"{sum(labelled):,}", *(show(rate, own[rate]) for rate in rates)])
+    return rows

@@ -134,12 +134,12 @@ def overlays(picture: Pixels, maps: Mapping[str, Mapping[str, Floats]], title: s
             for axes in row:
                 axes.set_axis_off()
             row[0].imshow(picture)
-            row[0].set_title(encoder, fontsize=7)
+            row[0].set_title(encoder, fontsize=7, loc="left")
             for axes, (method, values) in zip(row[1:], own.items(), strict=False):
                 axes.imshow(picture.mean(axis=2), "gray", vmin=0, vmax=255)
                 axes.imshow(values, "inferno", alpha=0.6, vmin=0, vmax=1, extent=axes.images[0].get_extent())
                 axes.set_title(method)
-        figure.suptitle(f"{title} Brighter is more; each map has its own scale.")
+        figure.suptitle(f"{title}\nBrighter is more; each map has its own scale.")
     return png.getvalue()
 
 
@@ -148,5 +148,5 @@ def importance_plot(importance: Sequence[float]) -> bytes:
     with _drawing(png := io.BytesIO(), 8, 3) as figure:
         axes = figure.subplots()
         axes.bar(list(map(str, top)), 100 * np.take(importance, top), color=_COLOURS[0])
-        axes.set(xlabel=f"The {len(top)} most used of {len(importance)} features", ylabel="%")
+        axes.set(xlabel=f"The {len(top)} most important of {len(importance)} features", ylabel="%")
     return png.getvalue()
