@@ -33,7 +33,10 @@ _SUBJECTS = {
     "hybrid": "Grad-CAM explains the softmax layer that the network was trained through, not the classifier that gives "
     "the answer: trees have no gradient.",
 }
-_ATTENTION = "Attention is that of a transformer's last block. It shows where it looks, for no class in particular, and in Swin it favours the corners whatever the image."
+_ATTENTION = (
+    "Attention is that of a transformer's last block, and is for no class in particular. "
+    "A Swin's can favour the corners whatever the image."
+)
 
 
 class Explained(Record):
