@@ -41,7 +41,9 @@ class Child:
     """Reads `--events` as a host program would."""
 
     def __init__(self, *arguments, prefix=(), **options):
-        code = "from dbx_edge.runtime.cli import main; main()"
+        # A shell makes its background jobs ignore Ctrl-C, and their children inherit that.
+        code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        code += "from dbx_edge.runtime.cli import main; main()"
         command = [*prefix, sys.executable, "-c", code, "--device", "cpu", "--events", *map(str, arguments)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
         self.events, self._lines = [], queue.SimpleQueue()

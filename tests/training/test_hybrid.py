@@ -25,6 +25,7 @@ from dbx_edge.training.embedding import Backbone, Views
 from dbx_edge.training.features import CachedFeatures
 from dbx_edge.training.journal import Journal
 from tests.samples import invoke
+from tests.stand_in.install import register_engines
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +111,7 @@ def test_the_exported_hybrid_gives_the_checkpoints_answers(backend, hybrid, hybr
 
 def test_the_trees_get_no_engine_and_follow_the_card_on_the_cpu(hybrid_bundle, tiles, stand_in):
     assert list(hybrid_bundle.manifest.engines[0].graphs) == ["network"]
-    folder = hybrid_bundle.folder
+    folder = register_engines(hybrid_bundle.folder)
     stand_in()
     with Analyzer(folder, "cpu", precision="fp32") as exact, Analyzer(folder, "cuda:0") as card:
         assert card.provenance.path.backend == "tensorrt"
