@@ -25,7 +25,7 @@ from dbx_edge.runtime.selection import Request, allowed_paths, open_backend
 from dbx_edge.runtime.selftest import self_test
 from dbx_edge.runtime.tuning import Knobs, Tuning, forget, remember
 
-MIN_GAIN = 1.03
+MIN_GAIN = 1.05
 """A challenger must win by more than the noise."""
 
 
