@@ -1,2 +1,2 @@
-"""Datasets, fitting and held-out figures, and `dbx-train`.
+"""Data sets, fitting, distilling, evaluation and explanations, and `dbx-train`.
 It writes checkpoints, which `dbx-export` turns into bundles."""
