@@ -9,7 +9,7 @@ from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import averaged
 from dbx_edge.runtime.slides.tissue import looks_stained
 
-_LONGEST_PX = 3000
+_LONGEST_PX = 2000
 _LARGEST_CELL_PX = 112
 
 

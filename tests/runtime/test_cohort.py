@@ -209,7 +209,7 @@ def test_ctrl_c_stops_in_mid_slide_and_the_table_says_what_is_left(exported, tmp
             "pending": 2,
         }
         assert child.process.wait(PATIENCE_S) == 1
-    assert list(contents(tmp_path / "out")) == ["slides.csv"]
+    assert sorted(contents(tmp_path / "out")) == ["index.html", "slides.csv"]
 
 
 def test_the_watcher_waits_for_stillness_and_for_the_writer_to_close(tmp_path, monkeypatch):

@@ -123,8 +123,9 @@ def test_a_folder_of_images_becomes_one_table_without_xgboost_or_torch(hybrid_bu
     code += "from dbx_edge.runtime.cli import main; main()"
     images = [patches / f"image{number}.png" for number in range(4)] + [tmp_path / "white.png"]
     Image.new("RGB", (96, 64), "white").save(images[-1])
-    subprocess.run([sys.executable, "-c", code, *images, "--model", hybrid_bundle.folder, "-o", tmp_path], check=True)
-    *rows, blank = list(csv.DictReader((tmp_path / "slides.csv").read_text().splitlines()))
+    out = tmp_path / "out"
+    subprocess.run([sys.executable, "-c", code, *images, "--model", hybrid_bundle.folder, "-o", out], check=True)
+    *rows, blank = list(csv.DictReader((out / "slides.csv").read_text().splitlines()))
     assert (blank["tiles"], blank["class"]) == ("0", "")
     assert [(row["class"], float(row["prob_malignant"]) > 0.5) for row in rows] == [
         ("benign", False),
