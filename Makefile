@@ -8,7 +8,11 @@ MPP ?=
 DEMO_SLIDE := $(or $(SLIDE),demo/phantom.svs)
 PIXEL_SIZE := $(if $(MPP),--mpp $(MPP))
 
-.PHONY: demo test test-slow test-gpu lint
+# make cells DATA=folder, where the folder holds cells/ (BRCA-M2C), ucsb/ and breakhis/
+DATA ?= ../shared/data
+BUILT_IN := runtime/built_in
+
+.PHONY: demo cells test test-slow test-gpu lint
 
 demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 	$(BIN)/dbx-export starter -o demo/starter --device a2000 --device 3060
@@ -18,6 +22,17 @@ demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 	$(BIN)/dbx-run "$(DEMO_SLIDE)" --model demo/starter -o demo/results --device cpu $$path $(PIXEL_SIZE) && \
 	$(BIN)/dbx-bench --device cpu --model demo/starter --baseline --rounds 2 $$path
 	@printf '\nOpen demo/results/%s/report.html\n' "$$(basename "$(DEMO_SLIDE)")"
+
+cells: .venv/test.stamp build/cells
+	rm -rf build/cells-bundle
+	$(BIN)/dbx-export build/cells -o build/cells-bundle --device a2000 --device 3060
+	$(BIN)/dbx-calibrate build/cells-bundle --mpp 0.5 --tiles 1600 \
+		--data $(DATA)/cells/images --data $(DATA)/ucsb --data $(DATA)/breakhis --data $(DATA)/regions
+	rm -rf $(BUILT_IN)
+	mv build/cells-bundle $(BUILT_IN)
+
+build/cells: | .venv/test.stamp
+	$(BIN)/dbx-train fit $(DATA)/cells --recipe cells --images $(DATA)/ucsb --images $(DATA)/breakhis -o $@
 
 test: lint
 	@# One process for each of two cores. More threads in each would only wait for one another.

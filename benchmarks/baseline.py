@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from dbx_edge.benchmarks.contenders import time_batches, timing_tiles
 from dbx_edge.models.checkpoint import Checkpoint
-from dbx_edge.models.weights import load_model
+from dbx_edge.models.weights import load_network
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
 from dbx_edge.runtime.schema import Tiling
@@ -50,7 +50,7 @@ class TorchContender:
                 "Install a CUDA build from pytorch.org, or leave out --baseline."
             )
         checkpoint = Checkpoint.open(Bundle.open(folder).checkpoint_folder())
-        self._model, self._tiling = load_model(checkpoint).to(self._device), checkpoint.description.tiling
+        self._model, self._tiling = load_network(checkpoint).to(self._device), checkpoint.description.tiling
         self._loader: DataLoader[Tensor] | None = None
 
     def version(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from dbx_edge.runtime import Analyzer, SlideResult, options
+from dbx_edge.runtime.cell_maps import Cells
 from dbx_edge.runtime.console import HELP_OPTIONS, command
 from dbx_edge.runtime.overview import Overview
 from dbx_edge.runtime.slides.grid import TileGrid
@@ -33,7 +34,16 @@ def repeated(result: SlideResult, count: int) -> SlideResult:
         pen=(),
         scored=tuple(scored.tolist()),
         probabilities=result.probabilities[rows[scored]],
+        cellularity=None if result.cellularity is None else result.cellularity[rows[scored]],
+        cells=None if result.cells is None else _repeated_cells(result.cells, small, times),
     )
+
+
+def _repeated_cells(cells: Cells, small: TileGrid, times: int) -> Cells:
+    copies = np.tile(cells, (times, times, 1))
+    copies["x"] += np.arange(times)[None, :, None] * small.columns * small.tile_px[0]
+    copies["y"] += np.arange(times)[:, None, None] * small.rows * small.tile_px[1]
+    return copies.ravel()
 
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True})

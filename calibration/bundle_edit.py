@@ -10,9 +10,9 @@ from pathlib import Path
 
 import filelock
 
-from dbx_edge.runtime.bundle import MANIFEST, Bundle
+from dbx_edge.runtime.bundle import BUILT_IN, MANIFEST, Bundle
 from dbx_edge.runtime.errors import BundleError
-from dbx_edge.runtime.manifest import GateRecord, Manifest, Variant
+from dbx_edge.runtime.manifest import FORMAT, GateRecord, Manifest, Variant
 from dbx_edge.runtime.storage import cache_folder, sha256, write_text
 
 _SCRATCH = ".scratch"
@@ -21,7 +21,7 @@ _SCRATCH = ".scratch"
 def write_manifest(folder: Path, manifest: Manifest) -> Bundle:
     """Hash the files that are new, forget those no longer in use, and store the manifest."""
     files = {name: manifest.files.get(name) or sha256(folder / name) for name in sorted(manifest.files_in_use())}
-    checked = Manifest.model_validate(manifest.model_dump() | {"files": files})
+    checked = Manifest.model_validate(manifest.model_dump() | {"format": FORMAT, "files": files})
     write_text(folder / MANIFEST, checked.model_dump_json(indent=2) + "\n")
     return Bundle(folder, checked)
 
@@ -81,10 +81,18 @@ class BundleEditor:
             shutil.rmtree(self.bundle.folder / name, ignore_errors=True)
 
 
+def check_editable(bundle: Bundle) -> None:
+    if bundle.is_built_in:
+        raise BundleError(
+            "The built-in model is part of the installation, and is never changed. "
+            f"Copy it with `dbx-export {BUILT_IN} -o BUNDLE`, and name that copy."
+        )
+
+
 @contextlib.contextmanager
 def editing(folder: Path) -> Iterator[BundleEditor]:
     """Hold a bundle for changes. A second editor is refused, since it would undo the first one's work."""
-    Bundle.open(folder)
+    check_editable(Bundle.open(folder))
     key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
     lock = filelock.FileLock(cache_folder() / "locks" / key)
     try:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from dbx_edge.calibration import gate, screen
+from dbx_edge.calibration.bundle_edit import check_editable
 from dbx_edge.calibration.sample import GATE_TILES, draw_sample, phantom_sample
 from dbx_edge.calibration.screen import SCREEN_TILES
 from dbx_edge.runtime import extras, options
@@ -72,6 +73,7 @@ def main(
         gpu = Request(device).gpu
         extras.require("cpu" if gpu else "calibrate")
         opened = Bundle.open(bundle)
+        check_editable(opened)
         opened.variant("fp32")
         manifest = opened.manifest
         sample = (

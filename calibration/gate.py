@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Outputs
-from dbx_edge.runtime.fusion import CLEAR_MARGIN, cellularity, fuse, margins
+from dbx_edge.runtime.fusion import CLEAR_MARGIN, fuse, margins
 from dbx_edge.runtime.manifest import GateFigures, GateRecord, Manifest, VariantName, Verdict
 from dbx_edge.runtime.parity import centred_errors, graph_faults
 
@@ -14,6 +14,8 @@ CLEAR_AGREEMENT = 0.99
 AGREEMENT = 0.95
 PROBABILITY_DIFFERENCE = 0.02
 CELLULARITY_SHIFT = 1.0
+TILE_ERROR, FAR_TILE, FAR_TILES = 1.0, 5.0, 0.01
+"""For a model that finds cells: a tile's cellularity may differ by 1 point on average, and by over 5 in 1% of them."""
 
 MIN_TILES = 32
 MIN_CLEAR_TILES = 300
@@ -30,11 +32,13 @@ def judge(
 ) -> tuple[Verdict, tuple[str, ...], GateFigures]:
     """Compare a path's outputs with FP32's on the same tiles. The reasons explain any verdict but a pass."""
     with np.errstate(invalid="ignore", over="ignore"):
-        fast, slow = fuse(manifest.fusion, candidate), fuse(manifest.fusion, reference)
+        ours, exact = fuse(manifest, candidate), fuse(manifest, reference)
         errors = centred_errors(manifest, candidate, reference)
+    fast, slow = ours.probabilities, exact.probabilities
     clear = margins(slow) >= CLEAR_MARGIN
     same = fast.argmax(axis=1) == slow.argmax(axis=1)
-    shifts = cellularity(manifest.classes, fast - slow)
+    shifts = None if ours.cellularity is None or exact.cellularity is None else ours.cellularity - exact.cellularity
+    distances = np.abs(shifts) if manifest.finds_cells and shifts is not None else None
     figures = GateFigures(
         tiles=len(slow),
         clear_tiles=int(clear.sum()),
@@ -43,6 +47,8 @@ def judge(
         agreement=float(same.mean()),
         probability_difference=_finite(float(np.abs(fast - slow).mean())),
         cellularity_shift=None if shifts is None else _finite(float(shifts.mean())),
+        tile_error=None if distances is None else _finite(float(distances.mean())),
+        far_tiles=None if distances is None else float(np.mean(distances > FAR_TILE)),
     )
     faults = [*graph_faults(manifest, variant, candidate, reference), *other_faults]
     if (figures.probability_difference or 0) > PROBABILITY_DIFFERENCE:
@@ -64,13 +70,19 @@ def describe(record: GateRecord) -> str:
     figures = record.figures
     errors = ", ".join(f"{name} {show(error, '.3f')}" for name, error in figures.centred_errors.items())
     reasons = f" ({'; '.join(record.reasons)})" if record.reasons else ""
+    each_tile = (
+        f"  a tile's cellularity differs by {figures.tile_error:.2f} points on average, "
+        f"and by over {FAR_TILE:g} on {show(figures.far_tiles, '.1%')} of them\n"
+        if figures.tile_error is not None
+        else ""
+    )
     return (
         f"{record.path}: {record.verdict}{reasons}\n"
         f"  same class on {show(figures.agreement, '.1%')} of {figures.tiles} {record.data} tiles, and on "
         f"{show(figures.clear_agreement, '.1%')} of the {figures.clear_tiles} clear ones\n"
         f"  probability difference {show(figures.probability_difference, '.4f')}, "
         f"cellularity shift {show(figures.cellularity_shift, '+.2f')}, centred error: {errors}\n"
-        f"  {record.ms_per_tile:,.1f} ms a tile"
+        f"{each_tile}  {record.ms_per_tile:,.1f} ms a tile"
     )
 
 
@@ -98,6 +110,12 @@ def _answer_faults(figures: GateFigures) -> list[str]:
         faults.append(
             f"mean cellularity shifts by {figures.cellularity_shift:+.2f} points, beyond {CELLULARITY_SHIFT:g}"
         )
+    if (figures.tile_error or 0) > TILE_ERROR:
+        faults.append(
+            f"a tile's cellularity differs by {figures.tile_error:.2f} points on average, above {TILE_ERROR:g}"
+        )
+    if (figures.far_tiles or 0) > FAR_TILES:
+        faults.append(f"{figures.far_tiles:.1%} of tiles differ by over {FAR_TILE:g} points, above {FAR_TILES:.0%}")
     return faults
 
 

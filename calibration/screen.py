@@ -103,7 +103,7 @@ def answers_of(
         outputs = run_graphs(
             backend, tiles, fusion.graphs, reporter, f"Running {bundle.manifest.name} in {path.precision}"
         )
-        return path, fuse(fusion, outputs), (time.perf_counter() - started) * 1e3 / len(tiles)
+        return path, fuse(bundle.manifest, outputs).probabilities, (time.perf_counter() - started) * 1e3 / len(tiles)
 
 
 def describe(record: ScreenRecord) -> str:

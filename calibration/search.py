@@ -80,7 +80,7 @@ def _harm(trial: Trial, path: ExecutionPath, files: Mapping[str, Path]) -> dict[
     harm = {}
     for encoder in manifest.encoder_graphs:
         mixed = exact | {graph.name: rough[graph.name] for graph in manifest.branch(encoder)}
-        difference = float(np.abs(fuse(manifest.fusion, mixed) - fuse(manifest.fusion, exact)).mean())
+        difference = float(np.abs(fuse(manifest, mixed).probabilities - fuse(manifest, exact).probabilities).mean())
         error = centred_error(rough[encoder], exact[encoder])
         worst = np.max([difference / gate.PROBABILITY_DIFFERENCE, error / CENTRED_ERROR_LIMIT["int8"]])
         harm[encoder] = float(np.nan_to_num(worst, nan=1e3, posinf=1e3))

@@ -47,8 +47,8 @@ def assemble(
     tiles, expected = bundle.probes()
     with closing(open_backend(bundle, ExecutionPath(backend="openvino", variant="fp32"))) as backend:
         actual = run_graphs(backend, tiles, tuple(expected))
-    fusion = bundle.manifest.fusion
-    difference = float(np.abs(fuse(fusion, actual) - fuse(fusion, expected)).max())
+    ours, theirs = (fuse(bundle.manifest, outputs).probabilities for outputs in (actual, expected))
+    difference = float(np.abs(ours - theirs).max())
     error = max(centred_errors(bundle.manifest, actual, expected).values())
     if not (difference <= PROBABILITY_TOLERANCE and error <= _CENTRED_TOLERANCE):
         raise ModelError(

@@ -66,8 +66,9 @@ def main(
 ) -> None:
     """Make a bundle for dbx-run, or add engines to one.
 
-    SOURCE is a checkpoint, a bundle, `starter` (a demonstration model), `paper-untrained` (the paper's
-    architecture with random weights, for timing), or a foreign model: an ONNX file, or a timm or WSInfer folder.
+    SOURCE is a checkpoint, a bundle, `cells` (the built-in model), `starter` (a demonstration model),
+    `paper-untrained` (the paper's architecture with random weights, for timing), or a foreign model: an ONNX file,
+    or a timm or WSInfer folder.
     """
     if only and out is None:
         raise click.UsageError("--only writes a copy: name it with -o.")

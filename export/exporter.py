@@ -11,7 +11,7 @@ from dbx_edge.export.engines import add_engines, plan_targets
 from dbx_edge.export.foreign.sources import Feeding, Foreign, is_foreign, open_foreign
 from dbx_edge.models.checkpoint import Checkpoint, is_checkpoint
 from dbx_edge.runtime import extras
-from dbx_edge.runtime.bundle import Bundle, is_bundle
+from dbx_edge.runtime.bundle import BUILT_IN, Bundle, is_bundle
 from dbx_edge.runtime.errors import GateError, InputError, OutputError
 from dbx_edge.runtime.gpu.devices import find_gpu
 from dbx_edge.runtime.gpu.profiles import profiles
@@ -40,11 +40,14 @@ def export(
     targets = plan_targets(devices)
     variant: VariantName = only or precision or "fp16"
     if source not in (STARTER, PAPER_UNTRAINED) and is_bundle(Path(source)):
-        folder = out or Path(source)
+        given = Bundle.open(source)
+        folder = out or (Path(f"{BUILT_IN}-bundle") if given.is_built_in else given.folder)
         if only:
-            _check_offered(Bundle.open(source), only)
-        if only or folder.resolve() != Path(source).resolve():
-            copy_bundle(Bundle.open(source), folder, only, devices)
+            _check_offered(given, only)
+        if given.is_built_in and not only and folder.is_dir() and _holds(folder, given):
+            reporter.note(f"{folder} already holds this model, and is kept.")
+        elif only or folder.resolve() != given.folder.resolve():
+            copy_bundle(given, folder, only, devices)
     elif only:
         raise InputError(f"--only copies a bundle, and {source} is not one. Export it without --only first.")
     else:
@@ -71,7 +74,7 @@ def make_bundle(
     if source not in (STARTER, PAPER_UNTRAINED) and not (is_checkpoint(Path(source)) or is_foreign(Path(source))):
         raise InputError(
             f"{source} is not a checkpoint or a bundle, nor an ONNX file or a timm or WSInfer folder. "
-            f"Give one, `{STARTER}` or `{PAPER_UNTRAINED}`."
+            f"Give one, `{BUILT_IN}`, `{STARTER}` or `{PAPER_UNTRAINED}`."
         )
     extras.require("export")
     with tempfile.TemporaryDirectory() as scratch:
@@ -101,6 +104,10 @@ def gate_on_phantoms(folder: Path, precisions: Collection[Precision], reporter: 
     from dbx_edge.calibration.calibrate import calibrate
 
     calibrate(folder, phantom_sample(Bundle.open(folder).manifest.tiling), precisions, reporter=reporter)
+
+
+def _holds(folder: Path, model: Bundle) -> bool:
+    return is_bundle(folder) and Bundle.open(folder).manifest.model_id == model.manifest.model_id
 
 
 def _open_model(source: str, feeding: Feeding, scratch: Path) -> Checkpoint | Foreign:

@@ -4,7 +4,6 @@ import gc
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Final
 
 import torch
 from torch import nn
@@ -13,10 +12,9 @@ from dbx_edge.calibration.flops import count_flops
 from dbx_edge.export.assembly import assemble, probe_tiles
 from dbx_edge.export.tracing import trace
 from dbx_edge.models.checkpoint import Checkpoint
-from dbx_edge.models.classifier import VoteHeads
-from dbx_edge.models.dual_branch import Heads
+from dbx_edge.models.encoder_spec import EncoderSpec
 from dbx_edge.models.encoders import Encoder
-from dbx_edge.models.hybrid import HybridHeads
+from dbx_edge.models.heads import GraphPlan
 from dbx_edge.models.trees import Trees
 from dbx_edge.models.weights import load_encoder, load_heads
 from dbx_edge.runtime.bundle import Bundle
@@ -31,27 +29,15 @@ def write_bundle(checkpoint: Checkpoint, folder: Path, reporter: Reporter) -> Bu
     described = checkpoint.description
     heads = load_heads(checkpoint)
     writer = _GraphWriter(folder, torch.from_numpy(probe_tiles(described.tiling)), reporter)
-    if isinstance(heads, Heads):
-        origins = [writer.add_encoder("embedding", checkpoint, nn.Identity())]
-        writer.add("knowledge_block", "embedding", heads.knowledge_block)
-        origins.append(writer.add_encoder("vision", checkpoint, heads.vision))
-        fused: tuple[str, ...] = ("knowledge_block", "vision")
-    elif isinstance(heads, HybridHeads):
-        assert heads.classifier is not None
-        origins, fused = writer.add_fused("network", checkpoint, heads.fusion), ("classifier",)
-        writer.add("classifier", "network", heads.classifier, on_cpu=True)
-    else:
-        members = dict(zip(described.encoders, heads if isinstance(heads, VoteHeads) else [heads], strict=True))
-        origins, fused = [], tuple(branch.replace("backbone", "head") for branch in members)
-        for (branch, head), name in zip(members.items(), fused, strict=True):
-            origins.append(writer.add_encoder(branch, checkpoint, nn.Identity()))
-            # Wrapped, since torch.export cannot take a `forward` of any number of inputs.
-            writer.add(name, branch, nn.Sequential(head))
-    rule: Final = "mean_probabilities" if isinstance(heads, VoteHeads) else "sum_logits"
+    plans = heads.graphs(list(described.encoders))
+    origins = [origin for plan in plans for origin in writer.add(plan, checkpoint)]
+    if described.started_from:
+        origins.append(_origin(plans[0].name, described.started_from, heads))
+    fused = tuple(plan.name for plan in plans if all(other.source != plan.name for other in plans))
     facts = {
         "model_id": checkpoint.identity(),
-        **described.model_dump(include={"name", "status", "classes", "cutoffs", "tiling"}),
-        "fusion": Fusion(rule=rule, graphs=fused, temperature=described.temperature),
+        **described.model_dump(include={"name", "status", "classes", "cutoffs", "limits", "tiling"}),
+        "fusion": Fusion(rule=described.entry.fusion, graphs=fused, temperature=described.temperature),
         "is_student": any(spec.taught_by for spec in described.encoders.values()),
         "encoders": origins,
         "checkpoint": _CHECKPOINT,
@@ -69,29 +55,25 @@ class _GraphWriter:
         self.graphs: list[Graph] = []
         self.values = {TILES: probes}
 
-    def add_encoder(self, name: str, checkpoint: Checkpoint, head: nn.Module) -> EncoderOrigin:
-        encoder = self._load(checkpoint, name)
-        self.add(name, TILES, nn.Sequential(encoder, head), [encoder.trunk])
-        origin = _origin(name, encoder)
-        del encoder
+    def add(self, plan: GraphPlan, checkpoint: Checkpoint) -> list[EncoderOrigin]:
+        encoders = [self._load(checkpoint, branch) for branch in plan.encoders]
+        origins = [_origin(plan.name, encoder.spec, encoder) for encoder in encoders]
+        module = plan.module
+        if encoders:
+            module = _Joined(encoders, module) if encoders[1:] else nn.Sequential(encoders[0], module)
+        self._write(plan, module, [*plan.lowered, *(encoder.trunk for encoder in encoders)])
+        del encoders, module
         gc.collect()
-        return origin
-
-    def add_fused(self, name: str, checkpoint: Checkpoint, fusion: nn.Module) -> list[EncoderOrigin]:
-        """All the encoders and what joins them as one graph, since a graph has one input."""
-        encoders = [self._load(checkpoint, branch) for branch in checkpoint.description.encoders]
-        self.add(name, TILES, _Fused(encoders, fusion), [encoder.trunk for encoder in encoders])
-        return [_origin(name, encoder) for encoder in encoders]
+        return origins
 
     def _load(self, checkpoint: Checkpoint, branch: str) -> Encoder:
         spec = checkpoint.description.encoders[branch]
         self._reporter.note(f"Loading {spec.name}{' with random weights' if spec.seed is not None else ''}")
         return load_encoder(checkpoint, branch)
 
-    def add(
-        self, name: str, source: str, module: nn.Module, lowered: Sequence[nn.Module] = (), on_cpu: bool = False
-    ) -> None:
+    def _write(self, plan: GraphPlan, module: nn.Module, lowered: Sequence[nn.Module]) -> None:
         """Write a graph in both variants. `lowered` are the parts of it that FP16 applies to, and stay FP16."""
+        name, source = plan.name, plan.source
         self._reporter.note(f"Tracing the {name} graph")
         with torch.no_grad():
             self.values[name] = module(self.values[source])
@@ -103,13 +85,13 @@ class _GraphWriter:
         for part in lowered:
             part.half()
         trace(module, example, (source, name), self._folder / "fp16" / file.name)
-        width, flops = self.values[name].shape[1], count_flops(file)
+        width, flops, count = self.values[name].shape[1], count_flops(file), _parameters(module)
         self.graphs.append(
-            Graph(name=name, source=source, width=width, parameters=_parameters(module), flops=flops, on_cpu=on_cpu)
+            Graph(name=name, source=source, width=width, parameters=count, flops=flops, on_cpu=plan.on_cpu)
         )
 
 
-class _Fused(nn.Module):
+class _Joined(nn.Module):
     def __init__(self, encoders: Sequence[Encoder], fusion: nn.Module) -> None:
         super().__init__()
         self.encoders, self.fusion = nn.ModuleList(encoders), fusion
@@ -119,10 +101,9 @@ class _Fused(nn.Module):
         return features
 
 
-def _origin(graph: str, encoder: Encoder) -> EncoderOrigin:
-    spec = encoder.spec
+def _origin(graph: str, spec: EncoderSpec, module: nn.Module) -> EncoderOrigin:
     terms = {"licence": spec.terms, "restriction": spec.sharing_limit}
-    return EncoderOrigin(graph=graph, name=spec.name, revision=spec.revision, parameters=_parameters(encoder), **terms)
+    return EncoderOrigin(graph=graph, name=spec.name, revision=spec.revision, parameters=_parameters(module), **terms)
 
 
 def _parameters(module: nn.Module) -> int:

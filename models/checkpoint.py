@@ -1,13 +1,15 @@
 """The checkpoint format: `checkpoint.json` beside `heads.safetensors`. Reading it needs no torch."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
 from pydantic import Field, model_validator
 
+from dbx_edge.models.architectures import ARCHITECTURES, DUAL_BRANCH, Architecture
 from dbx_edge.models.encoder_spec import EncoderSpec
 from dbx_edge.runtime.bundle import Bundle, is_bundle
 from dbx_edge.runtime.errors import ModelError
@@ -15,49 +17,60 @@ from dbx_edge.runtime.manifest import FITTED_TILES
 from dbx_edge.runtime.schema import PAPER_CLASSES, Record, Status, TileClass, Tiling, read_record
 from dbx_edge.runtime.storage import sha256
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, HEADS, MODEL_CARD = "checkpoint.json", "heads.safetensors", "MODEL_CARD.md"
 TUNED = "tuned.safetensors"
 ENCODER_CONFIG, ENCODER_WEIGHTS = ENCODER_FILES = ("config.json", "model.safetensors")
 
-Architecture: TypeAlias = Literal["dual-branch", "single", "vote", "hybrid"]
-
 _MEND = "Copy the checkpoint again, or train it anew."
-
-
-def branch_names(architecture: Architecture, count: int) -> list[str]:
-    if architecture == "dual-branch":
-        return ["embedding", "vision"]
-    return ["backbone"] if count == 1 else [f"backbone_{number}" for number in range(1, count + 1)]
 
 
 class Description(Record):
     format: int = Field(default=FORMAT, ge=1)
-    architecture: Architecture = "dual-branch"
+    architecture: str = DUAL_BRANCH.name
     name: str
     status: Status
     classes: tuple[TileClass, ...] = Field(default=PAPER_CLASSES, min_length=2)
     cutoffs: tuple[float, ...] | None = None
     """The highest percentage of each class but the last, if the labels were percentages."""
+    limits: tuple[str, ...] = ()
+    """What the model was not trained to do, which every result repeats."""
     tiling: Tiling = Tiling()
     embedding: EncoderSpec | None = None
     vision: EncoderSpec | None = None
     backbones: tuple[EncoderSpec, ...] | None = None
-    """The encoders of any architecture but the dual-branch one."""
+    """The encoders of an architecture that gives them no roles."""
+    started_from: EncoderSpec | None = None
+    """The pretrained weights that the heads themselves were trained on from."""
     tuned: bool | None = None
     """Whether `tuned.safetensors` replaces some of the encoders' weights."""
     temperature: float = Field(default=1.0, gt=0)
 
     @model_validator(mode="after")
     def _has_its_encoders(self) -> Self:
-        if not (self.embedding and self.vision if self.architecture == "dual-branch" else self.backbones):
+        if self.architecture not in ARCHITECTURES:
+            raise ValueError(f"its architecture is none of {', '.join(ARCHITECTURES)}")
+        if len(self._specs) not in self.entry.encoder_counts:
             raise ValueError(f"it lacks the encoders of a {self.architecture} model")
         return self
 
     @property
     def encoders(self) -> dict[str, EncoderSpec]:
-        specs = self.backbones or [spec for spec in (self.embedding, self.vision) if spec]
-        return dict(zip(branch_names(self.architecture, len(specs)), specs, strict=True))
+        return dict(zip(self.entry.branches(len(self._specs)), self._specs, strict=True))
+
+    @property
+    def entry(self) -> Architecture:
+        return ARCHITECTURES[self.architecture]
+
+    @property
+    def _specs(self) -> list[EncoderSpec]:
+        return list(self.backbones or [spec for spec in (self.embedding, self.vision) if spec])
+
+
+def encoder_fields(architecture: Architecture, specs: Mapping[str, EncoderSpec]) -> dict[str, object]:
+    """The fields of a `Description` that hold an architecture and its encoders, which are given by branch."""
+    held: Mapping[str, object] = specs if architecture.roles else {"backbones": tuple(specs.values())}
+    return {"architecture": architecture.name, **held}
 
 
 @dataclass(frozen=True)
@@ -79,11 +92,11 @@ class Checkpoint:
 
     @classmethod
     def named(cls, source: Path) -> "Checkpoint":
-        """A checkpoint's folder, a bundle that holds one, or `starter`."""
+        """A checkpoint's folder, a bundle that holds one, `cells` or `starter`."""
         if is_bundle(source):
             return cls.open(Bundle.open(source).checkpoint_folder())
         if not is_checkpoint(source) and str(source) != "starter":
-            raise ModelError(f"{source} is not a checkpoint or a bundle. Give one, or `starter`.")
+            raise ModelError(f"{source} is not a checkpoint or a bundle. Give one, `cells` or `starter`.")
         return cls.open(source) if is_checkpoint(source) else cls.starter()
 
     @property

@@ -1,8 +1,12 @@
 """The heads of the dual-branch model of Balaha et al. (doi:10.1038/s41598-025-24877-w)."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from torch import Tensor, nn
+
+from dbx_edge.models.heads import GraphPlan, Heads
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,33 @@ class KnowledgeBlock(nn.Sequential):
         super().__init__(*layers, nn.Linear(width, classes, bias=False))
 
 
-class Heads(nn.Module):
+class DualBranchHeads(Heads):
     """Maps the two branches' embeddings to their summed logits."""
+
+    explained = "Grad-CAM explains the sum of both branches' logits, through one encoder at a time."
 
     def __init__(self, widths: tuple[int, int], classes: int, shape: BlockShape = PAPER_BLOCK) -> None:
         super().__init__()
         self.knowledge_block = KnowledgeBlock(widths[0], classes, shape)
         self.vision = nn.Linear(widths[1], classes)
+
+    @classmethod
+    def untrained(cls, widths: Sequence[int], classes: int) -> Self:
+        return cls((widths[0], widths[1]), classes)
+
+    @classmethod
+    def shaped_as(cls, state: Mapping[str, Tensor], classes: int) -> Self:
+        return cls((state["knowledge_block.0.weight"].shape[1], state["vision.weight"].shape[1]), classes)
+
+    def graphs(self, branches: Sequence[str]) -> list[GraphPlan]:
+        return [
+            GraphPlan("embedding", nn.Identity(), ("embedding",)),
+            GraphPlan("knowledge_block", self.knowledge_block, source="embedding"),
+            GraphPlan("vision", self.vision, ("vision",)),
+        ]
+
+    def branch_logits(self, *embeddings: Tensor) -> dict[str, Tensor]:
+        return {"embedding": self.knowledge_block(embeddings[0]), "vision": self.vision(embeddings[1])}
 
     def forward(self, embedding: Tensor, vision: Tensor) -> Tensor:
         logits: Tensor = self.knowledge_block(embedding) + self.vision(vision)

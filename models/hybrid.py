@@ -1,10 +1,12 @@
 """The heads of the CNN-transformer classifier: fusion by attention, dense layers, and a classifier on their output."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from dbx_edge.models.heads import GraphPlan, Heads
 from dbx_edge.models.trees import Trees
 
 TOKEN_WIDTH, ATTENTION_HEADS = 256, 4
@@ -44,8 +46,13 @@ def perceptron(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(nn.Linear(widths[0], widths[1]), nn.ReLU(), nn.Linear(widths[1], widths[2]))
 
 
-class HybridHeads(nn.Module):
+class HybridHeads(Heads):
     """The network is trained through `output`. Once there is a `classifier`, that gives the answers."""
+
+    explained = (
+        "Grad-CAM explains the softmax layer that the network was trained through, not the classifier that gives "
+        "the answer: trees have no gradient."
+    )
 
     def __init__(self, widths: Sequence[int], classes: int, attention: bool = True, dense: bool = True) -> None:
         super().__init__()
@@ -57,8 +64,25 @@ class HybridHeads(nn.Module):
         logits: Tensor = (self.output if self.classifier is None else self.classifier)(self.fusion(*embeddings))
         return logits
 
+    def graphs(self, branches: Sequence[str]) -> list[GraphPlan]:
+        """All the encoders and what joins them are one graph, since a graph has one input."""
+        assert self.classifier is not None
+        classifier = GraphPlan("classifier", self.classifier, source="network", on_cpu=True)
+        return [GraphPlan("network", self.fusion, tuple(branches)), classifier]
+
+    def proxy_logits(self, *embeddings: Tensor) -> Tensor:
+        logits: Tensor = self.output(self.fusion(*embeddings))
+        return logits
+
+    def feature_importance(self) -> list[float] | None:
+        return self.classifier.importance.tolist() if isinstance(self.classifier, Trees) else None
+
     @classmethod
-    def shaped_as(cls, state: Mapping[str, Tensor], classes: int) -> "HybridHeads":
+    def untrained(cls, widths: Sequence[int], classes: int) -> Self:
+        return cls(widths, classes)
+
+    @classmethod
+    def shaped_as(cls, state: Mapping[str, Tensor], classes: int) -> Self:
         heads = cls([state[f"fusion.tokens.{number}.weight"].shape[1] for number in (0, 1)], classes)
         own = {key.removeprefix("classifier."): value for key, value in state.items() if key.startswith("classifier.")}
         heads.classifier = Trees(own) if "roots" in own else perceptron([*own["0.weight"].shape[::-1], classes])

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from dbx_edge.models.checkpoint import DESCRIPTION, ENCODER_FILES, HEADS, TUNED, Checkpoint, Description
-from dbx_edge.models.classifier import Classifier, heads_shaped_as
-from dbx_edge.models.dual_branch import Heads
+from dbx_edge.models.classifier import Classifier
+from dbx_edge.models.dual_branch import DualBranchHeads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import Encoder, build_encoder
+from dbx_edge.models.heads import Heads
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.storage import new_folder, write_text
 
@@ -30,10 +31,10 @@ def load_encoder(checkpoint: Checkpoint, branch: str) -> Encoder:
     return encoder
 
 
-def load_heads(checkpoint: Checkpoint) -> nn.Module:
+def load_heads(checkpoint: Checkpoint) -> Heads:
     described = checkpoint.description
     with _reading(checkpoint.folder / HEADS) as state:
-        heads = heads_shaped_as(described.architecture, state, len(described.classes))
+        heads = described.entry.heads.shaped_as(state, len(described.classes))
         heads.load_state_dict(state, strict=True)
     return heads.eval().requires_grad_(False)
 
@@ -41,6 +42,11 @@ def load_heads(checkpoint: Checkpoint) -> nn.Module:
 def load_model(checkpoint: Checkpoint) -> Classifier:
     encoders = {branch: load_encoder(checkpoint, branch) for branch in checkpoint.description.encoders}
     return Classifier(encoders, load_heads(checkpoint), checkpoint.description.temperature).eval()
+
+
+def load_network(checkpoint: Checkpoint) -> nn.Module:
+    """A module that takes tiles, of any architecture."""
+    return load_model(checkpoint) if checkpoint.description.encoders else load_heads(checkpoint)
 
 
 @contextmanager
@@ -54,14 +60,14 @@ def _reading(file: Path) -> Iterator[dict[str, Tensor]]:
 def save_checkpoint(
     folder: Path,
     description: Description,
-    heads: nn.Module,
+    heads: Heads,
     local_encoders: Mapping[str, Path] | None = None,
     other_files: Mapping[str, bytes] | None = None,
 ) -> Checkpoint:
     """Write a new checkpoint. An encoder from a local folder, given by branch, is copied into it."""
     with new_folder(folder) as scratch:
         write_text(scratch / DESCRIPTION, description.model_dump_json(indent=2, exclude_none=True) + "\n")
-        for name, content in {HEADS: safetensors.torch.save(heads.state_dict()), **(other_files or {})}.items():
+        for name, content in {HEADS: safetensors.torch.save(heads.stored_state()), **(other_files or {})}.items():
             (scratch / name).write_bytes(content)
         for branch, source in (local_encoders or {}).items():
             target = scratch / str(description.encoders[branch].folder)
@@ -83,4 +89,4 @@ def save_paper_untrained(folder: Path) -> Checkpoint:
     description = Description(name="paper-untrained", status="untrained", embedding=embedding, vision=vision)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return save_checkpoint(folder, description, Heads((2560, 768), len(description.classes)))
+        return save_checkpoint(folder, description, DualBranchHeads((2560, 768), len(description.classes)))

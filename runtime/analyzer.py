@@ -17,6 +17,7 @@ from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.cascade import Cascade
 from dbx_edge.runtime.errors import BundleError, InputError, SlideError
+from dbx_edge.runtime.fusion import Answers
 from dbx_edge.runtime.gallery import Gallery
 from dbx_edge.runtime.manifest import BackendName, Precision
 from dbx_edge.runtime.overview import Overview
@@ -25,6 +26,7 @@ from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import Provenance, SlideResult
 from dbx_edge.runtime.scorer import Scorer, Scores
 from dbx_edge.runtime.screens import load_screen
+from dbx_edge.runtime.seams import place_cells
 from dbx_edge.runtime.selection import Request, load_fastest, standing, tuning_for
 from dbx_edge.runtime.slides.brightfield import check_brightfield
 from dbx_edge.runtime.slides.cutter import Cut, TileCutter
@@ -32,6 +34,7 @@ from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.slides.scale import check_fine_enough, grid_for, scan_mpp
 from dbx_edge.runtime.stream.scan import Scan, ScanLimits, TileScores
+from dbx_edge.runtime.tumour.cells import cells_inside
 from dbx_edge.runtime.tumour.roi import Roi, read_roi
 
 MAX_READERS = 8
@@ -46,7 +49,7 @@ class Analyzer:
 
     def __init__(
         self,
-        bundle: Path | str,
+        bundle: Path | str | None = None,
         device: str = "auto",
         *,
         backend: BackendName | None = None,
@@ -55,12 +58,13 @@ class Analyzer:
         threads: int | None = None,
         reporter: Reporter = SILENT,
     ) -> None:
-        """`screen` is a student's bundle, which scores each tile first.
+        """`bundle` defaults to the built-in model, `cells`.
 
+        `screen` is a student's bundle, which scores each tile first.
         `threads` limits the cores that inference uses on the CPU, and the reader threads. The default is all.
         """
         started = time.perf_counter()
-        opened = Bundle.open(bundle)
+        opened = Bundle.built_in() if bundle is None else Bundle.open(bundle)
         self.manifest = opened.manifest
         if self.manifest.status == "untrained" and not self._accepts_untrained:
             raise BundleError(
@@ -104,14 +108,14 @@ class Analyzer:
             raise InputError("The tiles of one call must have one size. Give an array of shape [N,H,W,3].") from error
         if tiles.dtype != np.uint8 or tiles.ndim != 4 or tiles.shape[3] != 3 or 0 in tiles.shape[1:]:
             raise InputError(f"Tiles must be uint8 RGB of shape [N,H,W,3], not {tiles.dtype} {tiles.shape}.")
-        scores = Scores(len(self.classes))
+        scores = Scores(self.manifest.classes)
         self._score(
             lambda chosen: ((i, resize(tiles[i], self.manifest.tiling)) for i in chosen),
             len(tiles),
             scores,
-            Gallery(self.manifest.classes),
+            Gallery(),
         )
-        return scores.in_order()[1]
+        return scores.in_order()[1].probabilities
 
     def analyze(
         self, slide: Path | str, *, mpp: float | None = None, override_mpp: bool = False, roi: Path | str | None = None
@@ -121,7 +125,7 @@ class Analyzer:
         `roi` is an annotation file, whose outline limits scoring and is taken as the tumour bed.
         """
         path, started = Path(slide), time.perf_counter()
-        scores, gallery = Scores(len(self.classes)), Gallery(self.manifest.classes)
+        scores, gallery = Scores(self.manifest.classes), Gallery()
         unreadable: set[int] = set()
         with TileCutter(path, self.manifest.tiling, mpp, override_mpp) as cutter:
             if mpp and cutter.mpp and not math.isclose(mpp, cutter.mpp[0], rel_tol=0.05):
@@ -211,9 +215,9 @@ class Analyzer:
     def _score(self, tiles: _TileSource, count: int, scores: Scores, gallery: Gallery) -> Cascade | None:
         """Score tiles that can be read again, as they are if the student turns out not to suit them."""
 
-        def deliver(indices: Sequence[int], probabilities: Floats) -> None:
-            scores.add(indices, probabilities)
-            gallery.add(indices, probabilities)
+        def deliver(indices: Sequence[int], answers: Answers) -> None:
+            scores.add(indices, answers)
+            gallery.add(indices, answers)
 
         cascade = self._cascade()
         with closing(tiles(range(count))) as source:
@@ -238,13 +242,16 @@ class Analyzer:
         padded: Set[int] = frozenset(),
     ) -> SlideResult:
         check_brightfield(name, overview.pixels)
-        scored, probabilities = scores.in_order()
+        scored, answers = scores.in_order()
+        cells = place_cells(scores.cells, grid, self.manifest.tiling.size_um) if self.manifest.finds_cells else None
         return SlideResult(
             slide=name,
             mpp=mpp,
             grid=grid,
             scored=scored,
-            probabilities=probabilities,
+            probabilities=answers.probabilities,
+            cellularity=answers.cellularity,
+            cells=cells_inside(cells, roi.outline_px) if roi and cells is not None else cells,
             screening=cascade.screening() if cascade else None,
             roi=roi,
             pen=tuple(sorted(overview.pen)),

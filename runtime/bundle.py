@@ -16,6 +16,8 @@ from dbx_edge.runtime.schema import read_record
 from dbx_edge.runtime.storage import sha256
 
 MANIFEST = "manifest.json"
+BUILT_IN = "cells"
+_BUILT_IN_FOLDER = Path(__file__).parent / "built_in"
 _MEND = "Copy the bundle again, or make a new one with `dbx-export CHECKPOINT -o NEW`."
 
 
@@ -27,17 +29,28 @@ class Bundle:
 
     @classmethod
     def open(cls, folder: Path | str) -> "Bundle":
-        folder = Path(folder)
+        """`cells` is the built-in model, unless a folder of that name exists."""
+        folder = _resolved(Path(folder))
         if not is_bundle(folder):
             raise BundleError(
                 f"{folder} is not a bundle: it has no {MANIFEST}. "
-                "Make one from a checkpoint with `dbx-export`, for example `dbx-export starter -o BUNDLE`."
+                "Make one from a checkpoint with `dbx-export`, or name no model to use the built-in one."
             )
         return cls(folder, read_record(folder / MANIFEST, Manifest, FORMAT, BundleError, _MEND))
+
+    @classmethod
+    def built_in(cls) -> "Bundle":
+        return cls.open(_BUILT_IN_FOLDER)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.folder.resolve() == _BUILT_IN_FOLDER.resolve()
 
     @property
     def argument(self) -> str:
         """The folder as it goes in a command that a message suggests."""
+        if self.is_built_in:
+            return BUILT_IN
         return subprocess.list2cmdline([self.folder]) if os.name == "nt" else shlex.quote(str(self.folder))
 
     def verify(self, names: Iterable[str]) -> None:
@@ -80,6 +93,8 @@ class Bundle:
             return stored[TILES], {graph.name: stored[graph.name] for graph in self.manifest.graphs}
 
     def _remedy(self, name: str) -> str:
+        if self.is_built_in:
+            return "Install dbx-edge again."
         for engines in self.manifest.engines:
             if name in engines.graphs.values():
                 options = (
@@ -90,4 +105,13 @@ class Bundle:
 
 
 def is_bundle(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file()
+    return (_resolved(folder) / MANIFEST).is_file()
+
+
+def anchored(folder: Path) -> Path | None:
+    """A bundle's name for a process in another folder or installation. None is the built-in model."""
+    return None if _resolved(folder) == _BUILT_IN_FOLDER else folder.absolute()
+
+
+def _resolved(folder: Path) -> Path:
+    return _BUILT_IN_FOLDER if folder == Path(BUILT_IN) and not folder.is_dir() else folder

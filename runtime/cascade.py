@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Pixels
-from dbx_edge.runtime.fusion import CLEAR_MARGIN, cellularity, margins
+from dbx_edge.runtime.fusion import CLEAR_MARGIN, Answers, cellularity, margins
 from dbx_edge.runtime.manifest import ExecutionPath, Manifest, ScreenRecord
 from dbx_edge.runtime.scorer import Deliver, Scorer
 
@@ -68,11 +68,11 @@ class Cascade:
         self.distrusted = False
 
     def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
-        def check_and_deliver(indices: Sequence[int], probabilities: Floats) -> None:
-            for index, teachers in zip(indices, probabilities, strict=True):
+        def check_and_deliver(indices: Sequence[int], answers: Answers) -> None:
+            for index, teachers in zip(indices, answers.probabilities, strict=True):
                 if index in self._awaited:
                     self._audit(self._awaited.pop(index), teachers)
-            deliver(indices, probabilities)
+            deliver(indices, answers)
 
         # The teacher pulls its tiles through the student, so its batches are full and its turn covers both.
         with closing(self._passed_on(iter(tiles), deliver)) as doubtful:
@@ -96,14 +96,15 @@ class Cascade:
                 yield tile, tile[1]
 
         with closing(self._screen.scorer.batches(while_trusted())) as batches:
-            for batch, probabilities in batches:
+            for batch, answers in batches:
+                probabilities = answers.probabilities
                 kept = (margins(probabilities) >= self._screen.threshold) & (not self.distrusted)
                 for row in np.flatnonzero(kept).tolist():
                     if self._draws_audit():
                         kept[row], self._awaited[batch[row][0]] = False, probabilities[row]
                 if indices := [index for index, _ in compress(batch, kept)]:
                     self._by_student.update(indices)
-                    deliver(indices, probabilities[kept])
+                    deliver(indices, answers.only(kept))
                 yield from compress(batch, ~kept)
         if self.distrusted:
             yield from tiles

@@ -39,9 +39,7 @@ def check(
     yield from _trying("ONNX Runtime", _onnxruntime)
     if model is None:
         yield from _trying("Device", lambda: _device(request))
-        yield Finding("absent", "Bundle", "none was given. Add --model BUNDLE to check one.")
-        return
-    opened = functools.cache(lambda: Bundle.open(model))
+    opened = functools.cache(lambda: Bundle.open(model) if model else Bundle.built_in())
     findings = list(_trying("Bundle", lambda: _bundle(opened())))
     yield from findings
     if all(finding.state == "ok" for finding in findings):

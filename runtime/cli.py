@@ -25,7 +25,7 @@ from dbx_edge.runtime.selection import Request
 
 @click.command(context_settings=HELP_OPTIONS)
 @click.argument("slides", metavar="SLIDE_OR_FOLDER...", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--model", metavar="BUNDLE", type=click.Path(path_type=Path), help="From dbx-export.")
+@click.option("--model", metavar="BUNDLE", type=click.Path(path_type=Path), help="Default: cells, the built-in model.")
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each slide, and slides.csv.")
 @click.option("--device", type=options.DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
 @options.backend
@@ -55,7 +55,7 @@ from dbx_edge.runtime.selection import Request
     help="Spread the slides over the Ray cluster at HOST:PORT, or over one started here.",
 )
 @click.option("--events", is_flag=True, help="Write JSON lines to standard output, for another program to read.")
-@click.option("--check", "checking", is_flag=True, help="Score nothing: examine this machine, and --model if given.")
+@click.option("--check", "checking", is_flag=True, help="Score nothing: examine this machine and the model.")
 @click.version_option(package_name="dbx-edge")
 def main(
     slides: tuple[Path, ...],
@@ -82,8 +82,8 @@ def main(
         sys.exit(0 if _check(request, model, screen) else 1)
     if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
         raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
-    if not slides or model is None or out is None:
-        raise click.UsageError(f"Missing {'a slide or folder' if not slides else '-o' if model else '--model'}.")
+    if not slides or out is None:
+        raise click.UsageError(f"Missing {'-o' if slides else 'a slide or folder'}.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
     reporter = EventReporter() if events else TextReporter()

@@ -4,9 +4,8 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dbx_edge.runtime.arrays import Floats, Pixels
-from dbx_edge.runtime.fusion import cellularity, margins
-from dbx_edge.runtime.schema import TileClass
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.fusion import Answers, margins
 
 SIZE = 8
 MOST_CELLULAR, LEAST_CERTAIN = "Most cellular", "Least certain"
@@ -21,8 +20,7 @@ class Exhibit:
 class Gallery:
     """For one thread at a time."""
 
-    def __init__(self, classes: Sequence[TileClass]) -> None:
-        self._classes = classes
+    def __init__(self) -> None:
         self._awaiting: dict[int, Pixels] = {}
         self._best: dict[str, list[tuple[float, int, Pixels]]] = {}
 
@@ -32,9 +30,10 @@ class Gallery:
             self._awaiting[index] = pixels
             yield index, pixels
 
-    def add(self, indices: Sequence[int], probabilities: Floats) -> None:
-        pixels, percents = [self._awaiting.pop(index) for index in indices], cellularity(self._classes, probabilities)
-        ranks = ({} if percents is None else {MOST_CELLULAR: -percents}) | {LEAST_CERTAIN: margins(probabilities)}
+    def add(self, indices: Sequence[int], answers: Answers) -> None:
+        pixels, percents = [self._awaiting.pop(index) for index in indices], answers.cellularity
+        ranks = {} if percents is None else {MOST_CELLULAR: -percents}
+        ranks[LEAST_CERTAIN] = margins(answers.probabilities)
         for title, rank in ranks.items():
             held = [entry for entry in self._best.get(title, ()) if entry[1] not in indices]
             entries = [*held, *zip(rank.tolist(), indices, pixels, strict=True)]

@@ -4,9 +4,10 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from dbx_edge.runtime.cell_maps import map_side
 from dbx_edge.runtime.schema import InnerPath, Record, Status, TileClass, Tiling
 
-FORMAT = 1
+FORMAT = 2
 TILES = "tiles"
 """The source of a graph that takes pixels."""
 FITTED_TILES = "fitted_tiles.json"
@@ -16,6 +17,7 @@ VariantName: TypeAlias = Literal["fp32", "fp16", "int8"]
 Precision: TypeAlias = Literal["fp32", "bf16", "fp16", "int8"]
 BackendName: TypeAlias = Literal["openvino", "onnxruntime", "tensorrt"]
 Flavour: TypeAlias = Literal["tensorrt", "tensorrt-rtx"]
+FusionRule: TypeAlias = Literal["sum_logits", "mean_probabilities", "cell_maps"]
 Verdict: TypeAlias = Literal["passed", "inconclusive", "failed"]
 
 
@@ -32,7 +34,7 @@ class Graph(Record):
 
 
 class Fusion(Record):
-    rule: Literal["sum_logits", "mean_probabilities"] = "sum_logits"
+    rule: FusionRule = "sum_logits"
     graphs: tuple[str, ...] = Field(min_length=1)
     temperature: float = Field(gt=0)
 
@@ -106,6 +108,10 @@ class GateFigures(Record):
     agreement: float | None
     probability_difference: float | None
     cellularity_shift: float | None
+    tile_error: float | None = None
+    """For a model that finds cells: the mean difference in a tile's cellularity, in points."""
+    far_tiles: float | None = None
+    """For the same: the share of tiles whose cellularity differs by more than the gate's limit for one tile."""
 
 
 class GateRecord(Record):
@@ -156,6 +162,8 @@ class Manifest(Record):
     classes: tuple[TileClass, ...] = Field(min_length=2)
     cutoffs: tuple[float, ...] | None = None
     """The highest percentage of each class but the last, if the labels were percentages."""
+    limits: tuple[str, ...] = ()
+    """What the model was not trained to do, which every result repeats."""
     tiling: Tiling
     graphs: tuple[Graph, ...]
     """In running order."""
@@ -177,7 +185,12 @@ class Manifest(Record):
             if graph.source != TILES and graph.source not in widths:
                 raise ValueError(f"graph {graph.name} reads {graph.source}, which does not run before it")
             widths[graph.name] = graph.width
-        if any(widths.get(name) != len(self.classes) for name in self.fusion.graphs):
+        if self.finds_cells:
+            if self.fusion.graphs[1:] or not map_side(widths.get(self.fusion.graphs[0], 1)):
+                raise ValueError("cells must come from one graph, which gives maps")
+            if self.tiling.whole or len(self.cutoffs or ()) != len(self.classes) - 1:
+                raise ValueError("a model that finds cells needs a tile size, and a cut-off between each two classes")
+        elif any(widths.get(name) != len(self.classes) for name in self.fusion.graphs):
             raise ValueError("each fused graph must give one logit a class")
         networks = {graph.name for graph in self.graphs if not graph.on_cpu}
         if any(graph.source not in (networks if graph.on_cpu else {TILES, *networks}) for graph in self.graphs):
@@ -187,6 +200,10 @@ class Manifest(Record):
         if any(engines.graphs.keys() != networks for engines in self.engines):
             raise ValueError("each engine set must hold every network")
         return self
+
+    @property
+    def finds_cells(self) -> bool:
+        return self.fusion.rule == "cell_maps"
 
     @property
     def encoder_graphs(self) -> tuple[str, ...]:

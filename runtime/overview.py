@@ -1,5 +1,7 @@
 """A small picture of the slide, built from its tiles as they are read."""
 
+import math
+
 import numpy as np
 
 from dbx_edge.runtime.arrays import Pixels
@@ -13,11 +15,22 @@ _LONGEST_PX = 2000
 _LARGEST_CELL_PX = 112
 
 
+def on_slide_only(grid: TileGrid, index: int, pixels: Pixels) -> Pixels:
+    """A picture of a tile, with glass in place of the mirror image that the model saw beyond the slide's edge."""
+    across, down = grid.coverage(index)
+    if across == down == 1:
+        return pixels
+    shown = np.full_like(pixels, GLASS[0])
+    window = np.s_[: math.ceil(len(pixels) * down), : math.ceil(pixels.shape[1] * across)]
+    shown[window] = pixels[window]
+    return shown
+
+
 class Overview:
     """Gives each tile a square cell, so it needs no pyramid and its size does not grow with the slide's."""
 
     def __init__(self, grid: TileGrid, largest_cell_px: int = _LARGEST_CELL_PX) -> None:
-        self._columns = grid.columns
+        self._grid = grid
         self._cell = max(2, min(largest_cell_px, _LONGEST_PX // max(grid.columns, grid.rows)))
         self.pixels: Pixels = np.full((grid.rows * self._cell, grid.columns * self._cell, 3), GLASS[0], np.uint8)
         self.pen: set[int] = set()
@@ -28,7 +41,8 @@ class Overview:
         if cut.kind == "pen":
             self.pen.add(cut.index)
         if cut.pixels.size:
-            top, left = (position * self._cell for position in divmod(cut.index, self._columns))
-            self.pixels[top : top + self._cell, left : left + self._cell] = cell = averaged(cut.pixels, self._cell)
+            top, left = (position * self._cell for position in divmod(cut.index, self._grid.columns))
+            cell = on_slide_only(self._grid, cut.index, averaged(cut.pixels, self._cell))
+            self.pixels[top : top + self._cell, left : left + self._cell] = cell
             if cut.kind == "outside" and looks_stained(cell):
                 self.tissue_outside.add(cut.index)

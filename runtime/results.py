@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime import fusion
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.cascade import Screening
+from dbx_edge.runtime.cell_maps import Cells
 from dbx_edge.runtime.errors import OutputError
 from dbx_edge.runtime.gallery import Exhibit
 from dbx_edge.runtime.manifest import ExecutionPath, Manifest, ScreenRecord
@@ -23,15 +23,16 @@ from dbx_edge.runtime.outputs.geojson import write_geojson
 from dbx_edge.runtime.outputs.heatmap import draw_heatmap, draw_thumbnail
 from dbx_edge.runtime.outputs.pages import encoded
 from dbx_edge.runtime.outputs.report import write_report
-from dbx_edge.runtime.outputs.table import write_table
+from dbx_edge.runtime.outputs.table import write_cells, write_table
 from dbx_edge.runtime.selection import Standing
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.storage import new_file, remove_leftovers, sha256, write_text
 from dbx_edge.runtime.tumour.bed import Findings, Tissue, TumourBed, find_tumour
+from dbx_edge.runtime.tumour.cells import CellCounts, count_cells
 from dbx_edge.runtime.tumour.roi import Roi
 
 FORMAT = 1
-SUMMARY, TILES, HEATMAP = "summary.json", "tiles.csv", "heatmap.png"
+SUMMARY, TILES, CELLS, HEATMAP = "summary.json", "tiles.csv", "cells.csv", "heatmap.png"
 REPORT, GEOJSON, THUMBNAIL = "report.html", "tiles.geojson", "thumbnail.jpg"
 _FILES = (TILES, HEATMAP, REPORT, GEOJSON, THUMBNAIL)
 RESEARCH_USE = "For research use. Not a medical device."
@@ -56,6 +57,7 @@ class Provenance:
 def cautions(manifest: Manifest, provenance: Provenance, screen: tuple[Manifest, ScreenRecord] | None) -> list[str]:
     """What a reader of any result must be told."""
     found = [DEMONSTRATION] * ("demonstration" in (manifest.status, screen and screen[0].status))
+    found += manifest.limits
     if screen and screen[1].verdict != "passed":
         reasons = "; ".join(screen[1].reasons)
         found.append(f"The cascade is not proven ({reasons}). Run dbx-calibrate --teacher on real slides.")
@@ -69,17 +71,25 @@ def cautions(manifest: Manifest, provenance: Provenance, screen: tuple[Manifest,
 def has_whole_files(folder: Path, summary: dict[str, Any]) -> bool:
     """Whether the files beside a saved summary are still those that it was written for."""
     try:
-        return bool(summary.get("files") == _hashes(folder))
+        return bool(summary.get("files") == _hashes(folder, has_cells=bool(summary.get("cells"))))
     except OSError:
         return False
 
 
-def _model_summary(manifest: Manifest) -> dict[str, str]:
-    return {"name": manifest.name, "id": manifest.model_id, "status": manifest.status}
+def _lists_cells(summary: Path) -> bool:
+    """Whether the `cells.csv` beside a summary is that result's, and so would be false beside another's."""
+    try:
+        return CELLS in json.loads(summary.read_bytes())["files"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
-def _hashes(folder: Path) -> dict[str, str]:
-    return {name: sha256(folder / name) for name in _FILES}
+def _model_summary(manifest: Manifest) -> dict[str, Any]:
+    return {"name": manifest.name, "id": manifest.model_id, "status": manifest.status, "limits": list(manifest.limits)}
+
+
+def _hashes(folder: Path, has_cells: bool) -> dict[str, str]:
+    return {name: sha256(folder / name) for name in (*_FILES, *[CELLS] * has_cells)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +101,8 @@ class SlideResult:
     scored: tuple[int, ...]
     """The grid's index of each row of `probabilities`, rising."""
     probabilities: Floats
+    cellularity: Floats | None
+    """Each scored tile's, in percent. None if the model's classes have none."""
     padded: tuple[int, ...]
     """The scored tiles of a scan that never got all their pixels."""
     overview: Pixels
@@ -99,6 +111,9 @@ class SlideResult:
     seconds: float
     screening: Screening | None = None
     roi: Roi | None = None
+    cells: Cells | None = None
+    """Records of `x`, `y` (level-0 pixels), `class` (a position in `CELL_CLASSES`) and `score`. None if the model
+    finds no cells."""
     pen: tuple[int, ...] = ()
     """Tiles without tissue that hold ink or dirt."""
     tissue_outside: tuple[int, ...] = ()
@@ -115,11 +130,6 @@ class SlideResult:
     def boxes_px(self) -> NDArray[np.int64]:
         """Each scored tile's x, y, width and height in level-0 pixels, cut off at the slide's edge."""
         return self.grid.boxes(self.scored)
-
-    @cached_property
-    def cellularity(self) -> Floats | None:
-        """Each scored tile's cellularity in percent, or None if the model's classes have none."""
-        return fusion.cellularity(self.manifest.classes, self.probabilities)
 
     @cached_property
     def by_student(self) -> NDArray[np.bool_]:
@@ -164,6 +174,10 @@ class SlideResult:
     @property
     def tumour_bed(self) -> TumourBed | None:
         return self.findings.bed if self.findings else None
+
+    @cached_property
+    def cell_counts(self) -> CellCounts | None:
+        return None if self.cells is None else count_cells(self.cells, self.tumour_bed)
 
     @property
     def is_demonstration(self) -> bool:
@@ -223,6 +237,7 @@ class SlideResult:
             "tumour_bed": self.tumour_bed.summary() if self.tumour_bed else None,
             "separate_foci": [focus.summary() for focus in found.separate_foci] if found and not self.roi else None,
             "specks": len(found.specks) if found and not self.roi else None,
+            "cells": self.cell_counts.summary() if self.cell_counts else None,
             "roi": {"file": self.roi.file} if self.roi else None,
             "model": _model_summary(manifest),
             "screen": self._screen_summary(),
@@ -251,8 +266,13 @@ class SlideResult:
                 write_report(self, scratch[REPORT])
                 write_geojson(self, scratch[GEOJSON])
                 scratch[THUMBNAIL].write_bytes(encoded(draw_thumbnail(self)))
+                if self.cells is not None:
+                    write_cells(self.cells, files.enter_context(new_file(folder / CELLS)))
+                elif _lists_cells(folder / SUMMARY):
+                    (folder / CELLS).unlink(missing_ok=True)
                 (folder / SUMMARY).unlink(missing_ok=True)
-            write_text(folder / SUMMARY, json.dumps(self.summary() | {"files": _hashes(folder)}, indent=2) + "\n")
+            hashes = _hashes(folder, has_cells=self.cells is not None)
+            write_text(folder / SUMMARY, json.dumps(self.summary() | {"files": hashes}, indent=2) + "\n")
         except OSError as error:
             raise OutputError(
                 f"The results cannot be written to {folder} ({error}). Choose a writable folder with free space."

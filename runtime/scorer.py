@@ -1,4 +1,4 @@
-"""Turns tiles into probabilities on a loaded backend, for files and streams alike."""
+"""Turns tiles into answers on a loaded backend, for files and streams alike."""
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -7,39 +7,48 @@ from typing import Protocol
 
 import numpy as np
 
-from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.backends.contract import Backend
+from dbx_edge.runtime.cell_maps import Cells
 from dbx_edge.runtime.errors import InputError, NotFiniteError
-from dbx_edge.runtime.fusion import fuse
+from dbx_edge.runtime.fusion import Answers, cellularity, fuse
 from dbx_edge.runtime.manifest import ExecutionPath, Manifest
 from dbx_edge.runtime.pipeline import Key, infer
+from dbx_edge.runtime.schema import TileClass
 
-Deliver = Callable[[Sequence[int], Floats], None]
+Deliver = Callable[[Sequence[int], Answers], None]
 
 
 class Scoring(Protocol):
     def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
-        """Deliver each batch's indices and probabilities, until the tiles run out."""
+        """Deliver each batch's indices and answers, until the tiles run out."""
 
 
 class Scores:
-    """Probabilities by tile index, gathered in any order."""
+    """Answers by tile index, gathered in any order. Of a tile that was scored twice, the later answer holds."""
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: Sequence[TileClass]) -> None:
         self._indices: list[int] = []
-        self._rows = [np.empty((0, classes), np.float32)]
+        self._probabilities = [np.empty((0, len(classes)), np.float32)]
+        self._percents = None if cellularity(classes, self._probabilities[0]) is None else [np.empty(0, np.float32)]
+        self.cells: dict[int, Cells] = {}
 
     def __len__(self) -> int:
         return len(self._indices)
 
-    def add(self, indices: Sequence[int], probabilities: Floats) -> None:
+    def add(self, indices: Sequence[int], answers: Answers) -> None:
         self._indices.extend(indices)
-        self._rows.append(probabilities)
+        self._probabilities.append(answers.probabilities.copy())
+        if self._percents is not None and answers.cellularity is not None:
+            self._percents.append(answers.cellularity.copy())
+        if answers.cells is not None:
+            self.cells.update(zip(indices, answers.cells, strict=True))
 
-    def in_order(self) -> tuple[tuple[int, ...], Floats]:
-        """Of a tile that was scored twice, the later answer holds."""
+    def in_order(self) -> tuple[tuple[int, ...], Answers]:
+        """The tiles and their answers, without the cells."""
         indices, rows = np.unique(np.array(self._indices[::-1], np.intp), return_index=True)
-        return tuple(indices.tolist()), np.concatenate(self._rows)[::-1][rows]
+        percents = None if self._percents is None else np.concatenate(self._percents)[::-1][rows]
+        return tuple(indices.tolist()), Answers(np.concatenate(self._probabilities)[::-1][rows], percents)
 
 
 class Scorer:
@@ -47,7 +56,7 @@ class Scorer:
 
     def __init__(self, manifest: Manifest, path: ExecutionPath, backend: Backend) -> None:
         self.batch_size = backend.batch_size
-        self._fusion, self._path, self._backend = manifest.fusion, path, backend
+        self._manifest, self._path, self._backend = manifest, path, backend
         # Re-entrant, so that a scan's callback may score tiles of its own.
         self._turn = threading.RLock()
         self._closed = False
@@ -58,21 +67,21 @@ class Scorer:
 
     def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
         with closing(self.batches(tiles)) as batches:
-            for indices, probabilities in batches:
-                deliver(indices, probabilities)
+            for indices, answers in batches:
+                deliver(indices, answers)
 
-    def batches(self, tiles: Iterable[tuple[Key, Pixels]]) -> Generator[tuple[Sequence[Key], Floats], None, None]:
-        """Each batch's keys and probabilities. The turn lasts until the generator is closed."""
+    def batches(self, tiles: Iterable[tuple[Key, Pixels]]) -> Generator[tuple[Sequence[Key], Answers], None, None]:
+        """Each batch's keys and answers. The turn lasts until the generator is closed."""
         with self._turn:
             self.check_open()
-            with closing(infer(self._backend, tiles, self._fusion.graphs)) as batches:
+            with closing(infer(self._backend, tiles, self._manifest.fusion.graphs)) as batches:
                 for keys, outputs in batches:
                     if not all(np.isfinite(logits).all() for logits in outputs.values()):
                         raise NotFiniteError(
                             f"{self._path} gave infinite or NaN values, so scoring was stopped. "
                             "Run again with --precision fp32."
                         )
-                    yield keys, fuse(self._fusion, outputs)
+                    yield keys, fuse(self._manifest, outputs)
 
     def close(self) -> None:
         with self._turn:

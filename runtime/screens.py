@@ -12,10 +12,19 @@ from dbx_edge.runtime.scorer import Scorer
 from dbx_edge.runtime.selection import Request, allowed_paths, load_fastest
 
 
+def check_can_teach(teacher: Bundle) -> None:
+    if teacher.manifest.finds_cells:
+        raise BundleError(
+            f"{teacher.manifest.name} finds cells, which a student would leave out of the tiles that it scores. "
+            "Run it alone, or name another model."
+        )
+
+
 def check_pair(student: Bundle, teacher: Bundle) -> None:
     def answers(manifest: Manifest) -> object:
         return manifest.classes, manifest.tiling
 
+    check_can_teach(teacher)
     if teacher.manifest.screen_for(student.manifest) or teacher.manifest.is_student > student.manifest.is_student:
         raise BundleError(f"{teacher.folder} is the student, and {student.folder} its teacher. Swap the two.")
     if student.manifest.model_id == teacher.manifest.model_id or answers(student.manifest) != answers(teacher.manifest):

@@ -196,4 +196,7 @@ def _failure(manifest: Manifest, path: ExecutionPath) -> GateRecord | None:
     record = manifest.record_for(path)
     if record is None and path.variant == "fp16":
         record = manifest.record_for(ExecutionPath(backend="openvino", variant="fp16"))
+    if record is None and path.variant not in manifest.variants:
+        # Graphs that fail on one path are not kept, and so never get a record on the others.
+        record = next((held for held in manifest.gate if held.path.variant == path.variant), None)
     return record if record and record.verdict == "failed" else None

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from click.testing import CliRunner
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from dbx_edge.calibration.bundle_edit import write_manifest
 from dbx_edge.calibration.phantom import Phantom
@@ -151,3 +151,30 @@ def save_patches(folder, patients=8, each=6, size_px=(96, 64)):
 def with_record(folder, **changes):
     (record,) = Bundle.open(folder).manifest.screens
     return change_manifest(folder, screens=(record.model_copy(update=changes),)).folder
+
+
+NUCLEI = {1: (5, (40, 20, 90)), 2: (11, (120, 60, 160)), 3: (6, (150, 40, 70))}
+"""The radius and colour of each of BRCA-M2C's classes in `dotted_image`."""
+
+
+def dotted_image(seed, side=256):
+    """Discs on pink, and their rows of y, x and class. The more the seed, the more are tumour."""
+    rng = np.random.default_rng(seed)
+    image = Image.fromarray(np.clip(rng.normal((235, 180, 210), 6, (side, side, 3)), 0, 255).astype(np.uint8))
+    rows = []
+    for y, x in np.mgrid[16:side:32, 16:side:32].reshape(2, -1).T + rng.integers(-4, 5, ((side // 32) ** 2, 2)):
+        kind = 2 if rng.random() < 0.1 + 0.15 * (seed % 6) else int(rng.choice([1, 3]))
+        ImageDraw.Draw(image).circle((x + 0.5, y + 0.5), *NUCLEI[kind])
+        rows.append((int(y), int(x), kind))
+    return image, rows
+
+
+def save_m2c(folder, patients=6):
+    """A data set laid out as BRCA-M2C is."""
+    for name in ("images", "labels"):
+        (folder / name).mkdir(parents=True)
+    for number in range(patients):
+        (image, rows), stem = dotted_image(number), f"TCGA-ZZ-{number:04}-01Z-00-DX1_1_1_1000_1000_0.98"
+        image.save(folder / "images" / f"{stem}.png")
+        (folder / "labels" / f"{stem}_gt_class_coords.txt").write_text("".join(f"{y} {x} {k}\n" for y, x, k in rows))
+    return folder

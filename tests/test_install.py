@@ -68,10 +68,11 @@ def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(source, whe
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
     assert wheel.name.endswith("py3-none-any.whl")
+    assert wheel.stat().st_size < 40e6
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_a_cpu_install_scores_a_slide_without_torch_or_a_connection(origin, source, wheel, calibrated, slide, tmp_path):
+def test_a_cpu_install_scores_a_slide_without_torch_or_a_connection(origin, source, wheel, slide, tmp_path):
     requirement = f"{wheel}[cpu]" if origin == "wheel" else f"dbx-edge[cpu] @ git+{source.as_uri()}"
     scripts, installed = fresh_install(tmp_path, requirement)
     assert "openvino" in installed
@@ -84,7 +85,7 @@ def test_a_cpu_install_scores_a_slide_without_torch_or_a_connection(origin, sour
     # OpenVINO's telemetry keeps quiet by itself under CI, and this process has already opted out.
     env = {key: value for key, value in os.environ.items() if key != "CI" and "TELEMETRY" not in key}
     env |= {"PYTHONPATH": str(tmp_path / "watch"), "CONNECTIONS": str(log), "HOME": str(tmp_path / "home")}
-    run(scripts / "dbx-run", slide, "--model", calibrated, "-o", "out", cwd=tmp_path, env=env)
+    run(scripts / "dbx-run", slide, "-o", "out", cwd=tmp_path, env=env)
     summary = json.loads((tmp_path / "out" / slide.name / "summary.json").read_text())
     assert (summary["status"], summary["backend"], summary["precision"]) == ("complete", "openvino", "int8")
     assert not log.exists()

@@ -9,15 +9,7 @@ from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import RESEARCH_USE
 from dbx_edge.runtime.schema import Record
 from dbx_edge.runtime.storage import check_vacant
-from dbx_edge.training.ablations import (
-    BASELINES,
-    CONTROLS,
-    FULL,
-    Row,
-    control_rows,
-    dual_branch_rows,
-    hybrid_rows,
-)
+from dbx_edge.training.ablations import BASELINES, CONTROLS, FULL, STUDIES, Row, control_rows
 from dbx_edge.training.architectures import new_experiment
 from dbx_edge.training.data.dataset import Dataset
 from dbx_edge.training.data.splits import STATEMENTS, Protocol
@@ -83,11 +75,7 @@ def ablate(
     """`tables` names those to make, in lower case. The default is all."""
     check_vacant(out)
     full = new_experiment(dataset, recipe, protocol, reporter, FULL)
-    if recipe.architecture == "hybrid":
-        rows = list(hybrid_rows(recipe, protocol))
-    else:
-        _, views, width = full.embeddings[0].shape
-        rows = list(dual_branch_rows(recipe, protocol, min(width, views * len(full.splitter.stored().train))))
+    rows = list(STUDIES[recipe.architecture].rows(full))
     rows += [*control_rows(recipe, protocol), *(Row(BASELINES, other.title, other, protocol) for other in baselines)]
     if unknown := set(tables) - (known := {row.table.lower() for row in rows}):
         raise InputError(f"This recipe has no table {min(unknown)!r}. Choose from {', '.join(sorted(known))}.")

@@ -1,15 +1,16 @@
 """The rows of both papers' tables, each as an experiment that differs from the full model in one way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.decomposition import PCA
 from torch import nn
 
-from dbx_edge.models.classifier import LinearHead
-from dbx_edge.models.dual_branch import PAPER_BLOCK, BlockShape, Heads, KnowledgeBlock
+from dbx_edge.models.architectures import DUAL_BRANCH, HYBRID
+from dbx_edge.models.dual_branch import PAPER_BLOCK, BlockShape, DualBranchHeads, KnowledgeBlock
 from dbx_edge.models.hybrid import HybridHeads
+from dbx_edge.models.linear import LinearHead
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.training import classifiers
 from dbx_edge.training.architectures import HybridExperiment, new_experiment
@@ -20,7 +21,7 @@ from dbx_edge.training.data.spool import Spool
 from dbx_edge.training.experiment import Experiment
 from dbx_edge.training.features import CachedFeatures, Features
 from dbx_edge.training.loop import Schedule
-from dbx_edge.training.recipe import Recipe
+from dbx_edge.training.recipe import Recipe, dual_branch_baselines, hybrid_baselines
 
 FULL = "Full model"
 BASELINES, CONTROLS, PROBES = "Baselines", "Controls", "Frozen features"
@@ -55,11 +56,14 @@ class Row:
     def experiment(self, dataset: Dataset, reporter: Reporter) -> Experiment:
         if self.change == Change():
             return new_experiment(dataset, self.recipe, self.protocol, reporter, self.name)
-        hybrid = self.recipe.architecture == "hybrid" and not self.change.linear
-        return (_ChangedHybrid if hybrid else _Changed)(dataset, self, reporter)
+        changed = _LinearProbe if self.change.linear else STUDIES[self.recipe.architecture].changed
+        return changed(dataset, self, reporter)
 
 
-def dual_branch_rows(recipe: Recipe, protocol: Protocol, widest_pca: int) -> Iterator[Row]:
+def dual_branch_rows(full: Experiment) -> Iterator[Row]:
+    recipe, protocol, (_, views, embedding_width) = full.recipe, full.protocol, full.embeddings[0].shape
+    widest_pca = min(embedding_width, views * len(full.splitter.stored().train))
+
     def block(table: str, name: str, shape: BlockShape) -> Row:
         return Row(table, name, recipe, protocol, Change(shape))
 
@@ -79,7 +83,8 @@ def dual_branch_rows(recipe: Recipe, protocol: Protocol, widest_pca: int) -> Ite
     yield block("Batch norm", "No batch norm", BlockShape(batch_norm=False))
 
 
-def hybrid_rows(recipe: Recipe, protocol: Protocol) -> Iterator[Row]:
+def hybrid_rows(full: Experiment) -> Iterator[Row]:
+    recipe, protocol = full.recipe, full.protocol
     for attention, dense in ((False, False), (True, False), (False, True), (True, True)):
         for kind, title in classifiers.TITLES.items():
             if not (attention and dense and kind == recipe.classifier):
@@ -126,16 +131,39 @@ class _Changed(Experiment):
             spool.append(((views - pca.mean_) @ pca.components_.T).astype(np.float32))
         return CachedFeatures([spool.finish(), vision])
 
+
+class _LinearProbe(_Changed):
+    def make_heads(self, widths: Sequence[int]) -> nn.Module:
+        return LinearHead.untrained(widths, len(self.dataset.class_names))
+
+
+class _ChangedDualBranch(_Changed):
     def make_heads(self, widths: Sequence[int]) -> nn.Module:
         classes, change = len(self.dataset.class_names), self._change
-        if change.linear:
-            return LinearHead(sum(widths), classes)
-        if self.recipe.architecture == "hybrid":
-            return HybridHeads(widths, classes, change.attention, change.dense)
         if change.only is None:
-            return Heads((widths[0], widths[1]), classes, change.block)
+            return DualBranchHeads((widths[0], widths[1]), classes, change.block)
         return nn.Linear(widths[0], classes) if change.only else KnowledgeBlock(widths[0], classes)
 
 
 class _ChangedHybrid(_Changed, HybridExperiment):
-    pass
+    def make_heads(self, widths: Sequence[int]) -> nn.Module:
+        return HybridHeads(widths, len(self.dataset.class_names), self._change.attention, self._change.dense)
+
+
+@dataclass(frozen=True)
+class Study:
+    """What a paper compares its model with."""
+
+    rows: Callable[[Experiment], Iterator[Row]]
+    changed: type[_Changed]
+    baselines: Callable[[Recipe, Sequence[str], int | None], list[Recipe]]
+    trials: int
+    folds: int | None = None
+    is_frozen: bool = False
+    """Whether its rows need frozen encoders."""
+
+
+STUDIES = {
+    DUAL_BRANCH: Study(dual_branch_rows, _ChangedDualBranch, dual_branch_baselines, trials=10, is_frozen=True),
+    HYBRID: Study(hybrid_rows, _ChangedHybrid, hybrid_baselines, trials=1, folds=5),
+}

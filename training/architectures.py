@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbx_edge.models.classifier import LinearHead, VoteHeads
+from dbx_edge.models.architectures import HYBRID, SINGLE, VOTE, Architecture
 from dbx_edge.models.hybrid import HybridHeads
+from dbx_edge.models.linear import LinearHead, VoteHeads
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.training.classifiers import fit_classifier
 from dbx_edge.training.data.dataset import Dataset, Indices
@@ -24,7 +25,7 @@ _CLASSIFIER_VIEWS = 4
 def new_experiment(
     dataset: Dataset, recipe: Recipe, protocol: Protocol, reporter: Reporter, title: str = ""
 ) -> Experiment:
-    kinds: dict[str, type[Experiment]] = {"hybrid": HybridExperiment, "vote": VoteExperiment}
+    kinds: dict[Architecture, type[Experiment]] = {HYBRID: HybridExperiment, VOTE: VoteExperiment}
     return kinds.get(recipe.architecture, Experiment)(dataset, recipe, protocol, reporter, title)
 
 
@@ -33,7 +34,7 @@ class HybridExperiment(Experiment):
         """The classifier is fitted on the trained network's features, of the training tiles in a few views."""
         network = super().train(split, trial, fold)
         heads, views = network.heads, range(min(_CLASSIFIER_VIEWS, network.features.views))
-        assert isinstance(heads, HybridHeads)
+        assert isinstance(heads, HybridHeads) and self.recipe.classifier
         with torch.no_grad():
             features = torch.cat([heads.fusion(*network.embed(split.train, view)) for view in views])
         labels, classes = np.tile(self.labels(trial)[split.train], len(views)), len(self.dataset.class_names)
@@ -49,7 +50,7 @@ class VoteExperiment(Experiment):
         self, dataset: Dataset, recipe: Recipe, protocol: Protocol, reporter: Reporter, title: str = ""
     ) -> None:
         super().__init__(dataset, recipe, protocol, reporter, title)
-        singles = [replace(recipe, architecture="single", encoders=(name,)) for name in recipe.encoders]
+        singles = [replace(recipe, architecture=SINGLE, encoders=(name,)) for name in recipe.encoders]
         self._members = [Experiment(dataset, single, protocol, reporter, single.title) for single in singles]
 
     def train(self, split: Split, trial: int, fold: int | None) -> Network:

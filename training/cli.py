@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dbx_edge.models.architectures import BY_RECIPE
 from dbx_edge.models.checkpoint import MODEL_CARD, Checkpoint
 from dbx_edge.runtime import extras
 from dbx_edge.runtime import options as runtime_options
@@ -27,26 +28,25 @@ def main() -> None:
 @main.command()
 @click.argument("data", type=options.EXISTING)
 @options.out("CHECKPOINT")
-@click.option("--recipe", type=click.Choice(["dual", "single", "vote", "hybrid"]), default="dual")
+@click.option("--recipe", type=click.Choice(list(BY_RECIPE)), default="dual")
+@options.images
 @click.option("--trials", type=click.IntRange(1, 100), default=1, help="Repeat the run, each time on a new split.")
 @options.training
 @click.option("--phantoms", type=click.IntRange(0, 10_000), default=0, help="Phantom tiles to train on besides DATA.")
 @click.option("--demonstration", is_flag=True, help="Mark the model, and all that it writes, as a demonstration.")
 @click.option("--credit", help="The data's source and licence, for the model card.")
-def fit(data: Path, out: Path, demonstration: bool, credit: str | None, **given: Any) -> None:
+def fit(data: Path, out: Path, **given: Any) -> None:
     """Train a model on DATA. After an interruption, the same command carries on.
 
-    DATA is a folder of annotated slides, of images with masks, or with a folder for each class; BreakHis or
-    BreastPathQ as distributed; or a table of files and labels.
+    DATA is a folder of annotated slides, of images with masks, or with a folder for each class; BreakHis,
+    BreastPathQ or BRCA-M2C as distributed; or a table of files and labels. For --recipe cells it has a dot on each
+    nucleus: BRCA-M2C, or images with points in annotation files.
     """
-    options.check_recipe(given)
+    finds_cells = BY_RECIPE[given["recipe"]].fusion == "cell_maps"
+    (options.check_cell_recipe if finds_cells else options.check_recipe)(given)
     with command() as reporter:
-        if (dataset := _read(data, out, given, reporter)) is None:
+        if not (_fit_cells if finds_cells else _fit_classifier)(data, out, given, reporter):
             return
-        from dbx_edge.training.fit import fit
-
-        recipe, protocol = options.recipe(given), options.protocol(given)
-        fit(dataset, out, recipe, protocol, reporter, demonstration=demonstration, credit=credit)
         click.echo((out / MODEL_CARD).read_text(encoding="utf-8").partition("## Held-out figures\n")[2])
         click.echo(f"Wrote {out}. Next: dbx-train evaluate {out} -o REPORT, or dbx-export {out} -o BUNDLE")
 
@@ -56,35 +56,36 @@ def fit(data: Path, out: Path, demonstration: bool, credit: str | None, **given:
 @click.argument("data", type=options.EXISTING, required=False)
 @options.out("FOLDER")
 @options.reading
+@options.images
 @click.option("--new-patients", is_flag=True, help="DATA's patients are new, even where the model has seen their ids.")
 @click.option("--device", type=runtime_options.DeviceName(), default="auto", help="For a bundle.")
 @runtime_options.backend
 @runtime_options.precision
 def evaluate(model: Path, data: Path | None, out: Path, new_patients: bool, **given: Any) -> None:
-    """Measure MODEL, a checkpoint or a bundle, on DATA's patients that it has not seen.
+    """Measure MODEL, a checkpoint, a bundle or `cells`, on DATA's patients that it has not seen.
 
-    A checkpoint needs no DATA: it holds the predictions of its trials.
+    A classifier's checkpoint needs no DATA: it holds the predictions of its trials.
     """
     with command() as reporter:
         extras.require("train")
+        from dbx_edge.training.cells.evaluate import evaluate_cells
+        from dbx_edge.training.cells.figures import figure_tables
         from dbx_edge.training.data.census import markdown_table
         from dbx_edge.training.evaluate import evaluate
         from dbx_edge.training.reports.metrics import class_rows, figure_rows
+        from dbx_edge.training.subjects import open_subject
 
-        request = Request(given["device"], given["backend"], given["precision"])
+        subject = open_subject(model, Request(given["device"], given["backend"], given["precision"]), reporter)
         source = options.source(data, given) if data else None
-        found = evaluate(model, source, out, request, reporter, new_patients=new_patients)
-        click.echo(
-            "\n".join(
-                [
-                    *found.notices,
-                    "",
-                    markdown_table(figure_rows(found.figures, found.resampled)),
-                    "",
-                    markdown_table(class_rows(found.figures)),
-                ]
-            )
-        )
+        if subject.finds_cells:
+            cells = evaluate_cells(subject, source, given["images"], out, reporter, new_patients=new_patients)
+            notices, tables = cells.notices, figure_tables(cells.figures)
+        elif given["images"]:
+            raise click.UsageError("--images is for a model that finds cells. Give the images as DATA.")
+        else:
+            found = evaluate(subject, source, out, reporter, new_patients=new_patients)
+            notices, tables = found.notices, [figure_rows(found.figures, found.resampled), class_rows(found.figures)]
+        click.echo("\n\n".join(["\n".join(notices), *map(markdown_table, tables)]))
         click.echo(f"\nWrote {out / 'report.html'} and report.json.")
 
 
@@ -117,19 +118,20 @@ def ablate(
 ) -> None:
     """Make the paper's ablation tables, statistics and plots from DATA. The same command resumes."""
     options.check_recipe(given)
-    if given["recipe"] == "dual" and given["unfreeze"]:
-        raise click.UsageError("The first paper's ablations are of frozen encoders. Leave out --unfreeze.")
-    hybrid = given["recipe"] == "hybrid"
-    given |= {"trials": given["trials"] or (1 if hybrid else 10), "folds": given["folds"] or (5 if hybrid else None)}
     with command() as reporter:
-        if (dataset := _read(data, out, given, reporter)) is None:
-            return
-        from dbx_edge.training import recipe as recipes
+        extras.require("train")
         from dbx_edge.training.ablate import ablate
+        from dbx_edge.training.ablations import STUDIES
         from dbx_edge.training.data.census import markdown_table
 
+        study = STUDIES[BY_RECIPE[given["recipe"]]]
+        if study.is_frozen and given["unfreeze"]:
+            raise click.UsageError("This paper's ablations are of frozen encoders. Leave out --unfreeze.")
+        given |= {"trials": given["trials"] or study.trials, "folds": given["folds"] or study.folds}
+        if (dataset := _read(data, out, given, reporter)) is None:
+            return
         recipe = options.recipe(given)
-        others = recipes.baselines(recipe, baselines, baseline_unfreeze)
+        others = study.baselines(recipe, baselines, baseline_unfreeze)
         found = ablate(
             dataset, out, recipe, options.protocol(given), others, reporter, [name.lower() for name in tables]
         )
@@ -185,6 +187,33 @@ def explain(checkpoint: Path, images: tuple[Path, ...], out: Path, wanted: str |
                 ]
             )
         )
+
+
+def _fit_classifier(data: Path, out: Path, given: options.Given, reporter: Reporter) -> Checkpoint | None:
+    if (dataset := _read(data, out, given, reporter)) is None:
+        return None
+    from dbx_edge.training.fit import fit
+
+    recipe, protocol = options.recipe(given), options.protocol(given)
+    return fit(dataset, out, recipe, protocol, reporter, demonstration=given["demonstration"], credit=given["credit"])
+
+
+def _fit_cells(data: Path, out: Path, given: options.Given, reporter: Reporter) -> Checkpoint | None:
+    extras.require("train")
+    from dbx_edge.training.cells.card import census
+    from dbx_edge.training.cells.fields import split_fields
+    from dbx_edge.training.cells.fit import fit_cells
+    from dbx_edge.training.cells.reading import read_fields
+
+    if not given["dry_run"]:
+        check_vacant(out)
+    fields = read_fields(options.source(data, given), given["images"], reporter, given["split"] == "patient")
+    schedule = options.cell_schedule(given)
+    click.echo(census(*split_fields(fields, schedule.seed)))
+    reporter.note(f"Recipe: cells. {schedule.describe()}")
+    if given["dry_run"]:
+        return None
+    return fit_cells(fields, out, schedule, reporter, demonstration=given["demonstration"], credit=given["credit"])
 
 
 def _read(data: Path, out: Path, given: options.Given, reporter: Reporter) -> "Dataset | None":

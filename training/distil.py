@@ -9,10 +9,11 @@ import torch
 
 from dbx_edge.calibration.fitted import FittedTiles, slide_fingerprint
 from dbx_edge.calibration.sample import draw_tiles
+from dbx_edge.models.architectures import SINGLE
 from dbx_edge.models.blocks import ALL
 from dbx_edge.models.checkpoint import MODEL_CARD, Checkpoint, Description
-from dbx_edge.models.classifier import LinearHead
 from dbx_edge.models.encoder_spec import EncoderSpec
+from dbx_edge.models.linear import LinearHead
 from dbx_edge.models.weights import save_checkpoint
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Floats
@@ -21,6 +22,7 @@ from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.fusion import CLEAR_MARGIN, margins
 from dbx_edge.runtime.manifest import FITTED_TILES, Manifest
 from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.screens import check_can_teach
 from dbx_edge.runtime.slides.cutter import fingerprint
 from dbx_edge.runtime.slides.files import find_slide_files
 from dbx_edge.runtime.storage import check_vacant
@@ -70,6 +72,7 @@ def distil(
     check_vacant(out)
     bundle = Bundle.open(teacher)
     manifest, slides = bundle.manifest, find_slide_files(data)
+    check_can_teach(bundle)
     if manifest.tiling.input_px % lesson.shrink:
         raise InputError(f"--shrink {lesson.shrink} does not divide the input of {manifest.tiling.input_px} px.")
     backbone = Backbone.resolve(lesson.student, "backbone")
@@ -93,11 +96,12 @@ def distil(
     network = learner.fit(journal, reporter)
 
     description = Description(
-        architecture="single",
+        architecture=SINGLE.name,
         name=out.resolve().name,
         status=manifest.status if real else "demonstration",
         classes=manifest.classes,
         cutoffs=manifest.cutoffs,
+        limits=manifest.limits,
         tiling=manifest.tiling,
         backbones=(backbone.spec,),
         tuned=True,
@@ -118,6 +122,7 @@ def distil(
     )
     records = {MODEL_CARD: card.encode(), FITTED_TILES: fitted.model_dump_json().encode()}
     local = {"backbone": backbone.folder} if backbone.folder else {}
+    assert isinstance(network.heads, LinearHead)
     checkpoint = save_checkpoint(out, description, network.heads.cpu(), local, tuned_weights(network) | records)
     journal.delete()
     return checkpoint

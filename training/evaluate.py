@@ -11,7 +11,6 @@ from dbx_edge.runtime.fusion import cellularity
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION, RESEARCH_USE
 from dbx_edge.runtime.schema import Record
-from dbx_edge.runtime.selection import Request
 from dbx_edge.runtime.storage import check_vacant
 from dbx_edge.training.data.dataset import Dataset, Indices
 from dbx_edge.training.data.labels import CUTOFFS
@@ -22,7 +21,7 @@ from dbx_edge.training.reports.curves import MIN_PROJECTED, Curves, trace_curves
 from dbx_edge.training.reports.metrics import Figures, class_rows, figure_rows, measure
 from dbx_edge.training.reports.page import Section, write_report
 from dbx_edge.training.reports.plots import evaluation_plots
-from dbx_edge.training.subjects import Subject, open_subject
+from dbx_edge.training.subjects import Subject
 
 
 class Evaluation(Record):
@@ -38,10 +37,9 @@ class Evaluation(Record):
 
 
 def evaluate(
-    model: Path,
+    subject: Subject,
     source: Source | None,
     out: Path,
-    request: Request = Request(),  # noqa: B008 - it is frozen
     reporter: Reporter = SILENT,
     *,
     new_patients: bool = False,
@@ -51,7 +49,6 @@ def evaluate(
     `new_patients` says that a patient's id which the model has seen is a coincidence.
     """
     check_vacant(out)
-    subject = open_subject(model, request, reporter)
     names = tuple(tile_class.name for tile_class in subject.classes)
     split, held = subject.fitted.split if subject.fitted else None, subject.held_out
     notices = [DEMONSTRATION] * (subject.status == "demonstration") + (
@@ -70,7 +67,7 @@ def evaluate(
         chosen = _unseen(dataset, subject, new_patients, notices)
         rows, embedded = _predict(dataset, subject, chosen, unit, reporter)
     else:
-        raise InputError(f"{model} holds no predictions of its own. Give it labelled DATA to score.")
+        raise InputError(f"{subject.name} holds no predictions of its own. Give it labelled DATA to score.")
     reporter.note("Drawing the report.")
     evaluation = Evaluation(
         model=subject.name,
@@ -106,7 +103,7 @@ def _unseen(dataset: Dataset, subject: Subject, new_patients: bool, notices: lis
         )
         return np.arange(len(dataset))
     tiles, by_tile = set(subject.fitted.tiles), subject.fitted.split == "tile"
-    ids = set(subject.held_out.fitted_patients if subject.held_out and not (new_patients or by_tile) else ())
+    ids = set(() if new_patients or by_tile else subject.patients)
     groups = group_samples(dataset.samples, "tile" if by_tile else _unit(dataset))
     by_pixels = np.isin(groups, groups[[sample.fingerprint in tiles for sample in dataset.samples]])
     by_id = np.isin(groups, groups[[not ids.isdisjoint(map(digest, sample.patients)) for sample in dataset.samples]])

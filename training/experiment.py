@@ -10,8 +10,6 @@ from torch import nn
 from torch.nn import functional
 
 from dbx_edge.calibration.temperature import fit_temperature
-from dbx_edge.models.checkpoint import branch_names
-from dbx_edge.models.classifier import new_heads
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.fusion import cellularity, softmax
 from dbx_edge.runtime.progress import Reporter
@@ -51,10 +49,10 @@ class Experiment:
     ) -> None:
         self.dataset, self.recipe, self.protocol, self.reporter = dataset, recipe, protocol, reporter
         self.splitter, self._title = Splitter(dataset, protocol), title
-        branches = zip(branch_names(recipe.architecture, len(recipe.encoders)), recipe.encoders, strict=True)
+        branches = zip(recipe.architecture.branches(len(recipe.encoders)), recipe.encoders, strict=True)
         self.backbones = {branch: Backbone.resolve(source, branch) for branch, source in branches}
         # Not the classifier, so that all three share one network; nor the trials, so that a rerun can add some.
-        facts = (replace(recipe, classifier="xgboost"), replace(protocol, trials=1), change)
+        facts = (replace(recipe, classifier=None), replace(protocol, trials=1), change)
         self._journal = Journal(dataset.identity, [backbone.identity for backbone in self.backbones.values()], *facts)
 
     @cached_property
@@ -68,9 +66,8 @@ class Experiment:
         recipe = self.recipe
         if not recipe.unfreeze:
             return CachedFeatures(self.embeddings)
-        # The hybrid's CNN stays frozen.
-        blocks = dict.fromkeys(self.backbones, recipe.unfreeze)
-        blocks |= {next(iter(blocks)): 0} if recipe.architecture == "hybrid" else {}
+        frozen = recipe.architecture.frozen_encoders
+        blocks = {branch: recipe.unfreeze * (at >= frozen) for at, branch in enumerate(self.backbones)}
         side, views = self.dataset.tiling.input_px, self._views(recipe.views)
         tuned = {branch: backbone.build(side) for branch, backbone in self.backbones.items() if blocks[branch]}
         if not all(swin_tail.has_tail(encoder, recipe.unfreeze) for encoder in tuned.values()):
@@ -86,7 +83,7 @@ class Experiment:
         return CachedFeatures(cached, tails, unfrozen(tuned, blocks))
 
     def make_heads(self, widths: Sequence[int]) -> nn.Module:
-        return new_heads(self.recipe.architecture, widths, len(self.dataset.class_names))
+        return self.recipe.architecture.heads.untrained(widths, len(self.dataset.class_names))
 
     def train(self, split: Split, trial: int, fold: int | None) -> Network:
         targets = np.eye(len(self.dataset.class_names), dtype=np.float32)[self.labels(trial), None]
@@ -124,8 +121,8 @@ class Experiment:
                     )
                     loss = functional.cross_entropy(validation, torch.from_numpy(self.labels(trial)[split.validation]))
                     self._journal.save(name, done := {"logits": test, "validation_loss": float(loss)})
-                    # A hybrid's network may yet serve another classifier.
-                    if not is_stored and self.recipe.architecture != "hybrid":
+                    # The network may yet serve another classifier.
+                    if not is_stored and not self.recipe.classifier:
                         self._journal.drop(entry_for(self._seed(trial, fold)))
                 found.append(
                     Outcome(self._rows(split, trial, softmax(done["logits"].numpy())), done["validation_loss"])

@@ -10,9 +10,6 @@ from torch import Tensor
 
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.classifier import Classifier
-from dbx_edge.models.dual_branch import Heads
-from dbx_edge.models.hybrid import HybridHeads
-from dbx_edge.models.trees import Trees
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
@@ -26,13 +23,6 @@ from dbx_edge.training.reports.plots import importance_plot, overlays
 from dbx_edge.training.saliency import saliency_maps
 
 MAX_IMAGES = 200
-_SUBJECTS = {
-    "dual-branch": "Grad-CAM explains the sum of both branches' logits, through one encoder at a time.",
-    "single": "Grad-CAM explains the model's own logits.",
-    "vote": "Grad-CAM explains the vote's log-probabilities, through one member at a time.",
-    "hybrid": "Grad-CAM explains the softmax layer that the network was trained through, not the classifier that gives "
-    "the answer: trees have no gradient.",
-}
 _ATTENTION = (
     "Attention is that of a transformer's last block, and is for no class in particular. "
     "A Swin's can favour the corners whatever the image."
@@ -73,13 +63,15 @@ def explain(
     """`wanted` is the class to explain. By default it is the one that the model calls."""
     check_vacant(out)
     about, files = checkpoint.description, find_slides(images)
+    if (subject := about.entry.heads.explained) is None:
+        raise InputError(f"{about.name} has no Grad-CAM maps. To see what it finds, open a report from dbx-run.")
     names = [tile_class.name for tile_class in about.classes]
     if wanted is not None and wanted not in names:
         raise InputError(f"{wanted!r} is not a class of this model. Choose from {', '.join(names)}.")
     if not 0 < len(files) <= MAX_IMAGES:
         raise InputError(f"Give from 1 to {MAX_IMAGES} images, not {len(files):,}.")
     model, explained, sections, pictures = load_model(checkpoint), [], [], {}
-    notices = [*[DEMONSTRATION] * (about.status == "demonstration"), _SUBJECTS[about.architecture], _ATTENTION]
+    notices = [*[DEMONSTRATION] * (about.status == "demonstration"), subject, _ATTENTION]
     if not about.tiling.whole:
         notices.append(f"Each image is taken as one tile, so it should span {about.tiling.size_um:g} µm.")
     for number, file in enumerate(reporter.track("Explaining", files), 1):
@@ -100,9 +92,7 @@ def explain(
         pictures[found.overlay] = overlays(np.asarray(shown), maps, f"Explaining {found.caption}.{mark}")
         explained.append(found)
         sections.append(Section(file.name, "", _tables(found), {found.overlay: pictures[found.overlay]}))
-    trees = model.heads.classifier if isinstance(model.heads, HybridHeads) else None
-    importance = trees.importance.tolist() if isinstance(trees, Trees) else None
-    if importance:
+    if importance := model.heads.feature_importance():
         text = "The trees read the dense layers' outputs, which are learnt and have no names. It holds for all images."
         sections.append(
             Section("Feature importance", text, plots={"Share of the trees' gain": importance_plot(importance)})
@@ -117,7 +107,7 @@ def explain(
 def _logits_through(model: Classifier, embeddings: Sequence[Tensor], position: int) -> Callable[[Tensor], Tensor]:
     def logits(embedding: Tensor) -> Tensor:
         inputs, heads = [*embeddings[:position], embedding, *embeddings[position + 1 :]], model.heads
-        output: Tensor = heads.output(heads.fusion(*inputs)) if isinstance(heads, HybridHeads) else heads(*inputs)
+        output: Tensor = heads(*inputs) if (proxy := heads.proxy_logits(*inputs)) is None else proxy
         return output
 
     return logits
@@ -129,11 +119,10 @@ def _figures(
     probabilities, heads = model.probabilities(embeddings)[0], model.heads
     called = int(probabilities.argmax()) if wanted is None else names.index(wanted)
     network = logits = shares = None
-    if isinstance(heads, HybridHeads):
-        network = dict(zip(names, heads.output(heads.fusion(*embeddings))[0].softmax(0).tolist(), strict=True))
-    if isinstance(heads, Heads):
-        parts = {"embedding": heads.knowledge_block(embeddings[0])[0], "vision": heads.vision(embeddings[1])[0]}
-        logits = {branch: float(part[called] - part.mean()) / model.temperature for branch, part in parts.items()}
+    if (proxy := heads.proxy_logits(*embeddings)) is not None:
+        network = dict(zip(names, proxy[0].softmax(0).tolist(), strict=True))
+    if parts := heads.branch_logits(*embeddings):
+        logits = {branch: float(part[0, called] - part.mean()) / model.temperature for branch, part in parts.items()}
         shares = {branch: abs(value) / (sum(map(abs, logits.values())) or 1) for branch, value in logits.items()}
     return Explained(
         image=image,

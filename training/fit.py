@@ -6,7 +6,8 @@ import numpy as np
 import safetensors.torch
 
 from dbx_edge.calibration.fitted import FittedTiles
-from dbx_edge.models.checkpoint import MODEL_CARD, TUNED, Checkpoint, Description
+from dbx_edge.models.checkpoint import MODEL_CARD, TUNED, Checkpoint, Description, encoder_fields
+from dbx_edge.models.heads import Heads
 from dbx_edge.models.weights import save_checkpoint
 from dbx_edge.runtime.manifest import FITTED_TILES
 from dbx_edge.runtime.progress import SILENT, Reporter
@@ -42,7 +43,6 @@ def fit(
     specs = {branch: backbone.spec for branch, backbone in experiment.backbones.items()}
     description = Description.model_validate(
         {
-            "architecture": recipe.architecture,
             "name": out.resolve().name,
             "status": "demonstration" if demonstration or useless else "trained",
             "classes": dataset.classes(split.train),
@@ -51,7 +51,7 @@ def fit(
             "tuned": bool(network.features.tuned) or None,
             "temperature": temperature,
         }
-        | (specs if recipe.architecture == "dual-branch" else {"backbones": tuple(specs.values())})
+        | encoder_fields(recipe.architecture, specs)
     )
     shown = spread(np.unique(predictions.tile) if protocol.folds else split.test)
     seen = [dataset.samples[tile] for tile in split.fitted]
@@ -68,6 +68,7 @@ def fit(
         FITTED_TILES: fitted.model_dump_json().encode(),
     }
     local = {branch: backbone.folder for branch, backbone in experiment.backbones.items() if backbone.folder}
+    assert isinstance(network.heads, Heads)
     checkpoint = save_checkpoint(out, description, network.heads.cpu(), local, files)
     experiment.forget()
     return checkpoint

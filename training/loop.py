@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dbx_edge.calibration.temperature import TEMPERATURES
-from dbx_edge.models.classifier import LinearHead
+from dbx_edge.models.linear import LinearHead
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.progress import Reporter

@@ -6,7 +6,11 @@ from dbx_edge.training.data.census import census, markdown_table
 from dbx_edge.training.experiment import Experiment
 from dbx_edge.training.reports.metrics import Figures, class_rows, figure_rows
 
-_MASKS = "A tile's label is its share inside a tumour mask: a stand-in for cellularity, not a pathologist's score."
+_STAND_IN = "a stand-in for cellularity, not a pathologist's score."
+_STAND_INS = {
+    "images with masks": f"A tile's label is its share inside a tumour mask: {_STAND_IN}",
+    "BRCA-M2C": f"A tile's label is the share of it whose nearest dot within 10 µm is epithelial: {_STAND_IN}",
+}
 _GUESS = "**On held-out tiles it does no better than guessing, so it is stored as a demonstration. Do not use it.**"
 
 
@@ -16,6 +20,8 @@ def model_section(description: Description) -> str:
         f"- {branch.capitalize().replace('_', ' ')}: `{spec.name}` at `{spec.revision}`, licence {spec.terms}."
         for branch, spec in description.encoders.items()
     ]
+    if spec := description.started_from:
+        lines.append(f"- Started from `{spec.name}` at `{spec.revision}`, licence {spec.terms}.")
     classes = (c.name + ("" if c.cellularity is None else f" ({c.cellularity:g}%)") for c in description.classes)
     lines.append(f"- Classes: {', '.join(classes)}.")
     if description.cutoffs:
@@ -32,6 +38,7 @@ def model_section(description: Description) -> str:
             "## Model",
             f"Architecture: {description.architecture}, on {takes}.",
             "\n".join(lines),
+            *(["## Limits", "\n".join(f"- {limit}" for limit in description.limits)] if description.limits else []),
         ]
     )
 
@@ -52,7 +59,7 @@ def model_card(description: Description, experiment: Experiment, figures: Figure
         "## Training",
         method,
         census(dataset, protocol),
-        _MASKS if dataset.layout == "images with masks" else "",
+        _STAND_INS.get(dataset.layout, ""),
         "" if any(sample.real for sample in dataset.samples) else "Every tile is a phantom.",
         credit or "",
         "## Held-out figures",

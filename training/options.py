@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
+from dbx_edge.models.architectures import BY_RECIPE
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.runtime import options
 
 if TYPE_CHECKING:
+    from dbx_edge.training.cells.loop import CellSchedule
     from dbx_edge.training.data.reading import Source
     from dbx_edge.training.data.splits import Protocol
     from dbx_edge.training.recipe import Recipe
@@ -19,7 +22,10 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Given = dict[str, Any]
 
 EXISTING = click.Path(exists=True, path_type=Path)
-_SECOND_PAPER = ("hybrid", "vote")
+_FOR_CELLS = {
+    *("data", "out", "recipe", "images", "patients", "mpp", "class_level", "renames", "split"),
+    *("epochs", "batch", "learning_rate", "seed", "dry_run", "demonstration", "credit"),
+}
 ENCODER = "OWNER/NAME[@REVISION], a timm name or a folder"
 
 
@@ -75,6 +81,14 @@ reading = _all_of(
     ),
 )
 
+images = click.option(
+    "--images",
+    metavar="FOLDER",
+    multiple=True,
+    type=EXISTING,
+    help="For a cell model, images called benign or malignant, besides DATA's dots; may be repeated.",
+)
+
 training = _all_of(
     reading,
     click.option("--tile-um", type=click.FloatRange(16, 2048), help="The side of a region's tiles. [default: 128]"),
@@ -108,8 +122,8 @@ training = _all_of(
         callback=blocks,
         help="Fine-tune the encoders' last N blocks. [default: 0; all for single; 2 of the hybrid's transformer]",
     ),
-    click.option("--epochs", type=click.IntRange(1), help="[default: 250; up to 70 for hybrid and vote]"),
-    click.option("--batch", type=click.IntRange(4, 4096), default=32),
+    click.option("--epochs", type=click.IntRange(1), help="[default: 250; up to 70 for hybrid and vote; 80 for cells]"),
+    click.option("--batch", type=click.IntRange(4, 4096), help="[default: 32; 16 for cells]"),
     click.option(
         "--learning-rate",
         type=click.FloatRange(0, 1, min_open=True),
@@ -145,41 +159,61 @@ def source(data: Path, given: Given) -> "Source":
 
 
 def protocol(given: Given) -> "Protocol":
-    from dbx_edge.training.data.splits import HELD_OUT_SHARE, Protocol
+    from dbx_edge.training.data.splits import Protocol
+    from dbx_edge.training.recipe import DEFAULTS
 
-    # The second paper's 70/15/15 takes 15% of the whole, and the first's 15% of the 85.
-    share = HELD_OUT_SHARE / (1 - HELD_OUT_SHARE) if given["recipe"] in _SECOND_PAPER else HELD_OUT_SHARE
+    share = DEFAULTS[BY_RECIPE[given["recipe"]]].validation_share
     return Protocol(given["split"], given["folds"], given["trials"], given["seed"], share)
 
 
 def check_recipe(given: Given) -> None:
-    name, count = given["recipe"], len(given["backbone"])
-    if name == "single" and count != 1:
-        raise click.UsageError("--recipe single needs one --backbone, such as resnet50.")
-    if (name == "hybrid" and count not in (0, 2)) or (name == "vote" and count == 1):
-        raise click.UsageError("Give --backbone twice for --recipe hybrid, the CNN first; and twice or more for vote.")
-    if name == "dual" and count:
+    name, count, entry = given["recipe"], len(given["backbone"]), BY_RECIPE[given["recipe"]]
+    if entry.roles and count:
         raise click.UsageError("--backbone needs --recipe single, vote or hybrid.")
+    fewest, most = entry.encoder_counts[0], entry.encoder_counts[-1]
+    # A recipe of several backbones has its paper's as the default.
+    if count not in entry.encoder_counts and (count or fewest == 1):
+        needed = {1: "one --backbone, such as resnet50", 2: "--backbone twice, the CNN first"}
+        raise click.UsageError(f"--recipe {name} needs {needed.get(most, '--backbone twice or more')}.")
     if len(set(given["backbone"])) < count:
         raise click.UsageError("One --backbone is named twice.")
-    if name != "dual" and (given["embedding_encoder"] or given["vision_encoder"] or given["encoders"]):
+    if not entry.roles and (given["embedding_encoder"] or given["vision_encoder"] or given["encoders"]):
         raise click.UsageError("--encoders and the two branches' options are for --recipe dual. Use --backbone.")
-    if name != "hybrid" and given["classifier"]:
+    if given["classifier"] and not entry.has_classifier:
         raise click.UsageError("--classifier is for --recipe hybrid.")
+    if given.get("images"):
+        raise click.UsageError("--images is for --recipe cells.")
+
+
+def check_cell_recipe(given: Given) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_given = context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE
+        if is_given and option.name not in _FOR_CELLS:
+            raise click.UsageError(f"--recipe cells does not take {option.opts[0]}. Leave it out.")
+    if given["split"] == "tile":
+        raise click.UsageError("--recipe cells splits by patient, or with --split slide by slide.")
+
+
+def cell_schedule(given: Given) -> "CellSchedule":
+    from dbx_edge.training.cells.loop import CellSchedule
+
+    return CellSchedule(**_said(**{name: given[name] for name in ("epochs", "batch", "learning_rate", "seed")}))
+
+
+def _said(**values: Any) -> Given:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def recipe(given: Given) -> "Recipe":
     from dbx_edge.training.recipe import DEFAULTS
 
-    def said(**values: Any) -> Given:
-        return {name: value for name, value in values.items() if value is not None}
-
-    usual, encoders = DEFAULTS[given["recipe"]], given["backbone"] or None
-    if given["recipe"] == "dual":
+    usual, encoders = DEFAULTS[BY_RECIPE[given["recipe"]]], given["backbone"] or None
+    if usual.architecture.roles:
         embedding, vision = catalogue().presets[given["encoders"] or "paper"]
         encoders = (given["embedding_encoder"] or embedding, given["vision_encoder"] or vision)
-    pace = said(**{name: given[name] for name in ("epochs", "batch", "learning_rate", "label_smoothing")})
-    choices = said(
+    pace = _said(**{name: given[name] for name in ("epochs", "batch", "learning_rate", "label_smoothing")})
+    choices = _said(
         encoders=encoders, unfreeze=given["unfreeze"], augmentation=given["augment"], classifier=given["classifier"]
     )
     return replace(usual, views=given["views"], schedule=replace(usual.schedule, **pace), **choices)

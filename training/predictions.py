@@ -14,6 +14,9 @@ from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.training.data.dataset import Indices
 
+FITTED_PATIENTS = "fitted_patients.txt"
+"""In a cell model's checkpoint. Like `held_out.npz`, it stays out of bundles, since an id can be guessed."""
+
 HELD_OUT = "held_out.npz"
 PROJECTED_TILES = 2000
 
@@ -51,6 +54,14 @@ class Embedded:
 def spread(tiles: Indices) -> Indices:
     """As many as a projection shows."""
     return np.sort(np.random.default_rng(0).permutation(tiles)[:PROJECTED_TILES])
+
+
+def fitted_patients(checkpoint: Path) -> list[str]:
+    """The digests of the patients that a checkpoint was fitted on."""
+    if held := HeldOut.read(checkpoint):
+        return list(held.fitted_patients)
+    file = checkpoint / FITTED_PATIENTS
+    return file.read_text(encoding="ascii", errors="replace").split() if file.is_file() else []
 
 
 def digest(patient: str) -> str:

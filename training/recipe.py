@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from dbx_edge.models.architectures import DUAL_BRANCH, HYBRID, SINGLE, VOTE, Architecture
 from dbx_edge.models.blocks import ALL
-from dbx_edge.models.checkpoint import Architecture
 from dbx_edge.training.augment import Augmentation
 from dbx_edge.training.classifiers import TITLES, Kind
+from dbx_edge.training.data.splits import HELD_OUT_SHARE
 from dbx_edge.training.loop import Schedule
 
 
@@ -17,18 +18,20 @@ class Recipe:
 
     encoders: tuple[str, ...]
     """A hub name, a timm name or a folder for each branch."""
-    architecture: Architecture = "dual-branch"
+    architecture: Architecture = DUAL_BRANCH
     unfreeze: int = 0
     augmentation: Augmentation = "paper"
     views: int = 8
     """Of each tile, where outputs are cached. Otherwise a fresh one is drawn each time."""
     schedule: Schedule = field(default_factory=Schedule)
-    classifier: Kind = "xgboost"
-    """The hybrid's."""
+    classifier: Kind | None = None
+    """What is fitted on the trained network's features, as the hybrid's trees are."""
+    validation_share: float = HELD_OUT_SHARE
+    """Of what is left after the test set."""
 
     @property
     def title(self) -> str:
-        return "Vote" if self.architecture == "vote" else Path(self.encoders[0]).name
+        return self.architecture.name.capitalize() if self.encoders[1:] else Path(self.encoders[0]).name
 
     def describe(self) -> str:
         views = 1 if self.augmentation == "none" else self.views
@@ -38,7 +41,7 @@ class Recipe:
         schedule = self.schedule
         parts = [f"augmentation '{self.augmentation}'", f"batch {schedule.batch}", f"rate {schedule.learning_rate:g}"]
         parts += [f"label smoothing {schedule.label_smoothing:g}"] * bool(schedule.label_smoothing)
-        then = f", then {TITLES[self.classifier]}" * (self.architecture == "hybrid")
+        then = f", then {TITLES[self.classifier]}" if self.classifier else ""
         return f"{encoders}; {', '.join(parts)}, {'up to ' * bool(schedule.patience)}{schedule.epochs} epochs{then}."
 
 
@@ -46,39 +49,54 @@ _CNNS = ("timm/vgg16.tv_in1k", "timm/resnet50.a1_in1k", "timm/densenet121.tv_in1
 _SWIN = "timm/swin_tiny_patch4_window7_224.ms_in1k"
 _SECOND_PAPER = Schedule(epochs=70, learning_rate=1e-4, encoder_rate=1e-4, weight_decay=1e-4, patience=10)
 
-DEFAULTS = {
-    "dual": Recipe(()),
-    "single": Recipe((), "single", unfreeze=ALL),
+# The second paper's 70/15/15 takes 15% of the whole, and the first's 15% of the 85.
+_SECOND_RECIPE = Recipe((), augmentation="microscope", validation_share=HELD_OUT_SHARE / (1 - HELD_OUT_SHARE))
+
+_RECIPES = (
+    Recipe(()),
+    Recipe((), SINGLE, unfreeze=ALL),
     # At 1e-4 a linear head on frozen features hardly moves in 70 epochs.
-    "vote": Recipe(_CNNS, "vote", augmentation="microscope", schedule=replace(_SECOND_PAPER, learning_rate=1e-3)),
-    "hybrid": Recipe((_CNNS[0], _SWIN), "hybrid", unfreeze=2, augmentation="microscope", schedule=_SECOND_PAPER),
-}
-"""By the name that `--recipe` takes."""
-
-_BASELINES = {
-    "dual-branch": (
-        "resnet50",
-        "efficientnet_b4",
-        "swin_tiny_patch4_window7_224",
-        "vit_base_patch16_224",
-        "deit_base_patch16_224",
-        "convnext_base",
+    replace(_SECOND_RECIPE, encoders=_CNNS, architecture=VOTE, schedule=replace(_SECOND_PAPER, learning_rate=1e-3)),
+    replace(
+        _SECOND_RECIPE,
+        encoders=(_CNNS[0], _SWIN),
+        architecture=HYBRID,
+        unfreeze=2,
+        schedule=_SECOND_PAPER,
+        classifier="xgboost",
     ),
-    "hybrid": (*_CNNS, _SWIN, "deit_base_patch16_224", "cait_s24_224", "t2t_vit_14"),
-}
+)
+DEFAULTS = {recipe.architecture: recipe for recipe in _RECIPES}
+
+_DUAL_BRANCH_BASELINES = (
+    "resnet50",
+    "efficientnet_b4",
+    "swin_tiny_patch4_window7_224",
+    "vit_base_patch16_224",
+    "deit_base_patch16_224",
+    "convnext_base",
+)
+_HYBRID_BASELINES = (*_CNNS, _SWIN, "deit_base_patch16_224", "cait_s24_224", "t2t_vit_14")
 
 
-def baselines(recipe: Recipe, names: Sequence[str], unfreeze: int | None) -> list[Recipe]:
-    """Single backbones under the recipe's conditions: those named, or else its paper's, with the hybrid's vote."""
-    names = [name for name in dict.fromkeys(names or _BASELINES[recipe.architecture]) if name != "none"]
-    if recipe.architecture != "hybrid":
-        single = replace(recipe, architecture="single", unfreeze=ALL if unfreeze is None else unfreeze)
-        return [replace(single, encoders=(name,)) for name in names]
-    frozen = replace(DEFAULTS["vote"], augmentation=recipe.augmentation, views=recipe.views, unfreeze=unfreeze or 0)
+def dual_branch_baselines(recipe: Recipe, names: Sequence[str], unfreeze: int | None) -> list[Recipe]:
+    """Single backbones under the recipe's conditions: those named, or else its paper's."""
+    single = replace(recipe, architecture=SINGLE, unfreeze=ALL if unfreeze is None else unfreeze)
+    return [replace(single, encoders=(name,)) for name in _wanted(names or _DUAL_BRANCH_BASELINES)]
+
+
+def hybrid_baselines(recipe: Recipe, names: Sequence[str], unfreeze: int | None) -> list[Recipe]:
+    """The same for the hybrid, with the vote of its paper's three CNNs."""
+    names = _wanted(names or _HYBRID_BASELINES)
+    frozen = replace(DEFAULTS[VOTE], augmentation=recipe.augmentation, views=recipe.views, unfreeze=unfreeze or 0)
     # As in that paper, the CNNs are frozen, and the transformers tuned as far as the hybrid's is.
-    tuned = replace(recipe, classifier="xgboost", unfreeze=recipe.unfreeze if unfreeze is None else unfreeze)
+    tuned = replace(recipe, classifier=None, unfreeze=recipe.unfreeze if unfreeze is None else unfreeze)
     singles = [
-        replace(frozen if name in _CNNS or not tuned.unfreeze else tuned, architecture="single", encoders=(name,))
+        replace(frozen if name in _CNNS or not tuned.unfreeze else tuned, architecture=SINGLE, encoders=(name,))
         for name in names
     ]
     return singles + [frozen] * (set(_CNNS) <= set(names))
+
+
+def _wanted(names: Sequence[str]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if name != "none"]

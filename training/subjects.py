@@ -1,6 +1,6 @@
 """A checkpoint or a bundle, behind the one face that an evaluation needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +11,10 @@ import torch
 
 from dbx_edge.calibration.fitted import FittedTiles
 from dbx_edge.models.checkpoint import Checkpoint
-from dbx_edge.models.weights import load_model
+from dbx_edge.models.weights import load_heads, load_model
 from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.bundle import Bundle, is_bundle
+from dbx_edge.runtime.cell_maps import class_probabilities, tumour_percents
 from dbx_edge.runtime.errors import InputError, NotFiniteError
 from dbx_edge.runtime.fusion import fuse
 from dbx_edge.runtime.pipeline import run_graphs
@@ -22,11 +23,11 @@ from dbx_edge.runtime.schema import Status, TileClass, Tiling
 from dbx_edge.runtime.selection import Request, allowed_paths, machine_paths, open_backend, standing
 from dbx_edge.training.data.dataset import Indices
 from dbx_edge.training.embedding import device
-from dbx_edge.training.predictions import HeldOut
+from dbx_edge.training.predictions import HeldOut, fitted_patients
 
 _BATCH = 32
 _Run = Callable[[Tiles], tuple[Floats, Floats]]
-"""From tiles to their probabilities and their embeddings."""
+"""From tiles to their probabilities and their embeddings or maps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +37,13 @@ class Subject:
     classes: tuple[TileClass, ...]
     cutoffs: tuple[float, ...] | None
     tiling: Tiling
+    limits: tuple[str, ...]
+    finds_cells: bool
     runs_as: str
     fitted: FittedTiles | None
     held_out: HeldOut | None
+    patients: Sequence[str]
+    """The digests of those that it was fitted on, if it says."""
     load: Callable[[], AbstractContextManager[_Run]]
 
     def score(self, pixels: Tiles, chosen: Indices, embedded: Indices, reporter: Reporter) -> tuple[Floats, Floats]:
@@ -61,8 +66,23 @@ def open_subject(model: Path, request: Request, reporter: Reporter) -> Subject:
     if request != Request():
         raise InputError("--device, --backend and --precision choose among a bundle's variants. Export it first.")
     about, folder = checkpoint.description, checkpoint.folder
-    facts = (about.name, about.status, about.classes, about.cutoffs, about.tiling, "PyTorch fp32")
-    return Subject(*facts, FittedTiles.read(folder), HeldOut.read(folder), partial(_torch_model, checkpoint))
+    facts = (about.name, about.status, about.classes, about.cutoffs, about.tiling, about.limits)
+    finds_cells = about.entry.fusion == "cell_maps"
+    records = (FittedTiles.read(folder), HeldOut.read(folder), fitted_patients(folder))
+    load = partial(_torch_cell_model if finds_cells else _torch_model, checkpoint)
+    return Subject(*facts, finds_cells, "PyTorch fp32", *records, load)
+
+
+@contextmanager
+def _torch_cell_model(checkpoint: Checkpoint) -> Iterator[_Run]:
+    about, network = checkpoint.description, load_heads(checkpoint).to(device())
+
+    @torch.no_grad()
+    def run(tiles: Tiles) -> tuple[Floats, Floats]:
+        maps = network(torch.from_numpy(tiles).to(device())).cpu().numpy()
+        return class_probabilities(tumour_percents(maps), about.cutoffs or (), about.temperature), maps
+
+    yield run
 
 
 @contextmanager
@@ -91,13 +111,12 @@ def _bundle(bundle: Bundle, request: Request, reporter: Reporter) -> Subject:
 
             def run(tiles: Tiles) -> tuple[Floats, Floats]:
                 outputs = run_graphs(backend, tiles, wanted)
-                return fuse(manifest.fusion, outputs), outputs[first]
+                return fuse(manifest, outputs).probabilities, outputs[first]
 
             yield run
 
     folder = bundle.checkpoint_folder() if manifest.checkpoint else None
     runs_as = f"{path} (gate: {standing(manifest, path)})"
     fitted = FittedTiles.read(folder) if folder else None
-    return Subject(
-        manifest.name, manifest.status, manifest.classes, manifest.cutoffs, manifest.tiling, runs_as, fitted, None, load
-    )
+    facts = (manifest.name, manifest.status, manifest.classes, manifest.cutoffs, manifest.tiling, manifest.limits)
+    return Subject(*facts, manifest.finds_cells, runs_as, fitted, None, (), load)

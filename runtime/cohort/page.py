@@ -37,9 +37,14 @@ def cohort_page(rows: Sequence[Mapping[str, Any]]) -> bytes:
             key: (f"{'Probability' if prefix == 'prob_' else 'Share'} of {key.removeprefix(prefix)}", "{:.0f}%", 100)
             for key in shares
         }
+    limits = dict.fromkeys(limit for row in rows for limit in row.get("limits", ()))
     return render(
         "index",
         rows=rows,
         columns={key: form for key, form in columns.items() if any(row.get(key) is not None for row in rows)},
-        notices=[*[DEMONSTRATION] * any(row.get("model_status") == "demonstration" for row in rows), RESEARCH_USE],
+        notices=[
+            *[DEMONSTRATION] * any(row.get("model_status") == "demonstration" for row in rows),
+            *limits,
+            RESEARCH_USE,
+        ],
     )

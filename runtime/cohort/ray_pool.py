@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 from dbx_edge.runtime import extras
+from dbx_edge.runtime.bundle import anchored
 from dbx_edge.runtime.cohort.jobs import Job, Outcome
 from dbx_edge.runtime.cohort.run import POLL_SECONDS
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
@@ -96,7 +97,7 @@ class RayPool:
             request = dataclasses.replace(request, device=device)
             self._settings = dataclasses.replace(
                 settings,
-                model=settings.model.absolute(),
+                model=settings.model and anchored(settings.model),
                 screen=settings.screen and settings.screen.absolute(),
                 request=request,
             )

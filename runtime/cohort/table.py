@@ -43,6 +43,7 @@ class SlideTable:
             "student_tiles",
             "cascade",
             *dict.fromkeys(k for row in rows for k in row if k == "class" or k.startswith("prob_")),
+            *dict.fromkeys(k for row in rows for k in row if k.startswith(("cells_", "bed_lymphocytes"))),
         ]
         writer = csv.DictWriter(text, columns, extrasaction="ignore")
         writer.writeheader()
@@ -78,6 +79,10 @@ def _row(
     if screen := summary.get("screen"):
         row |= {"student": screen["model"]["name"], "cascade": "flagged" if screen["flagged"] else screen["verdict"]}
         row["student_tiles"] = screen["student_tiles"]
+    if cells := summary.get("cells"):
+        row |= {f"cells_{name}": count for name, count in cells["counts"].items()}
+        row["bed_lymphocytes_per_mm2"] = cells["bed_lymphocytes_per_mm2"]
+    row["limits"] = model.get("limits", [])
     row["roi"] = (summary.get("roi") or {}).get("file")
     row["separate_foci"] = None if foci is None else len(foci)
     return (

@@ -23,7 +23,8 @@ _REPLACED = "replaced"
 
 @dataclass(frozen=True)
 class Settings:
-    model: Path
+    model: Path | None
+    """None is the built-in one."""
     request: Request
     mpp: float | None = None
     override_mpp: bool = False
@@ -50,7 +51,7 @@ class SlideWorker:
             reporter.note(caution)
         recipe: list[object] = [
             version("dbx-edge"),
-            manifest.model_dump(mode="json", include={"model_id", "status", "classes", "tiling", "fusion"}),
+            manifest.model_dump(mode="json", include={"model_id", "status", "classes", "cutoffs", "tiling", "fusion"}),
             [manifest.files[name] for name in manifest.variants[source.path.variant].files],
             source.path.model_dump(),
             [settings.mpp, settings.override_mpp],

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 # Lightness falls steadily along the ramp, so it reads in grey and with any colour blindness.
 RAMP = np.array([(250, 235, 110), (120, 200, 110), (35, 145, 145), (50, 80, 145), (55, 10, 85)])
 UNREADABLE = (230, 30, 30)
+CELL_COLOURS = ((255, 235, 0), (0, 225, 90), (0, 210, 255), (255, 255, 255))
+"""In the order of `CELL_CLASSES`. H&E has none of them, and each dot has a dark rim."""
 
 
 def ramp(shares: ArrayLike) -> Pixels:

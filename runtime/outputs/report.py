@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.outputs.colours import RAMP, UNREADABLE, class_colours, tile_colours
+from dbx_edge.runtime.cell_maps import CELL_CLASSES
+from dbx_edge.runtime.outputs.colours import CELL_COLOURS, RAMP, UNREADABLE, class_colours, tile_colours
 from dbx_edge.runtime.outputs.pages import data_url, encoded, render
+from dbx_edge.runtime.overview import on_slide_only
 
 if TYPE_CHECKING:
     from dbx_edge.runtime.results import SlideResult
@@ -45,6 +47,7 @@ def write_report(result: "SlideResult", path: Path) -> None:
         "kinds": _packed(kinds),
         "scored": _packed(np.array(result.scored, "<u4")),
         "probabilities": _packed(np.rint(result.probabilities * 65535).astype("<u2")),
+        "cellularity": None if result.cellularity is None else _packed(np.rint(result.cellularity * 100).astype("<u2")),
         "byStudent": _packed(result.by_student.astype(np.uint8)) if result.screening else None,
     }
     page = render(
@@ -61,6 +64,7 @@ def write_report(result: "SlideResult", path: Path) -> None:
             (name, colour[:3], count) for (name, colour), count in zip(_KINDS.items(), counts.tolist(), strict=False)
         ],
         ramp=RAMP.tolist() if result.cellularity is not None else None,
+        cell_colours=dict(zip(CELL_CLASSES, CELL_COLOURS, strict=True)),
         class_colours=class_colours(result).tolist(),
         outline=_path(result.roi.outline_px if result.roi else bed.outline_px if bed else None, scale),
         diameters=(bed.diameters_px * scale).tolist() if bed else [],
@@ -103,9 +107,24 @@ def _galleries(result: "SlideResult") -> dict[str, list[dict[str, object]]]:
         ranked = np.argsort(-result.probabilities[row])[:2]
         return {
             "index": index,
-            "picture": data_url(encoded(Image.fromarray(pixels))),
+            "picture": data_url(encoded(Image.fromarray(on_slide_only(result.grid, index, pixels)))),
+            "cells": _dots(result, index),
             "cellularity": None if result.cellularity is None else float(result.cellularity[row]),
             "calls": [(result.manifest.classes[k].name, float(result.probabilities[row, k])) for k in ranked],
         }
 
     return {title: [entry(shown.index, shown.pixels) for shown in held] for title, held in result.galleries.items()}
+
+
+def _dots(result: "SlideResult", index: int) -> dict[str, str]:
+    """For each class of cell, an SVG path with a point on each of those in a tile, whose side is 100."""
+    if result.cells is None:
+        return {}
+    (left, top, width, height), cells = result.grid.box(index), result.cells
+    cells = cells[(cells["y"] >= top) & (cells["y"] < top + height)]
+    cells = cells[(cells["x"] >= left) & (cells["x"] < left + width)]
+    points = 100 * (np.column_stack([cells["x"], cells["y"]]) - (left, top)) / result.grid.tile_px
+    return {
+        name: "".join(f"M{x:.1f},{y:.1f}h0" for x, y in points[cells["class"] == number].tolist())
+        for number, name in enumerate(CELL_CLASSES)
+    }

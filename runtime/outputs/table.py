@@ -1,4 +1,4 @@
-"""Writes `tiles.csv`."""
+"""Writes `tiles.csv` and `cells.csv`."""
 
 import csv
 from pathlib import Path
@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dbx_edge.runtime.cell_maps import CELL_CLASSES, Cells
+
 if TYPE_CHECKING:
     from dbx_edge.runtime.results import SlideResult
+
+_CELLS_AT_ONCE = 50_000
 
 
 def write_table(result: "SlideResult", path: Path) -> None:
@@ -26,3 +30,11 @@ def write_table(result: "SlideResult", path: Path) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
         writer.writerows(zip(*columns.values(), strict=True))
+
+
+def write_cells(cells: Cells, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write("x,y,class,score\n")
+        for start in range(0, len(cells), _CELLS_AT_ONCE):
+            rows = cells[start : start + _CELLS_AT_ONCE].tolist()
+            file.write("".join([f"{x:.1f},{y:.1f},{CELL_CLASSES[kind]},{score:.3f}\n" for x, y, kind, score in rows]))

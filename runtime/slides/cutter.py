@@ -1,7 +1,6 @@
 """Cuts a slide into tiles of the model's physical size."""
 
 import hashlib
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -14,7 +13,7 @@ from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides import tissue
 from dbx_edge.runtime.slides.files import open_slide
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.resizing import resize
+from dbx_edge.runtime.slides.resizing import mirrored, resize
 from dbx_edge.runtime.slides.scale import grid_for, pixel_size, whole_grid
 from dbx_edge.runtime.stages import StageClock
 
@@ -36,15 +35,19 @@ class Cut:
     pixels: Pixels
 
 
-def judge(grid: TileGrid, index: int, pixels: Pixels) -> Cut:
+def judge(index: int, pixels: Pixels) -> Cut:
     """Decide what a resized tile shows. Files and streams agree because both come here."""
-    seen = _on_slide(grid, index, pixels)
-    return Cut(index, "tissue" if tissue.is_tissue(seen) else "pen" if tissue.is_marked(seen) else "glass", pixels)
+    return Cut(index, tissue.classify_tile(pixels), pixels)
 
 
-def _on_slide(grid: TileGrid, index: int, pixels: Pixels) -> Pixels:
-    across, down = grid.coverage(index)
-    return pixels[: math.ceil(len(pixels) * down), : math.ceil(pixels.shape[1] * across)]
+def filled_out(grid: TileGrid, origin_px: tuple[int, ...], pixels: Pixels) -> Pixels:
+    """A tile, at any level, with what lies beyond the slide's edge replaced by the mirror image of the rest."""
+    size = (pixels.shape[1], len(pixels))
+    width, height = (
+        max(1, (slide - start) * side // tile)
+        for slide, start, side, tile in zip(grid.slide_px, origin_px, size, grid.tile_px, strict=True)
+    )
+    return mirrored(pixels[:height, :width], size)
 
 
 class TileCutter:
@@ -68,7 +71,7 @@ class TileCutter:
         self._overview_level = 0 if tiling.whole else self._coarsest_level(_OVERVIEW_PX_PER_TILE)
 
     def read(self, index: int) -> Pixels:
-        """A tile at the graphs' input size, padded with glass beyond the slide's edge."""
+        """A tile at the graphs' input size, mirrored at the slide's edge."""
         return self.read_at(self.grid.box(index)[:2])
 
     def read_at(self, origin_px: tuple[int, int]) -> Pixels:
@@ -76,19 +79,19 @@ class TileCutter:
         with self.clock.timing("decoding"):
             pixels = self._read(origin_px, self._level)
         with self.clock.timing("resizing"):
-            return resize(pixels, self._tiling)
+            return resize(filled_out(self.grid, origin_px, pixels), self._tiling)
 
     def cut(self, index: int) -> Cut:
         """Read a tile and decide what it shows."""
         with self.clock.timing("finding tissue"):
             if (overview := self._blank_overview(index)) is not None:
-                return Cut(index, "pen" if tissue.is_marked(overview) else "glass", overview)
+                return Cut(index, "glass", overview)
         try:
             pixels = self.read(index)
         except UnreadableRegionError:
             return Cut(index, "unreadable", np.empty((0, 0, 3), np.uint8))
         with self.clock.timing("finding tissue"):
-            cut = judge(self.grid, index, pixels)
+            cut = judge(index, pixels)
         # A person chose a whole image, so it is scored whatever its stain, unless it is blank.
         return Cut(index, "tissue", pixels) if self._tiling.whole and cut.kind == "pen" else cut
 
@@ -112,7 +115,7 @@ class TileCutter:
             overview = self._read(self.grid.box(index)[:2], self._overview_level)
         except UnreadableRegionError:
             return None
-        return overview if tissue.is_blank(_on_slide(self.grid, index, overview)) else None
+        return overview if tissue.is_blank(filled_out(self.grid, self.grid.box(index)[:2], overview)) else None
 
     def _coarsest_level(self, side_px: int) -> int:
         """The coarsest level at which a tile still has about `side_px` pixels a side."""

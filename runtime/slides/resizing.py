@@ -22,6 +22,12 @@ def resize(pixels: Pixels, tiling: Tiling) -> Pixels:
     return np.frombuffer(image.get_buffer(), np.uint8).reshape(side, side, 3)
 
 
+def mirrored(pixels: Pixels, size_px: tuple[int, int]) -> Pixels:
+    """Fill out a tile that the slide's edge cuts with its own mirror image. Glass would lower its score."""
+    below, beside = size_px[1] - len(pixels), size_px[0] - pixels.shape[1]
+    return np.pad(pixels, ((0, below), (0, beside), (0, 0)), "symmetric") if below or beside else pixels
+
+
 def averaged(pixels: Pixels, side: int) -> Pixels:
     """For pictures, not for a model."""
     source, image = (

@@ -1,66 +1,92 @@
-"""Whether a tile is tissue, judged from its own pixels alone."""
+"""Whether a tile is tissue, glass or ink, judged from its own pixels alone by a very small network.
+
+Colour cannot decide it: haematoxylin can be as blue as a pen, and a pen as red as eosin. Texture can.
+`training/tile_check` makes the weights.
+"""
+
+import functools
+from importlib import resources
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.slides.resizing import averaged
 
-MIN_SHARE = 0.015
-"""Of a tile's pixels, the share that must be stained and textured. Fat has little more than its membranes."""
+TileKind: TypeAlias = Literal["tissue", "glass", "pen"]
 
-_WHITE = np.array([245, 245, 245], np.int16)
-_MIN_PIXELS = 4
-_STRONGEST_TINT = 36
-_MIN_CHROMA = 12
-_MIN_CONTRAST = 6
-_FLAT_RANGE = 6
-_INK = 90
-_MARK, _MARKED_SHARE = 170, 0.03
+WEIGHTS = "tissue.npz"
+SIDE_PX, BLOCKS = 64, 8
+"""A tile is shrunk to this side, and each of 8 × 8 blocks is given one of the classes below."""
+GLASS_BLOCK, TISSUE_BLOCK, INK_BLOCK = range(3)
 
+MIN_BLOCKS = 3
+"""Of tissue, for a tile to be scored: fat has little more than its membranes. As many of ink mark a bare tile."""
+MAX_INK_BLOCKS = 9
+"""With more, or with as much ink as tissue, a tile is left out though there is tissue too."""
 
-def is_tissue(pixels: Pixels) -> bool:
-    """Judge the scanned part of a tile. The rim of a red pen stroke has the hue but no texture."""
-    sample = pixels[::2, ::2]
-    green = sample[..., 1].astype(np.int16)
-    across = np.abs(np.diff(green, axis=1, append=green[:, -1:]))
-    down = np.abs(np.diff(green, axis=0, append=green[-1:]))
-    textured = np.maximum(across, down) >= _MIN_CONTRAST
-    # Black ink is grainy, and often has a purple cast. Even the densest tissue has lighter pixels than that.
-    light = np.maximum(sample[..., 0], sample[..., 2]) > _INK
-    count = np.count_nonzero(_stained(sample, _glass_colour(sample)) & light & textured)
-    # In a sliver at the slide's edge, the share alone would be met by one pixel of JPEG noise.
-    return bool(count >= max(MIN_SHARE * green.size, _MIN_PIXELS))
+_MIN_CONTRAST = 12
+"""In grey levels, within a block. A fainter grain is a film on the glass."""
+
+_DENSITY = -np.log((np.arange(256, dtype=np.float32) + 8) / 263)
+_FLAT_RANGE, _DIMMEST_GLASS, _STRONGEST_TINT = 6, 200, 12
+_STAIN_DEPTH, _DARK, _STAINED_SHARE = 20, 170, 0.03
 
 
-def is_marked(pixels: Pixels) -> bool:
-    """Whether a tile that is no tissue holds something else, as ink or dirt. It changes no score."""
-    return bool(np.mean(pixels[::4, ::4].min(axis=2) < _MARK) >= _MARKED_SHARE)
+def classify_tile(pixels: Pixels) -> TileKind:
+    small = averaged(pixels, SIDE_PX)
+    blocks, green = classify_blocks(small), small[..., 1].reshape(BLOCKS, -1, BLOCKS, SIDE_PX // BLOCKS)
+    tissue, ink = blocks == TISSUE_BLOCK, np.count_nonzero(blocks == INK_BLOCK)
+    distinct = tissue & (np.ptp(green, axis=(1, 3)) >= _MIN_CONTRAST)
+    if distinct.sum() >= MIN_BLOCKS and ink <= min(MAX_INK_BLOCKS, tissue.sum() - 1):
+        return "tissue"
+    return "pen" if ink >= MIN_BLOCKS else "glass"
+
+
+def features(small: NDArray[np.uint8]) -> Floats:
+    """For tiles [...,64,64,3], a row for each 4 × 4 pixels: their mean density, and each one's departure from it."""
+    lead, side = small.shape[:-3], SIDE_PX // 4
+    density = _DENSITY.take(small.reshape(*lead, side, 4, side, 12).swapaxes(-3, -2)).reshape(*lead, side, side, 48)
+    mean = density @ _MEAN
+    detail = density - np.tile(mean, 16)
+    # Compressed, so that a faint membrane and a black nucleus are both in range.
+    return np.concatenate([mean, detail / (np.abs(detail) + np.float32(0.1))], axis=-1)
+
+
+_MEAN = np.tile(np.eye(3, dtype=np.float32), (16, 1)) / 16
+
+
+def classify_blocks(small: Pixels) -> NDArray[np.int64]:
+    """Each product is of one row of blocks: for a larger one BLAS starts threads, which would slow the model."""
+    weights = _weights()
+
+    def layer(name: str, values: Floats) -> Floats:
+        return np.asarray(np.maximum(values @ weights[name] + weights[f"{name}_bias"], 0))
+
+    fine = layer("detail", layer("pixels", features(small)))
+    blocks = layer("blocks", fine.reshape(BLOCKS, 2, BLOCKS, -1).swapaxes(1, 2).reshape(BLOCKS, BLOCKS, -1))
+    rim = np.clip(np.arange(BLOCKS)[:, None] + np.arange(-1, 2), 0, BLOCKS - 1)
+    around = layer("around", blocks[rim[:, None, :, None], rim[None, :, None, :]].reshape(BLOCKS, BLOCKS, -1))
+    whole = np.concatenate([around.mean(axis=(0, 1)), around.max(axis=(0, 1))])
+    mixed = np.maximum(around @ weights["mixed"] + whole @ weights["whole"] + weights["mixed_bias"], 0)
+    return np.asarray((mixed @ weights["classes"] + weights["classes_bias"]).argmax(axis=-1))
+
+
+@functools.cache
+def _weights() -> dict[str, Floats]:
+    with resources.files(__package__).joinpath(WEIGHTS).open("rb") as file, np.load(file) as stored:
+        return dict(stored)
+
+
+def is_blank(overview: Pixels) -> bool:
+    """Whether a tile's low-resolution view is so even, light and colourless that reading it in full is pointless."""
+    green = overview[..., 1]
+    is_even = int(np.ptp(green)) < _FLAT_RANGE and int(green.min()) >= _DIMMEST_GLASS
+    return is_even and int(overview.max()) - int(green.min()) < _STRONGEST_TINT + _FLAT_RANGE
 
 
 def looks_stained(view: Pixels) -> bool:
     """A rough judgement from a coarse view, for a tile that is not to be scored."""
-    return bool(_stained(view, _WHITE).mean() >= _MARKED_SHARE)
-
-
-def is_blank(overview: Pixels) -> bool:
-    """Whether a tile's low-resolution view is so even and colourless that reading it in full is pointless."""
-    return int(np.ptp(overview[..., 1])) < _FLAT_RANGE and not _stained(overview, _WHITE).any()
-
-
-def _glass_colour(pixels: Pixels) -> NDArray[np.int16]:
-    """The colour of the tile's lightest pixels, if glass could have it: lamps and cameras tint the whole picture."""
-    green = pixels[..., 1]
-    lightest: NDArray[np.int16] = pixels[green >= np.percentile(green, 98)].mean(axis=0).astype(np.int16)
-    return lightest if np.ptp(lightest) <= _STRONGEST_TINT else _WHITE
-
-
-def _stained(pixels: Pixels, glass: NDArray[np.int16]) -> NDArray[np.bool_]:
-    """Pixels with the hue of haematoxylin or eosin, both of which absorb green most.
-
-    Dust and shadows are grey, blue and green ink absorb red most, and red ink absorbs blue as much as green.
-    """
-    red, green, blue = (pixels[..., channel] - glass[channel] for channel in range(3))
-    over_red, over_blue = red - green, blue - green
-    # A stain that darkens a pixel colours it in proportion, which a shadow with a slight cast does not.
-    coloured = over_red + over_blue >= np.maximum(_MIN_CHROMA, -green // 4)
-    return np.asarray(coloured & (5 * over_blue >= over_red) & (12 * over_red >= over_blue))
+    green = view[..., 1]
+    return bool(np.mean(green < max(_DARK, int(green.max()) - _STAIN_DEPTH)) >= _STAINED_SHARE)

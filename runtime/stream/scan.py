@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
-from dbx_edge.runtime.fusion import cellularity
+from dbx_edge.runtime.fusion import Answers
 from dbx_edge.runtime.gallery import Gallery
 from dbx_edge.runtime.manifest import Manifest
 from dbx_edge.runtime.overview import Overview
 from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.scorer import Scores, Scoring
-from dbx_edge.runtime.slides.cutter import Cut, judge
+from dbx_edge.runtime.slides.cutter import Cut, filled_out, judge
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.stream.assembler import Assembler
@@ -89,8 +89,8 @@ class Scan:
         # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
         self._complete = Backlog((*grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
         self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, spool)
-        self._scores, self._overview = Scores(len(manifest.classes)), Overview(grid)
-        self._roi, self._gallery = roi, Gallery(manifest.classes)
+        self._scores, self._overview = Scores(manifest.classes), Overview(grid)
+        self._roi, self._gallery = roi, Gallery()
         self._assembling, self._counting = threading.Lock(), threading.Lock()
         self._waiting = 0
         self._closing = False
@@ -196,6 +196,7 @@ class Scan:
                 raise
 
     def _read(self) -> None:
+        tiling = self._manifest.tiling
         while self._complete.wait_for_tile():
             if (taken := self._complete.take()) is None:
                 continue
@@ -203,7 +204,7 @@ class Scan:
             if self._roi and not self._roi.shares[index]:
                 cut = Cut(index, "outside", pixels)
             else:
-                cut = judge(self._grid, index, resize(pixels, self._manifest.tiling))
+                cut = judge(index, resize(filled_out(self._grid, self._grid.box(index)[:2], pixels), tiling))
             self._overview.paint(cut)
             if cut.kind == "tissue":
                 self._tissue.wait_for_room()
@@ -220,14 +221,14 @@ class Scan:
         while (taken := self._tissue.take()) is not None:
             yield taken
 
-    def _deliver(self, indices: Sequence[int], probabilities: Floats) -> None:
+    def _deliver(self, indices: Sequence[int], answers: Answers) -> None:
         self._raise_failure()
-        self._scores.add(indices, probabilities.copy())
-        self._gallery.add(indices, probabilities)
+        self._scores.add(indices, answers)
+        self._gallery.add(indices, answers)
         self._count(-len(indices))
         if self._on_scores is not None:
             boxes = self._grid.boxes(indices)
-            self._on_scores(TileScores(boxes, probabilities, cellularity(self._manifest.classes, probabilities)))
+            self._on_scores(TileScores(boxes, answers.probabilities, answers.cellularity))
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def run() -> None:

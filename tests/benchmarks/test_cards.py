@@ -11,7 +11,7 @@ from dbx_edge.benchmarks import estimate
 from dbx_edge.benchmarks.cli import main
 from dbx_edge.export import engines, exporter
 from dbx_edge.models.classifier import Classifier
-from dbx_edge.models.dual_branch import Heads
+from dbx_edge.models.dual_branch import DualBranchHeads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import build_encoder
 from dbx_edge.runtime.storage import sha256
@@ -129,7 +129,7 @@ def test_the_estimates_formula_agrees_with_pytorch_on_the_full_architecture():
     specs = [catalogue().find(name).model_copy(update={"seed": 0}) for name in catalogue().presets["paper"]]
     with torch.device("meta"):
         model = Classifier(
-            {str(n): build_encoder(spec, 224) for n, spec in enumerate(specs)}, Heads((2560, 768), 4), 1
+            {str(n): build_encoder(spec, 224) for n, spec in enumerate(specs)}, DualBranchHeads((2560, 768), 4), 1
         ).eval()
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, torch.no_grad():
             model.requires_grad_(False)(torch.zeros((1, 224, 224, 3), dtype=torch.uint8))

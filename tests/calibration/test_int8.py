@@ -89,7 +89,9 @@ def test_the_sensitive_layer_is_left_in_float_and_the_gate_then_passes(bundle, s
     assert "vision:0.trunk.bn1/Conv" not in left, "the heaviest layer should stay in INT8"
 
 
-def test_the_search_stops_when_no_speed_is_gained_and_int8_is_not_offered(bundle, monkeypatch):
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_the_search_stops_when_no_speed_is_gained_and_int8_is_not_offered(has_bfloat16, bundle, monkeypatch):
+    monkeypatch.setattr("dbx_edge.runtime.backends.openvino.supports_bf16", lambda: has_bfloat16)
     spoil(monkeypatch, SENSITIVE)
     monkeypatch.setattr(search, "gains_speed", lambda *_: False)
     done = invoke(main, bundle, "--backend", "openvino")

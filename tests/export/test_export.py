@@ -12,7 +12,7 @@ from dbx_edge.export import new_bundle
 from dbx_edge.export.cli import main
 from dbx_edge.export.exporter import export
 from dbx_edge.models.checkpoint import Description
-from dbx_edge.models.dual_branch import Heads
+from dbx_edge.models.dual_branch import DualBranchHeads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.weights import load_model, save_checkpoint
 from dbx_edge.runtime import Analyzer
@@ -70,7 +70,7 @@ def test_the_papers_two_architectures_export_quantise_and_compile_at_a_small_siz
         vision=nomic.model_copy(update={"seed": 0, "options": {"width": 128, "depth": 2, "heads": 2, "hidden": 64}}),
     )
     torch.manual_seed(0)
-    checkpoint = save_checkpoint(tmp_path / "checkpoint", description, Heads((256, 128), 4))
+    checkpoint = save_checkpoint(tmp_path / "checkpoint", description, DualBranchHeads((256, 128), 4))
     done = invoke(main, checkpoint.folder, "-o", tmp_path / "b", "--device", "3060", "--precision", "int8")
     assert done.exit_code == 0, done.output
     assert "DO NOT PASS THIS BUNDLE ON. It holds the weights of paige-ai/Virchow2" in done.stdout

@@ -40,11 +40,11 @@ class Scripted:
 
 
 def run(students, teachers):
-    student, teacher, scores = Scripted(students), Scripted(teachers), Scores(4)
+    student, teacher, scores = Scripted(students), Scripted(teachers), Scores(PAPER_CLASSES)
     pair = Cascade(Scorer(MANIFEST, None, teacher), Screen(MANIFEST, None, None, 0.5, Scorer(MANIFEST, None, student)))
     pair.score(((n, np.array(n)) for n in range(len(students))), scores.add)
     assert (len(scores), scores.in_order()[0]) == (len(students), tuple(range(len(students))))
-    return pair, student, teacher, scores.in_order()[1]
+    return pair, student, teacher, scores.in_order()[1].probabilities
 
 
 SURE, NEARLY, UNSURE, OTHER = (

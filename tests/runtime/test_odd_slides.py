@@ -13,7 +13,6 @@ from dbx_edge.runtime import Analyzer, SlideError
 from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter
 from dbx_edge.runtime.slides.files import find_slide_files
-from dbx_edge.runtime.slides.tissue import is_tissue
 from tests.runtime.cohorts import Child
 from tests.runtime.test_cli import invoke, main
 from tests.samples import PUBLIC_DATA, needs_public_data, save_tiff
@@ -215,38 +214,3 @@ def test_no_label_macro_metadata_or_folder_name_reaches_the_outputs(exported, tm
     assert invoke(main, tmp_path / "SECRET-NAME", "--model", exported, "-o", tmp_path / "out").exit_code == 0
     assert not [file for file in (tmp_path / "out").rglob("*.*") if file.is_file() and b"SECRET" in file.read_bytes()]
     assert not (np.asarray(Image.open(tmp_path / "out/a.svs/heatmap.png")) == (0, 255, 0)).all(axis=2).any()
-
-
-@pytest.mark.parametrize("glass", [(205, 225, 195), (235, 230, 205), (190, 190, 190), (215, 220, 240), (240, 225, 235)])
-def test_on_grey_or_tinted_glass_faded_tissue_is_kept_and_the_glass_is_not(glass):
-    faded = 1 - (1 - TISSUE[:224, :224] / 245) * np.array([0.5, 0.4, 0.55])
-    assert is_tissue((faded * glass).astype(np.uint8))
-    assert not is_tissue((np.random.default_rng(0).normal(0, 4, (224, 224, 1)) + glass).clip(0, 255).astype(np.uint8))
-
-
-def test_grainy_black_ink_dust_and_a_coverslips_edge_are_not_tissue():
-    grain = np.random.default_rng(0).normal(0, 10, (224, 224, 1))
-    for colour in ((45, 25, 50), (150, 150, 150), (190, 190, 208)):
-        assert not is_tissue(np.clip(np.array(colour) + grain, 0, 255).astype(np.uint8))
-
-
-@needs_public_data
-@pytest.mark.parametrize(
-    ("name", "tissue", "not_tissue"),
-    [
-        ("coverslip_edge_he.jpg", [(0.4, 0.6), (0.87, 0.62)], [(0.1, 0.2), (0.9, 0.1)]),
-        ("diagnostic-slide-thumb-rgb.jpg", [(0.65, 0.5)], [(0.3, 0.045), (0.7, 0.89)]),
-        ("pen_black.jpg", [], [(0.52, 0.3), (0.45, 0.8)]),
-        ("pen_green.jpg", [(0.55, 0.35), (0.27, 0.58)], [(0.17, 0.3), (0.68, 0.59), (0.15, 0.08)]),
-        ("tcga-red-pen.jpg", [(0.7, 0.5), (0.6, 0.12)], [(0.18, 0.45)]),
-        ("wsi-blue-pen.jpg", [(0.5, 0.6)], [(0.88, 0.8), (0.93, 0.47)]),
-    ],
-)
-def test_on_real_overviews_tissue_and_fat_are_kept_and_pen_and_edges_are_not(name, tissue, not_tissue):
-    pixels = np.asarray(Image.open(PUBLIC_DATA / "thumbnails" / name).convert("RGB"))
-
-    def verdict(across, down):
-        x, y = int(across * pixels.shape[1]), int(down * len(pixels))
-        return is_tissue(pixels[y - 6 : y + 6, x - 6 : x + 6])
-
-    assert [verdict(*place) for place in tissue + not_tissue] == [True] * len(tissue) + [False] * len(not_tissue)

@@ -113,11 +113,13 @@ def test_it_prints_on_one_page(paper, page, result, tmp_path):
 
 def test_classes_without_cellularity_get_areas_only_and_no_tissue_gets_no_figure(page, result, tmp_path):
     plain = result.manifest.model_copy(update={"classes": tuple(TileClass(name=name) for name in "abcd")})
-    opened(page, dataclasses.replace(result, manifest=plain, galleries={}), tmp_path / "a")
+    opened(page, dataclasses.replace(result, manifest=plain, cellularity=None, galleries={}), tmp_path / "a")
     assert ("mm²" in page.inner_text("aside"), "bed" in page.inner_text("main").lower()) == (True, False)
     opened(
         page,
-        dataclasses.replace(result, scored=(), probabilities=result.probabilities[:0], galleries={}),
+        dataclasses.replace(
+            result, scored=(), probabilities=result.probabilities[:0], cellularity=np.float32([]), galleries={}
+        ),
         tmp_path / "b",
     )
     assert ("No tissue was found" in page.inner_text("aside"), "Mean" in page.inner_text("aside")) == (True, False)
@@ -127,6 +129,7 @@ def test_the_report_of_50000_tiles_is_under_15_mb_and_opens(page, result, tmp_pa
     grid, rng = TileGrid((250 * 256, 200 * 256), (256, 256)), np.random.default_rng(0)
     noise = rng.integers(256, size=Overview(grid).pixels.shape, dtype=np.uint8)
     scores = {"scored": tuple(range(50_000)), "probabilities": rng.dirichlet([3, 1, 1, 1], 50_000).astype(np.float32)}
+    scores["cellularity"] = scores["probabilities"] @ np.float32([0, 15, 50, 85])
     opened(page, dataclasses.replace(result, grid=grid, overview=noise, **scores), tmp_path)
     assert (tmp_path / "report.html").stat().st_size < 15e6
     assert "50,000 tiles" in page.inner_text("aside")

@@ -41,9 +41,9 @@ def test_the_summary_can_be_worked_out_from_the_table(result, tmp_path):
 
 def test_a_tile_cut_off_by_the_edge_counts_by_its_real_area(result):
     two = {"grid": TileGrid((320, 256), (256, 256)), "scored": (0, 1), "probabilities": np.eye(4, dtype="f4")[[0, 3]]}
-    edged = dataclasses.replace(result, **two)
+    edged = dataclasses.replace(result, cellularity=np.float32([0, 80]), **two)
     assert edged.class_fractions == pytest.approx({"healthy": 0.8, "low": 0, "medium": 0, "high": 0.2})
-    assert edged.mean_cellularity == pytest.approx(0.2 * result.manifest.classes[3].cellularity)
+    assert edged.mean_cellularity == pytest.approx(16)
 
 
 def test_a_trained_models_files_have_no_demonstration_mark(result, tmp_path):

@@ -136,7 +136,7 @@ def test_glass_that_is_never_pushed_is_glass_and_a_part_of_a_tile_is_padded(anal
         assert scan.backlog.incomplete == 10
     expected = analyzer.analyze(save_tiff(tmp_path / "a.tif", whole))
     assert scan.result.scored == scan.result.padded == expected.scored
-    assert "10 of the 10 scored tiles never got all their pixels" in scan.result.notices[1]
+    assert "10 of the 10 scored tiles never got all their pixels" in " ".join(scan.result.notices)
     np.testing.assert_array_equal(scan.result.probabilities, expected.probabilities)
 
 

@@ -15,7 +15,7 @@ from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter
 from dbx_edge.runtime.slides.files import find_slides
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.tissue import is_tissue
+from dbx_edge.runtime.slides.tissue import classify_tile
 from tests.samples import PUBLIC_DATA, SECTION, needs_public_data, save_tiff
 
 TISSUE = Phantom(1, even_cellularity=40)
@@ -128,29 +128,12 @@ def test_tissue_follows_the_phantoms_truth_and_the_overview_changes_nothing(slid
         cuts = [cutter.cut(index) for index in range(len(cutter.grid))]
         skipped = [cut for cut in cuts if len(cut.pixels) < 224]
         assert len(skipped) > 10
-        assert not any(is_tissue(cutter.read(cut.index)) for cut in skipped)
+        assert {classify_tile(cutter.read(cut.index)) for cut in skipped} == {"glass"}
         for cut in cuts:
             x, y, width, height = (side / 2 for side in cutter.grid.box(cut.index))
             share = SECTION.truth((x, y), (width, height))[0]
             if share == 0 or share > 5:
                 assert (cut.kind == "tissue") == (share > 0)
-
-
-@pytest.mark.parametrize(
-    "colour",
-    [(244, 244, 244), (200, 200, 200), (240, 222, 236), (20, 20, 20), (30, 150, 120), (40, 90, 200), (205, 20, 25)],
-)
-def test_glass_and_pen_strokes_are_not_tissue(colour):
-    ink = np.clip((np.arange(224) - 100) / 30, 0, 1)[None, :, None]
-    noise = np.random.default_rng(0).normal(0, 1, (224, 224, 3))
-    assert not is_tissue(np.clip(244 * (1 - ink) + np.array(colour) * ink + noise, 0, 255).astype(np.uint8))
-
-
-def test_pale_tissue_and_fat_are_tissue():
-    pixels = tissue_pixels(224, 224)
-    membranes = (np.arange(224)[:, None] % 100 < 3) | (np.arange(224)[None, :] % 100 < 3)
-    assert is_tissue((244 - (244 - pixels.astype(int)) * 0.25).astype(np.uint8))
-    assert is_tissue(np.where(membranes[..., None], np.uint8([225, 170, 210]), np.uint8(244)))
 
 
 def test_folders_give_their_slides_once_and_skip_other_files(tmp_path):

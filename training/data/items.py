@@ -13,7 +13,7 @@ _NAMED = 5
 
 @dataclass(frozen=True)
 class Item:
-    """An image with one of a label, a mask or annotations."""
+    """An image with one of a label, a mask, annotations or a file of dots."""
 
     image: Path
     slide: str
@@ -22,6 +22,7 @@ class Item:
     label: str | None = None
     mask: Path | None = None
     annotations: Annotations | None = None
+    dots: Path | None = None
     patient: str | None = None
     mpp: float | None = None
     """What the data set is known to have."""

@@ -9,8 +9,9 @@ from dbx_edge.runtime.annotations.files import AnnotationIndex, read_annotations
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.slides.files import files_below, find_slides
 from dbx_edge.training.data import tables
+from dbx_edge.training.data.dots import M2C_MPP, M2C_SUFFIX
 from dbx_edge.training.data.items import Item, Omissions, some
-from dbx_edge.training.data.patients import BREAKHIS_NAME, plain_id
+from dbx_edge.training.data.patients import BREAKHIS_NAME, UCSB_NAME, plain_id
 from dbx_edge.training.data.tables import Row, read_table
 
 MASK_SUFFIX = "_mask"
@@ -29,6 +30,8 @@ def find_items(
     images = find_slides([data])
     if not images:
         raise InputError(f"{data} holds no slides or images. Check the path.")
+    if dots := [file for file in files_below(data, {".txt"}) if file.name.lower().endswith(M2C_SUFFIX)]:
+        return "BRCA-M2C", _dotted(data, images, dots, omissions)
     sheets = (file for file in files_below(data, tables.SUFFIXES) if not (skip and file.samefile(skip)))
     if held := {file.name: rows for file in sheets if (rows := read_table(file, _has_labels))}:
         rows = [row for part in held.values() for row in part]
@@ -42,6 +45,9 @@ def find_items(
         ]
     if items := _annotated(data, images, omissions):
         return "annotated slides", items
+    if all(names := [UCSB_NAME.fullmatch(image.stem) for image in images]):
+        labels = (match["label"].lower() for match in names if match)
+        return "UCSB", [Item(i, _name(i, data), _name(i, data), label) for i, label in zip(images, labels, strict=True)]
     return "a folder for each class", _by_folder(data, images, omissions, class_level)
 
 
@@ -85,6 +91,23 @@ def _listed(rows: Sequence[Row], data: Path, images: Sequence[Path], omissions: 
     for image in images:
         if image not in items:
             omissions.add("no row in the table", _name(image, data))
+    return list(items.values())
+
+
+def _dotted(data: Path, images: Sequence[Path], files: Sequence[Path], omissions: Omissions) -> list[Item]:
+    by_stem: defaultdict[str, list[Path]] = defaultdict(list)
+    for image in images:
+        by_stem[image.stem.casefold()].append(image)
+    items = {}
+    for file in files:
+        found = by_stem[file.name[: -len(M2C_SUFFIX)].casefold()]
+        if len(found) != 1 or found[0] in items:
+            cause = "shares its name with other dots or images. Keep one" if found else "has no image. Add it"
+            raise InputError(f"{file} {cause}.")
+        items[found[0]] = Item(found[0], _name(found[0], data), file.name, dots=file, mpp=M2C_MPP)
+    for image in images:
+        if image not in items:
+            omissions.add("no file of dots", _name(image, data))
     return list(items.values())
 
 

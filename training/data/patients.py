@@ -12,8 +12,10 @@ from dbx_edge.training.data.labels import MISSING, plain
 from dbx_edge.training.data.tables import read_table
 
 BREAKHIS_NAME = re.compile(r"SOB_(?P<kind>[BM])_[A-Z]+-\d+-(?P<case>\d+)[A-Z]*-(?P<power>\d+)-\d+", re.IGNORECASE)
+UCSB_NAME = re.compile(r"(?P<case>ytma\d+_\d+)_(?P<label>benign|malignant)\d*(_ccd)?", re.IGNORECASE)
 _BREAKHIS_ID = re.compile(r"(?:sob_[bm]_[a-z]+[-_])?(?:\d\d-)?(\d{3,})[a-z]{0,3}")
 _TCGA_ID = re.compile(r"(tcga-\w\w-\w{4})")
+_TCGA_NAME = re.compile(r"(?P<case>TCGA-\w\w-\w{4})\b", re.IGNORECASE)
 
 
 def patient_key(text: str, where: str = "A table") -> str:
@@ -34,7 +36,8 @@ def plain_id(text: str) -> str:
 
 
 def patient_in_name(file: Path) -> str | None:
-    return patient_key(match["case"]) if (match := BREAKHIS_NAME.fullmatch(file.stem)) else None
+    match = BREAKHIS_NAME.fullmatch(file.stem) or UCSB_NAME.fullmatch(file.stem) or _TCGA_NAME.match(file.stem)
+    return patient_key(match["case"]) if match else None
 
 
 class PatientTable:

@@ -18,8 +18,9 @@ from dbx_edge.runtime.schema import PAPER_CLASSES, Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
 from dbx_edge.runtime.slides.files import open_slide
 from dbx_edge.runtime.slides.scale import is_plausible
-from dbx_edge.runtime.slides.tissue import is_tissue
+from dbx_edge.runtime.slides.tissue import classify_tile
 from dbx_edge.training.data.dataset import Dataset, Sample
+from dbx_edge.training.data.dots import read_m2c
 from dbx_edge.training.data.items import Item, Omissions, some
 from dbx_edge.training.data.labels import Label, LabelRules, Vocabulary, interpret, plain
 from dbx_edge.training.data.layouts import find_items
@@ -32,7 +33,7 @@ MAX_TILES = 500_000
 _SIZE_TOLERANCE = 0.1
 # Far from the small seeds of the probes and of the phantom gate, so that no model is trained on their tiles.
 _PHANTOM_SEED = 1_000_000
-_BACH = {"normal": "benign", "benign": "benign"} | dict.fromkeys(("insitu", "in situ", "invasive"), "malignant")
+BACH = {"normal": "benign", "benign": "benign"} | dict.fromkeys(("insitu", "in situ", "invasive"), "malignant")
 
 _Place = tuple[tuple[int, int], Label]
 
@@ -60,15 +61,15 @@ def read_dataset(
     reporter.note(f"Reading {layout}: {len(items):,} image{'s' * (len(items) != 1)}.")
     items = _at_magnification(items, source.magnification, reporter)
     written = {plain(item.label or "") for item in items}
-    if written <= _BACH.keys() and written != {"benign"} and source.rules.classes == ("benign", "malignant"):
+    if written <= BACH.keys() and written != {"benign"} and source.rules.classes == ("benign", "malignant"):
         reporter.note("These are BACH's classes: normal and benign count as benign, the carcinomas as malignant.")
-        source = replace(source, rules=replace(source.rules, renames=_BACH | dict(source.rules.renames)))
+        source = replace(source, rules=replace(source.rules, renames=BACH | dict(source.rules.renames)))
     try:
         vocabulary = _vocabulary(items, source.rules)
         if percents := [label.percent for label in vocabulary.meanings.values() if label.percent]:
             reporter.note(f"The labels are read as cellularity, up to {max(percents):g}%.")
         items = [item for item in items if _is_wanted(item, source.rules, vocabulary, omissions)]
-        patients = _patients(items, source.patients, needs_patients)
+        patients = patients_of(items, source.patients, needs_patients)
         tiling = _tiling(items, source, tiling, reporter)
         plans = [list(_places(item, source, tiling, vocabulary, omissions)) for item in items]
         if (count := sum(map(len, plans))) > MAX_TILES:
@@ -108,14 +109,16 @@ def _vocabulary(items: Sequence[Item], rules: LabelRules) -> Vocabulary:
         written |= {
             shape.label: f"{item.where} {shape.name}" for shape in shapes if shape.label and shape.geometry.area
         }
-        written |= {"0%": item.where} if item.mask else {item.label: item.where} if item.label else {}
-    if idle := [old for old in rules.renames if plain(old) not in {*map(plain, written), *_BACH}]:
+        written |= {"0%": item.where} if item.mask or item.dots else {item.label: item.where} if item.label else {}
+    if idle := [old for old in rules.renames if plain(old) not in {*map(plain, written), *BACH}]:
         raise InputError(
             f"--label names {idle[0]!r}, which is none of the labels: {some(sorted(written))}. Correct it."
         )
     vocabulary = interpret({new: where for old, where in written.items() if (new := rules.renamed(old))}, rules)
-    if items and items[0].mask and "0%" not in vocabulary.meanings:
-        raise InputError(f"Masks give cellularity, but the model's classes are {', '.join(vocabulary.classes)}.")
+    if items and (items[0].mask or items[0].dots) and "0%" not in vocabulary.meanings:
+        raise InputError(
+            f"Masks and dots give cellularity, but the model's classes are {', '.join(vocabulary.classes)}."
+        )
     return vocabulary
 
 
@@ -132,7 +135,7 @@ def _is_wanted(item: Item, rules: LabelRules, vocabulary: Vocabulary, omissions:
     return bool(label)
 
 
-def _patients(items: Sequence[Item], table_file: Path | None, needed: bool) -> list[tuple[str, ...]]:
+def patients_of(items: Sequence[Item], table_file: Path | None, needed: bool) -> list[tuple[str, ...]]:
     table = PatientTable(table_file) if table_file else None
     found = []
     for item in items:
@@ -186,7 +189,7 @@ def _places(item: Item, source: Source, tiling: Tiling, words: Vocabulary, omiss
     if item.label is not None:
         yield (0, 0), words.meanings[source.rules.renamed(item.label)]
         return
-    with TileCutter(item.image, tiling, source.mpp) as cutter:
+    with TileCutter(item.image, tiling, item.mpp or source.mpp) as cutter:
         grid = cutter.grid
         if item.annotations:
             regions = _regions(
@@ -197,6 +200,9 @@ def _places(item: Item, source: Source, tiling: Tiling, words: Vocabulary, omiss
                 omissions,
             )
             yield from region_tiles(item.where, list(regions), grid, omissions)
+        elif item.dots and cutter.mpp:
+            for origin, percent in read_m2c(item.dots, grid.slide_px).overlapping_tiles(grid, cutter.mpp[0]):
+                yield origin, Label(bisect_left(source.rules.cutoffs, percent), percent)
         elif item.mask:
             tumour = read_mask(item.mask, grid.slide_px)
             for x, y, width, height in (grid.box(index) for index in range(len(grid)) if not grid.is_sliver(index)):
@@ -227,13 +233,13 @@ def _cut(
     item: Item, places: Sequence[_Place], source: Source, tiling: Tiling, omissions: Omissions
 ) -> Iterator[tuple[Pixels, Label, bool]]:
     whole = item.label is not None
-    with TileCutter(item.image, tiling.model_copy(update={"whole": whole}), source.mpp) as cutter:
+    with TileCutter(item.image, tiling.model_copy(update={"whole": whole}), item.mpp or source.mpp) as cutter:
         for origin, label in places:
             pixels = cutter.read_at(origin)
-            if whole or is_tissue(pixels):
+            if whole or classify_tile(pixels) == "tissue":
                 yield pixels, label, not cutter.slide.is_phantom
             else:
-                omissions.add("only glass", f"{item.slide} at {origin}")
+                omissions.add("only glass or ink", f"{item.slide} at {origin}")
 
 
 def _phantoms(source: Source, tiling: Tiling, vocabulary: Vocabulary) -> Iterator[tuple[Pixels, Sample]]:

@@ -142,7 +142,7 @@ def measure(rows: Predictions, classes: Sequence[str]) -> Figures:
         metrics={
             name: Figure(
                 value=finite(value),
-                bootstrap=_percentiles([drawn[name] for drawn in resampled]),
+                bootstrap=percentiles([drawn[name] for drawn in resampled]),
                 trials=tuple(finite(trial[name]) for trial in trials),
                 over_trials=_t_interval([trial[name] for trial in trials], name),
             )
@@ -168,7 +168,7 @@ def _bootstrap(rows: Predictions, score: Callable[[Predictions], dict[str, float
     return [score(sample) for sample in samples]
 
 
-def _percentiles(values: Sequence[float]) -> Interval | None:
+def percentiles(values: Sequence[float]) -> Interval | None:
     known = [value for value in values if np.isfinite(value)]
     return (float(np.percentile(known, 2.5)), float(np.percentile(known, 97.5))) if known else None
 

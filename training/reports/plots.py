@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 from sklearn.metrics import ConfusionMatrixDisplay
 
 from dbx_edge.runtime.arrays import Floats, Pixels
@@ -45,6 +46,16 @@ def evaluation_plots(figures: Figures, curves: Curves) -> dict[str, bytes]:
     return plots | {
         f"{method} of the embeddings": _scatter(points, classes) for method, points in curves.projections.items()
     }
+
+
+def agreement_plot(pairs: NDArray[np.float64]) -> bytes:
+    """True against estimated percentages, [N,2]."""
+    with _drawing(png := io.BytesIO(), 4.2, 4.0) as figure:
+        axes = figure.subplots()
+        axes.plot((0, 100), (0, 100), "--", color="#999999")
+        axes.scatter(pairs[:, 0], pairs[:, 1], s=12, color=_COLOURS[0], alpha=0.7)
+        axes.set(xlabel="From the dots, %", ylabel="The model's, %", xlim=(-2, 102), ylim=(-2, 102))
+    return png.getvalue()
 
 
 def _confusion(figures: Figures) -> bytes:

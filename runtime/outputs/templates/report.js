@@ -4,6 +4,7 @@ const data = JSON.parse(byId("data").textContent);
 const unpack = (text, Type) => new Type(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
 const kinds = unpack(data.kinds, Uint8Array);
 const probabilities = unpack(data.probabilities, Uint16Array);
+const cellularity = data.cellularity === null ? null : unpack(data.cellularity, Uint16Array);
 const byStudent = data.byStudent === null ? null : unpack(data.byStudent, Uint8Array);
 const rows = new Map(Array.from(unpack(data.scored, Uint32Array), (tile, row) => [tile, row]));
 const [viewer, frame, tip] = ["viewer", "frame", "tip"].map(byId);
@@ -47,9 +48,7 @@ function describe(tile) {
   if (row === undefined) return `Not scored: ${data.kindNames[kinds[tile]].toLowerCase()}`;
   const shares = data.classes.map((_, k) => probabilities[row * data.classes.length + k] / 65535);
   const lines = data.classes.map((own, k) => `${own.name}: ${(100 * shares[k]).toFixed(1)}%`);
-  if (data.classes.every((own) => own.cellularity !== null)) {
-    lines.unshift(`Cellularity ${data.classes.reduce((sum, own, k) => sum + own.cellularity * shares[k], 0).toFixed(0)}%`);
-  }
+  if (cellularity) lines.unshift(`Cellularity ${(cellularity[row] / 100).toFixed(0)}%`);
   if (byStudent) lines.push(`Scored by the ${byStudent[row] ? "student" : "teacher"}`);
   const corner = [(tile % data.columns) * data.tilePx[0], Math.floor(tile / data.columns) * data.tilePx[1]];
   return [...lines, `x ${corner[0]}, y ${corner[1]}`].join("\n");

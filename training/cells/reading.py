@@ -1,0 +1,146 @@
+"""From folders of dotted and of diagnosed images to fields at one scale."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+from PIL import Image
+
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.slides.contract import Slide
+from dbx_edge.runtime.slides.files import open_slide
+from dbx_edge.runtime.slides.scale import COARSEST, pixel_size
+from dbx_edge.training.cells.fields import TILING, Field
+from dbx_edge.training.data.dots import Dots, dots_of, is_dot, read_m2c
+from dbx_edge.training.data.items import Item, Omissions
+from dbx_edge.training.data.layouts import find_items
+from dbx_edge.training.data.patients import BREAKHIS_NAME, UCSB_NAME
+from dbx_edge.training.data.reading import BACH, Source, patients_of
+
+MAX_FIELD_UM = 2500
+MAX_AREA_MM2 = 400
+"""Of all the fields together, which are held in memory. BRCA-M2C has 7 mm²."""
+
+# Neither data set's files state a pixel size. These are judged from the size of their nuclei.
+_BREAKHIS_MPP_AT_1X, _UCSB_MPP = 70.0, 0.375
+_DIAGNOSES = {"benign": False, "malignant": True}
+
+
+def read_fields(
+    source: Source, images: Sequence[Path] = (), reporter: Reporter = SILENT, needs_patients: bool = False
+) -> list[Field]:
+    """The fields of `source.path` and of each of `images`. Any of them may have dots, or a diagnosis for each image."""
+    fields: list[Field] = []
+    omissions, area_mm2 = Omissions(), 0.0
+    try:
+        for folder in dict.fromkeys(path.resolve() for path in (source.path, *images)):
+            layout, items = find_items(folder, omissions, source.patients, source.class_level)
+            reporter.note(f"Reading {layout}: {len(items):,} image{'s' * (len(items) != 1)}.")
+            # The table is DATA's. Another folder need not be in it, if its own names say whose its images are.
+            is_named = folder != source.path.resolve() and all(patients_of(items, None, False))
+            patients = patients_of(items, None if is_named else source.patients, needs_patients)
+            name = _public_name(items) or f"data set {1 + len({field.source for field in fields})}"
+            for item, names in reporter.track("Reading fields", list(zip(items, patients, strict=True))):
+                blank = Field(name, f"{folder}/{item.slide}", names, np.empty((0, 0, 3), np.uint8))
+                for field in _fields(item, blank, source, omissions):
+                    fields.append(field)
+                    area_mm2 += field.pixels[..., 0].size * TILING.mpp**2 / 1e6
+                    if area_mm2 > MAX_AREA_MM2:
+                        raise InputError(f"The fields cover over {MAX_AREA_MM2} mm², which is the limit. Use fewer.")
+    finally:
+        omissions.report(reporter)
+    return fields
+
+
+def _fields(item: Item, blank: Field, source: Source, omissions: Omissions) -> Iterator[Field]:
+    if item.mask:
+        raise InputError(f"{item.where} has a mask. A cell model takes dots, or images called benign or malignant.")
+    known = item.mpp or _known_mpp(item.image)
+    if known and known > COARSEST * TILING.mpp:
+        omissions.add("pixels too coarse to show nuclei", item.where)
+        return
+    with closing(open_slide(item.image)) as slide:
+        mpp = pixel_size(slide, item.slide, TILING, known or source.mpp, override=False)
+        whole = (0, 0, *slide.size_px)
+        if item.dots:
+            yield _dotted(blank, item, slide, mpp, read_m2c(item.dots, slide.size_px), whole)
+        elif item.annotations:
+            yield from _annotated(blank, item, slide, mpp, source, omissions)
+        elif label := source.rules.renamed(item.label or ""):
+            if (malignant := _DIAGNOSES.get(BACH.get(label, label))) is None:
+                raise InputError(
+                    f"{item.where} has the label {item.label!r}. A cell model takes dots, or images called benign or "
+                    f'malignant. Correct it, or pass --label "{item.label}=benign" or the like.'
+                )
+            yield replace(blank, pixels=_read(item, slide, mpp, whole), malignant=malignant)
+        else:
+            omissions.add(f"the label {item.label!r}, as asked", item.where)
+
+
+def _public_name(items: Sequence[Item]) -> str | None:
+    """A model card names no folder of the user's, but does name a public data set."""
+    for name, pattern in (("BreakHis", BREAKHIS_NAME), ("UCSB", UCSB_NAME)):
+        if all(pattern.fullmatch(item.image.stem) for item in items):
+            return name
+    return "BRCA-M2C" if all(item.dots and item.image.name.startswith("TCGA") for item in items) else None
+
+
+def _known_mpp(image: Path) -> float | None:
+    if match := BREAKHIS_NAME.fullmatch(image.stem):
+        return _BREAKHIS_MPP_AT_1X / max(1, int(match["power"]))
+    return _UCSB_MPP if UCSB_NAME.fullmatch(image.stem) else None
+
+
+def _annotated(
+    blank: Field, item: Item, slide: Slide, mpp: tuple[float, float], source: Source, omissions: Omissions
+) -> Iterator[Field]:
+    """Areas that hold dots are the fields. Without any, the whole image is one."""
+    assert item.annotations is not None
+    shapes = item.annotations.on(item.slide, slide.size_px, slide.bounds_origin_px)
+    dots, frame = dots_of(shapes, item.where, source.rules.renamed), shapely.box(0, 0, *slide.size_px)
+    if not any(map(is_dot, shapes)):
+        omissions.add("no points", item.where)
+        return
+    if not shapely.intersects_xy(frame, dots.xy_px).all():
+        raise InputError(f"{item.where} has points outside {item.slide}. Give it the image that they were drawn on.")
+    areas = [s.geometry for s in shapes if s.geometry.area and shapely.intersects_xy(s.geometry, dots.xy_px).any()]
+    dotted = shapely.union_all(areas).intersection(frame) if areas else frame
+    if not shapely.intersects_xy(dotted, dots.xy_px).all():
+        omissions.add("points outside its areas, which are not used", item.where)
+    for area in (part for part in shapely.get_parts(dotted) if part.area):
+        left, top = np.floor(area.bounds[:2]).astype(int).tolist()
+        right, bottom = np.ceil(area.bounds[2:]).astype(int).tolist()
+        field = _dotted(blank, item, slide, mpp, dots, (left, top, right - left, bottom - top))
+        if not area.equals(area.envelope):
+            rows, columns = field.pixels.shape[:2]
+            x, y = np.meshgrid(np.linspace(left, right, columns), np.linspace(top, bottom, rows), sparse=True)
+            field = replace(field, dotted=shapely.intersects_xy(area, x, y))
+        yield field
+
+
+def _dotted(
+    blank: Field, item: Item, slide: Slide, mpp: tuple[float, float], dots: Dots, box_px: tuple[int, ...]
+) -> Field:
+    pixels, xy_px = _read(item, slide, mpp, box_px), dots.xy_px - box_px[:2]
+    inside = ((xy_px >= 0) & (xy_px <= np.add(box_px[2:], 1))).all(axis=1)
+    return replace(
+        blank, pixels=pixels, dots=Dots(xy_px[inside] * pixels.shape[1::-1] / box_px[2:], dots.classes[inside])
+    )
+
+
+def _read(item: Item, slide: Slide, mpp: tuple[float, float], box_px: tuple[int, ...]) -> Pixels:
+    left, top, width, height = box_px
+    if (side_um := max(width * mpp[0], height * mpp[1])) > MAX_FIELD_UM:
+        remedy = "Draw an area around each place where every nucleus has its dot" if item.annotations else "Crop it"
+        raise InputError(
+            f"{item.slide} has a field of {side_um / 1e3:.1f} mm, over the limit of {MAX_FIELD_UM / 1e3:g}. {remedy}."
+        )
+    size = (max(1, round(width * mpp[0] / TILING.mpp)), max(1, round(height * mpp[1] / TILING.mpp)))
+    return np.asarray(
+        Image.fromarray(slide.read((left, top), 0, (width, height))).resize(size, Image.Resampling.BICUBIC)
+    )

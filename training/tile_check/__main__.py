@@ -1,0 +1,45 @@
+"""Rebuilds `runtime/slides/tissue.npz`."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import click
+import numpy as np
+
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.storage import new_file
+from dbx_edge.training.cells.fields import split_fields
+from dbx_edge.training.cells.reading import read_fields
+from dbx_edge.training.data.reading import Source
+from dbx_edge.training.tile_check.network import fit_tile_check
+from dbx_edge.training.tile_check.scenes import Scenes
+
+_PHANTOMS = 16
+# Far from the seeds of the phantoms that the tests use.
+_PHANTOM_SEED = 2_000_000
+
+
+@click.command(context_settings=HELP_OPTIONS | {"show_default": True})
+@click.argument("data", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("-o", "--out", metavar="FILE.npz", required=True, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--tiles", type=click.IntRange(64), default=40_000, help="How many to draw.")
+@click.option("--epochs", type=click.IntRange(1), default=10)
+def main(data: tuple[Path, ...], out: Path, tiles: int, epochs: int) -> None:
+    """Train the tile check on DATA, the folders that the cell model is trained on, without its test patients."""
+    with command() as reporter:
+        sources: defaultdict[str, list[Pixels]] = defaultdict(list)
+        for field in split_fields(read_fields(Source(data[0]), data[1:], reporter), seed=0)[0]:
+            sources[field.source].append(field.pixels)
+        phantoms = [Phantom(_PHANTOM_SEED + n, even_cellularity=n % 4 * 30) for n in range(_PHANTOMS)]
+        scenes = Scenes([*sources.values(), *sources.values(), [p.render((0, 0), (512, 512), 0.5) for p in phantoms]])
+        rng = np.random.default_rng(0)
+        pixels, labels = zip(*(scenes.draw(rng) for _ in reporter.track("Drawing tiles", range(tiles))), strict=True)
+        network = fit_tile_check(np.stack(pixels), np.stack(labels), epochs, reporter)
+        with new_file(out) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **network.weights())
+
+
+if __name__ == "__main__":
+    main()
