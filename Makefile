@@ -10,16 +10,18 @@ PIXEL_SIZE := $(if $(MPP),--mpp $(MPP))
 
 # make cells DATA=folder, where the folder holds cells/ (BRCA-M2C), ucsb/ and breakhis/
 DATA ?= ../shared/data
-BUILT_IN := runtime/built_in
+BUILT_IN := runtime/bundle/built_in
 
 .PHONY: demo cells test test-slow test-gpu lint
 
 demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
+	$(BIN)/dbx-run "$(DEMO_SLIDE)" -o demo/results --device cpu $(PIXEL_SIZE)
+	@# The same slide with the dual-branch example, from its export to its benchmark.
 	$(BIN)/dbx-export starter -o demo/starter --device a2000 --device 3060
 	@# INT8 that did not fail is named, since an inconclusive one runs only then.
 	if $(BIN)/dbx-calibrate demo/starter --backend openvino $(if $(SLIDE),--data "$(SLIDE)" $(PIXEL_SIZE)); \
 	then path="--precision int8"; else path=; fi; \
-	$(BIN)/dbx-run "$(DEMO_SLIDE)" --model demo/starter -o demo/results --device cpu $$path $(PIXEL_SIZE) && \
+	$(BIN)/dbx-run "$(DEMO_SLIDE)" --model demo/starter -o demo/starter-results --device cpu $$path $(PIXEL_SIZE) && \
 	$(BIN)/dbx-bench --device cpu --model demo/starter --baseline --rounds 2 $$path
 	@printf '\nOpen demo/results/%s/report.html\n' "$$(basename "$(DEMO_SLIDE)")"
 

@@ -14,9 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 from dbx_edge.benchmarks.contenders import time_batches, timing_tiles
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.weights import load_network
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle import Bundle, Tiling
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
-from dbx_edge.runtime.schema import Tiling
 
 _AUTOCAST = {"torch-fp32": None, "torch-bf16": torch.bfloat16, "torch-fp16": torch.float16}
 _SLIDE_BATCH = 32

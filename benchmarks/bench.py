@@ -12,22 +12,19 @@ import numpy as np
 
 from dbx_edge.benchmarks import card
 from dbx_edge.benchmarks.contenders import SlideContender
+from dbx_edge.benchmarks.isolation import Isolated
+from dbx_edge.benchmarks.paper_bundle import paper_bundle
 from dbx_edge.benchmarks.peak import PeakContender
 from dbx_edge.benchmarks.report import CardUse, Figures, Report
 from dbx_edge.benchmarks.rounds import Round, alternate
-from dbx_edge.benchmarks.subject import paper_bundle
 from dbx_edge.benchmarks.tune import describe, tune
-from dbx_edge.benchmarks.worker import Worker
-from dbx_edge.calibration.threshold import Answers
-from dbx_edge.runtime import extras
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.gpu.devices import Gpu, NoSuchCardError
-from dbx_edge.runtime.gpu.profiles import profiles
-from dbx_edge.runtime.manifest import ExecutionPath, ScreenFigures
+from dbx_edge.calibration.threshold import PairAnswers
+from dbx_edge.runtime.bundle import Bundle, ExecutionPath, ScreenFigures
+from dbx_edge.runtime.execution import Gpu, NoSuchCardError, Request, allowed_paths, permission_here, profiles
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.selection import Request, allowed_paths, standing
-from dbx_edge.runtime.slides.cutter import TileCutter
+from dbx_edge.runtime.slides import TileCutter
+from dbx_edge.runtime.system import extras
 
 _OURS, _PEAK = "dbx-edge", "peak"
 
@@ -42,6 +39,8 @@ class Plan:
     rounds: int = 5
     screen: Path | None = None
     tune: bool = False
+    against: Path | None = None
+    """Another bundle, to time on the same slide."""
 
 
 def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
@@ -63,10 +62,10 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
     with ExitStack() as workers:
         if plan.slide:
             ours = workers.enter_context(
-                Worker(SlideContender, bundle.folder, plan.request, plan.slide, plan.mpp, plan.screen)
+                Isolated(SlideContender, bundle.folder, plan.request, plan.slide, plan.mpp, plan.screen)
             )
         else:
-            ours = workers.enter_context(Worker(card.contender, bundle.folder, path, gpu, None))
+            ours = workers.enter_context(Isolated(card.contender, bundle.folder, path, gpu, None))
         path, hardware, versions, batch_size = ours.call("facts")
         sweep = ours.call("sweep") if gpu and not plan.slide else []
         # Before the baseline is loaded, whose memory would count too.
@@ -77,10 +76,13 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
             notes.append(f"On this machine the runtime now uses {describe(tuned)}.")
         alone = _each_alone(bundle, plan, workers)
         contenders |= {name: partial(worker.call, "round") for name, worker in alone.items()}
+        if plan.against:
+            other = Isolated(SlideContender, plan.against, plan.request, plan.slide, plan.mpp)
+            contenders[f"{plan.against}, {workers.enter_context(other).call('facts')[0]}"] = partial(other.call, "round")
         if gpu is None:
-            contenders[_PEAK] = partial(workers.enter_context(Worker(PeakContender, path)).call, "round")
+            contenders[_PEAK] = partial(workers.enter_context(Isolated(PeakContender, path)).call, "round")
         if plan.baseline:
-            torch = workers.enter_context(Worker(_torch_contender, bundle.folder, gpu))
+            torch = workers.enter_context(Isolated(_torch_contender, bundle.folder, gpu))
             versions["torch"] = torch.call("version")
             contenders |= _baselines(torch, ours, plan, batch_size, notes)
         samples = alternate(contenders, plan.rounds, reporter, "Timing the whole")
@@ -103,7 +105,7 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         backend=path.backend,
         precision=path.precision,
         arithmetic=path.arithmetic,
-        gate=standing(manifest, path),
+        gate=permission_here(bundle, path, plan.request).status,
         batch_size=batch_size,
         rounds=plan.rounds,
         slide=plan.slide.name if plan.slide else None,
@@ -126,7 +128,7 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
     )
 
 
-def _each_alone(bundle: Bundle, plan: Plan, workers: ExitStack) -> dict[str, Worker]:
+def _each_alone(bundle: Bundle, plan: Plan, workers: ExitStack) -> dict[str, Isolated]:
     """The two halves of a cascade."""
     if plan.screen is None:
         return {}
@@ -135,17 +137,19 @@ def _each_alone(bundle: Bundle, plan: Plan, workers: ExitStack) -> dict[str, Wor
         "student alone": (plan.screen, replace(plan.request, precision=None)),
     }
     return {
-        name: workers.enter_context(Worker(SlideContender, *half, plan.slide, plan.mpp))
+        name: workers.enter_context(Isolated(SlideContender, *half, plan.slide, plan.mpp))
         for name, half in halves.items()
     }
 
 
-def _agreement(bundle: Bundle, plan: Plan, workers: dict[str, Worker], reporter: Reporter) -> dict[str, ScreenFigures]:
+def _agreement(
+    bundle: Bundle, plan: Plan, workers: dict[str, Isolated], reporter: Reporter
+) -> dict[str, ScreenFigures]:
     """Each one's answers in its last round, against the teacher's in FP32."""
     reporter.note("Scoring the slide in FP32, to compare the answers.")
-    with Worker(SlideContender, bundle.folder, Request("cpu", precision="fp32"), plan.slide, plan.mpp) as exact:
+    with Isolated(SlideContender, bundle.folder, Request("cpu", precision="fp32"), plan.slide, plan.mpp) as exact:
         reference = exact.call("result").probabilities
-    answers = Answers(bundle.manifest.classes, np.zeros(len(reference), np.int64), reference, reference, reference)
+    answers = PairAnswers(bundle.manifest.classes, np.zeros(len(reference), np.int64), reference, reference, reference)
     results: dict[str, SlideResult] = {name: worker.call("result") for name, worker in workers.items()}
     return {
         name: answers.figures(result.probabilities, 0 if name == "student alone" else 1 - result.by_student.mean())
@@ -163,14 +167,14 @@ def _find_card(request: Request) -> Gpu | None:
         raise NoSuchCardError(f"{error} {advice}" if request.device in profiles() else str(error)) from error
 
 
-def _watch(worker: Worker, gpu: Gpu | None, idle_bytes: int) -> CardUse | None:
+def _watch(worker: Isolated, gpu: Gpu | None, idle_bytes: int) -> CardUse | None:
     return card.watch(gpu, idle_bytes, lambda: [worker.call("round") for _ in range(2)]) if gpu else None
 
 
 def _time_branch(bundle: Bundle, path: ExecutionPath, name: str, plan: Plan, reporter: Reporter) -> Figures:
     gpu = plan.request.gpu
     idle_bytes = card.used_bytes(gpu) if gpu else 0
-    with Worker(card.contender, bundle.folder, path, gpu, name) as worker:
+    with Isolated(card.contender, bundle.folder, path, gpu, name) as worker:
         use = _watch(worker, gpu, idle_bytes)
         samples = alternate({name: partial(worker.call, "round")}, plan.rounds, reporter, f"Timing {name}")
         return Figures.of(samples[name], bundle.manifest.branch(name), worker.peak_host_mb(), use)
@@ -183,7 +187,7 @@ def _torch_contender(folder: Path, gpu: Gpu | None) -> object:
     return TorchContender(folder, f"cuda:{gpu.ordinal}" if gpu else "cpu")
 
 
-def _baselines(torch: Worker, ours: Worker, plan: Plan, batch_size: int, notes: list[str]) -> dict[str, Round]:
+def _baselines(torch: Isolated, ours: Isolated, plan: Plan, batch_size: int, notes: list[str]) -> dict[str, Round]:
     batches = {"torch-fp32": batch_size, "torch-fp16" if plan.request.gpu else "torch-bf16": batch_size}
     if "torch-bf16" in batches and not torch.call("has_native_bf16"):
         course = "is left out" if plan.slide else "is timed on one tile at a time"

@@ -9,10 +9,8 @@ from pathlib import Path
 
 from dbx_edge.benchmarks.contenders import ModelContender, repeat
 from dbx_edge.benchmarks.report import BatchTiming, CardUse
-from dbx_edge.runtime.backends.gpu import GpuBackend, batch_sizes
-from dbx_edge.runtime.gpu import nvml
-from dbx_edge.runtime.gpu.devices import Gpu
-from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.bundle import ExecutionPath
+from dbx_edge.runtime.execution import Gpu, GpuBackend, batch_sizes, nvml
 
 _POLL_SECONDS = 0.05
 

@@ -8,14 +8,10 @@ from dbx_edge.benchmarks.bench import Plan, bench
 from dbx_edge.benchmarks.costs import count_costs, render_costs
 from dbx_edge.benchmarks.estimate import estimate, render_estimate
 from dbx_edge.benchmarks.report import render
-from dbx_edge.runtime import options
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.console import HELP_OPTIONS, command
-from dbx_edge.runtime.gpu.profiles import profiles
-from dbx_edge.runtime.manifest import BackendName, Precision
-from dbx_edge.runtime.schema import Record
-from dbx_edge.runtime.selection import Request
-from dbx_edge.runtime.storage import write_text
+from dbx_edge.runtime.bundle import BackendName, Bundle, Precision, Record
+from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
+from dbx_edge.runtime.execution import Request, profiles
+from dbx_edge.runtime.system import write_text
 
 
 @click.command(context_settings=HELP_OPTIONS)
@@ -24,7 +20,7 @@ from dbx_edge.runtime.storage import write_text
     "--model",
     metavar="BUNDLE",
     type=click.Path(path_type=Path),
-    help="Default: the paper's architecture with random weights, exported once into the cache.",
+    help="A bundle, or cells. Default: the paper's architecture with random weights, exported once into the cache.",
 )
 @options.backend
 @options.precision
@@ -39,6 +35,7 @@ from dbx_edge.runtime.storage import write_text
     "--tune", is_flag=True, help="First find the fastest path and settings here, which the runtime then uses."
 )
 @click.option("--baseline", is_flag=True, help="Also time PyTorch, in alternating rounds.")
+@click.option("--against", metavar="BUNDLE", type=click.Path(path_type=Path), help="Also time this one on --slide.")
 @click.option("--estimate", "estimating", is_flag=True, help="Without the card: its compute floor and memory.")
 @click.option("--costs", is_flag=True, help="Time nothing: count the parameters, GFLOPs and megabytes of --model.")
 @click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True, help="After one of warm-up.")
@@ -54,6 +51,7 @@ def main(
     screen: Path | None,
     tune: bool,
     baseline: bool,
+    against: Path | None,
     estimating: bool,
     costs: bool,
     rounds: int,
@@ -64,6 +62,8 @@ def main(
         raise click.UsageError(f"--estimate takes --device {' or '.join(profiles())}, and times nothing.")
     if screen and not (slide and model):
         raise click.UsageError("--screen needs --model and --slide: a cascade's speed depends on the tissue.")
+    if against and not slide:
+        raise click.UsageError("--against needs --slide: two models may cut different tiles.")
     if costs and (model is None or slide or baseline or tune or estimating):
         raise click.UsageError("--costs takes --model, and times nothing.")
     with command() as reporter:
@@ -75,7 +75,7 @@ def main(
             figures = estimate(profiles()[device], precision, Bundle.open(model).manifest if model else None)
             click.echo(render_estimate(figures))
         else:
-            plan = Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds, screen, tune)
+            plan = Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds, screen, tune, against)
             figures = bench(plan, reporter)
             click.echo(render(figures))
         if json_file:

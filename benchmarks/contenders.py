@@ -11,15 +11,12 @@ import numpy as np
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Tiles
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.console import ConsoleReporter
+from dbx_edge.runtime.bundle import Bundle, ExecutionPath, Tiling
+from dbx_edge.runtime.cli import ConsoleReporter
 from dbx_edge.runtime.errors import SlideError
-from dbx_edge.runtime.gpu.devices import Gpu
-from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.execution import Gpu, Request, open_backend, settings_for
 from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.selection import Request, open_backend
-from dbx_edge.runtime.tuning import UNTUNED, recall
+from dbx_edge.runtime.slides import TileState
 
 Sample = TypeVar("Sample")
 Facts = tuple[ExecutionPath, str, dict[str, str], int]
@@ -61,9 +58,8 @@ class ModelContender:
         # A card is timed by its own events, which do not see what follows on the CPU.
         graphs = tuple(graph for graph in graphs if not (gpu and graph.on_cpu))
         self._wanted = [graph.name for graph in graphs if all(other.source != graph.name for other in graphs)]
-        tuned = recall(bundle.manifest, path.device)
-        knobs = tuned.knobs if tuned and tuned.path == path else UNTUNED
-        self._backend = open_backend(bundle, path, gpu, graphs, ConsoleReporter(), knobs=knobs)
+        settings = settings_for(bundle.manifest, path, Request(gpu.name if gpu else "cpu"))
+        self._backend = open_backend(bundle, path, gpu, graphs, ConsoleReporter(), settings=settings)
         self._path = path
         self._tiles = timing_tiles(self._backend.batch_size, bundle.manifest.tiling)
 
@@ -104,7 +100,7 @@ class SlideContender:
         started = time.process_time()
         self._last = result = self._analyzer.analyze(self._slide, mpp=self._mpp)
         self._cpu_seconds = time.process_time() - started
-        if not result.scored or result.unreadable:
+        if not result.scored or result.tiles_in(TileState.UNREADABLE):
             raise SlideError(f"{self._slide.name} has no tissue, or has unreadable tiles. Time another slide.")
         return [result.seconds * 1e3 / len(result.scored)]
 

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from dbx_edge.benchmarks.report import table
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.manifest import Graph
-from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.bundle import Bundle, Graph, Record
 
 
 class Cost(Record):

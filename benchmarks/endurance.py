@@ -14,12 +14,13 @@ import psutil
 import tifffile
 from PIL import Image
 
+from dbx_edge.benchmarks.isolation import Isolated
 from dbx_edge.benchmarks.report import table
-from dbx_edge.benchmarks.worker import Worker
 from dbx_edge.calibration.phantom import Phantom
-from dbx_edge.runtime import Analyzer, extras
+from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.cli import HELP_OPTIONS, command
+from dbx_edge.runtime.system import extras
 
 _SIDE = 256
 
@@ -59,7 +60,7 @@ def write_large_slide(path: Path, side_px: int, tissue_px: int, levels: tuple[in
     return path
 
 
-class Subject:
+class LoadedModel:
     """A loaded model, in a worker."""
 
     def __init__(self, bundle: Path, device: str) -> None:
@@ -102,7 +103,7 @@ def main(bundle: Path, device: str) -> None:
         rows = [["slide", "tiles", "seconds", "peak MB", "MB beyond the model"]]
         for side, tissue in reporter.track("Large slides", [(4_096, 2_048), (12_944, 6_400), (100_000, 2_048)]):
             slide = write_large_slide(Path(scratch, "large.tif"), side, tissue)
-            with Worker(Subject, bundle, device) as worker:
+            with Isolated(LoadedModel, bundle, device) as worker:
                 loaded_mb = worker.call("holdings")[0]
                 (tiles, seconds), peak = worker.call("score", slide), worker.peak_host_mb()
             rows.append(
@@ -110,7 +111,7 @@ def main(bundle: Path, device: str) -> None:
             )
         click.echo("\n".join(table(rows)))
         slide = write_large_slide(Path(scratch, "small.tif"), 1_024, 256)
-        with Worker(Subject, bundle, device) as worker:
+        with Isolated(LoadedModel, bundle, device) as worker:
             for done, times in ((20, 20), (200, 180)):
                 worker.call("score", slide, times)
                 click.echo("After {} slides: {:.0f} MB, {} threads, {} handles".format(done, *worker.call("holdings")))

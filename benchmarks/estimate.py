@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from dbx_edge.benchmarks.report import SLIDE_PATCHES, paper_line
+from dbx_edge.benchmarks.report import SECTION_PATCHES, SLIDE_PATCHES, paper_line
+from dbx_edge.runtime.bundle import Manifest, Precision, Record
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.gpu.profiles import PaperFigures, Profile
-from dbx_edge.runtime.manifest import Manifest, Precision
+from dbx_edge.runtime.execution import PaperFigures, Profile
 from dbx_edge.runtime.results import DEMONSTRATION
-from dbx_edge.runtime.schema import Record
 
 BATCH = 32
 # Allowances, not measurements: CUDA's context with TensorRT's kernels, and Python with its libraries.
@@ -114,7 +113,7 @@ def render_estimate(found: Estimate) -> str:
         f"Work           {found.gflops_per_patch:,.1f} GFLOPs a patch, {found.parameters:,} parameters",
         f"Compute floor  {found.ms_per_patch:.2f} ms/patch (estimate), at the card's peak of {found.peak_tflops:g} "
         "trillion operations a second",
-        f"               {found.seconds_per_1200_patches:.1f} s for 1,200 patches (estimate)",
+        f"               {found.ms_per_patch * SECTION_PATCHES / 1e3:,.0f} s for a section of 15 x 15 mm (estimate)",
         *([f"               {slower:.2f} ms/patch (estimate) if the kernels sum in FP32"] if slower else []),
         f"GPU memory     {found.peak_gpu_mb:,.0f} MB at batch {found.batch_size} (estimate)",
         f"Host memory    {found.peak_host_mb:,.0f} MB while loading (estimate)",

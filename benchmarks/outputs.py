@@ -9,18 +9,17 @@ import click
 import numpy as np
 from PIL import Image
 
-from dbx_edge.runtime import Analyzer, SlideResult, options
-from dbx_edge.runtime.cell_maps import Cells
-from dbx_edge.runtime.console import HELP_OPTIONS, command
-from dbx_edge.runtime.overview import Overview
-from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime import Analyzer, SlideResult
+from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
+from dbx_edge.runtime.scoring import Cells, Overview
+from dbx_edge.runtime.slides import TileGrid, TileState
 
 
 def repeated(result: SlideResult, count: int) -> SlideResult:
     """The result side by side with itself, until `count` tiles are scored."""
     small, times = result.grid, int(np.ceil(np.sqrt(count / len(result.scored))))
     width, height = small.tile_px
-    grid = TileGrid((small.columns * times * width, small.rows * times * height), small.tile_px)
+    grid = TileGrid((small.columns * times * width, small.rows * times * height), small.tile_px, small.mpp)
     rows = np.full(len(small), -1)
     rows[list(result.scored)] = np.arange(len(result.scored))
     rows = np.tile(rows.reshape(small.rows, small.columns), (times, times)).ravel()
@@ -31,8 +30,7 @@ def repeated(result: SlideResult, count: int) -> SlideResult:
         result,
         grid=grid,
         overview=np.tile(one, (times, times, 1)),
-        pen=(),
-        scored=tuple(scored.tolist()),
+        states=np.isin(np.arange(len(grid)), scored).astype(np.uint8) * np.uint8(TileState.TISSUE),
         probabilities=result.probabilities[rows[scored]],
         cellularity=None if result.cellularity is None else result.cellularity[rows[scored]],
         cells=None if result.cells is None else _repeated_cells(result.cells, small, times),
@@ -48,7 +46,7 @@ def _repeated_cells(cells: Cells, small: TileGrid, times: int) -> Cells:
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True})
 @click.argument("slide", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--model", metavar="BUNDLE", required=True, type=click.Path(path_type=Path))
+@click.option("--model", metavar="BUNDLE", default="cells", type=click.Path(path_type=Path))
 @options.mpp
 @click.option("--tiles", "count", type=click.IntRange(1, 1_000_000), default=50_000)
 def main(slide: Path, model: Path, mpp: float | None, count: int) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dbx_edge.runtime import extras
-from dbx_edge.runtime.manifest import ExecutionPath
+from dbx_edge.runtime.bundle import ExecutionPath
+from dbx_edge.runtime.system import extras
 
 _SIDE, _LAYERS, _SECONDS = 1024, 8, 0.25
 

@@ -14,12 +14,12 @@ from PIL import Image
 
 from dbx_edge.benchmarks.rounds import alternate
 from dbx_edge.calibration import gate
-from dbx_edge.calibration.threshold import Answers
-from dbx_edge.runtime import Analyzer, options
+from dbx_edge.calibration.threshold import PairAnswers
+from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.console import HELP_OPTIONS, command
-from dbx_edge.runtime.slides.cutter import TileCutter
+from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
+from dbx_edge.runtime.slides import TileCutter, TileState
 
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True})
@@ -36,7 +36,7 @@ def main(slide: Path, model: Path, mpp: float | None, count: int, rounds: int) -
         with TileCutter(slide, tiling, mpp) as cutter:
             grid = cutter.grid
             whole = (index for index in range(len(grid)) if grid.coverage(index) == (1, 1))
-            chosen = list(islice((index for index in whole if cutter.cut(index).kind == "tissue"), count))
+            chosen = list(islice((index for index in whole if cutter.cut(index).state is TileState.TISSUE), count))
         if not chosen:
             raise click.ClickException(f"{slide.name} has no whole tile of tissue. Time another slide.")
 
@@ -60,7 +60,7 @@ def main(slide: Path, model: Path, mpp: float | None, count: int, rounds: int) -
         with Analyzer(model, "cpu", precision="fp32") as analyzer:
             fast, slow = (analyzer.predict(np.stack(list(read()))) for read in readers.values())
     speed, baseline = map(statistics.median, rates.values())
-    found = Answers(manifest.classes, np.zeros(len(chosen), np.int64), fast, slow, slow).at(0)
+    found = PairAnswers(manifest.classes, np.zeros(len(chosen), np.int64), fast, slow, slow).at(0)
     click.echo(
         f"{len(chosen)} tiles of {grid.tile_px[0]} px: {speed:,.0f} a second against {baseline:,.0f}, "
         f"{speed / baseline:.2f}x.\nIn FP32, the same class on {found.agreement:.1%}, and on "

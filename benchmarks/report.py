@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbx_edge.calibration.gate import show
-from dbx_edge.runtime.gpu.profiles import PaperFigures
-from dbx_edge.runtime.manifest import Graph, ScreenFigures
+from dbx_edge.runtime.bundle import Graph, Record, ScreenFigures, Status
+from dbx_edge.runtime.execution import PaperFigures, Tuning
 from dbx_edge.runtime.results import DEMONSTRATION
-from dbx_edge.runtime.schema import Record, Status
-from dbx_edge.runtime.tuning import Tuning
 
 SLIDE_PATCHES = 1200
+"""The paper's "slide", which is under 20 mm²."""
+SECTION_PATCHES = 13_733
+"""The 128 µm tiles of 15 × 15 mm, on which scanners are rated."""
 
 
 class BatchTiming(Record):
@@ -26,7 +27,7 @@ class CardUse(Record):
     watts: float | None
 
 
-class Duel(Record):
+class Comparison(Record):
     challenger: Tuning
     speedup: float
     """Over the best so far, in alternating rounds."""
@@ -82,7 +83,7 @@ class Report(Figures):
     stages: dict[str, float]
     """With a slide: processor milliseconds a patch, over all threads."""
     agreement: dict[str, ScreenFigures]
-    duels: tuple[Duel, ...]
+    duels: tuple[Comparison, ...]
     branches: dict[str, Figures]
     batches: tuple[BatchTiming, ...]
     power_w: float | None
@@ -107,7 +108,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 def paper_line(paper: PaperFigures) -> str:
     figures = [f"{paper.ms_per_patch:g} ms/patch"]
     figures += [f"{paper.gpu_gb:g} GB of GPU memory"] if paper.gpu_gb else []
-    figures += [f"{paper.slide_seconds:g} s a slide"] if paper.slide_seconds else []
+    figures += [f"{paper.slide_seconds:g} s for its slide of 1,200 patches"] if paper.slide_seconds else []
     return f"The paper reports for its model on this card (PyTorch FP16, batch 32): {', '.join(figures)}."
 
 
@@ -139,7 +140,7 @@ def render(report: Report) -> str:
         "",
     ]
     rows = [
-        ["", "ms/patch", "95th pct", "patches/s", "s/1,200", "parameters", "GFLOPs", "host MB", *["GPU MB"] * on_card]
+        ["", "ms/patch", "95th pct", "patches/s", "s/15x15mm", "parameters", "GFLOPs", "host MB", *["GPU MB"] * on_card]
     ]
     for name, figures in [*report.branches.items(), ("whole slide" if report.slide else "total", report)]:
         rows.append(
@@ -148,7 +149,7 @@ def render(report: Report) -> str:
                 f"{figures.ms_per_patch:,.2f}",
                 f"{figures.p95_ms_per_patch:,.2f}",
                 f"{figures.patches_per_second:,.2f}",
-                f"{figures.seconds_per_1200_patches:,.1f}",
+                f"{figures.ms_per_patch * SECTION_PATCHES / 1e3:,.0f}",
                 f"{figures.parameters:,}",
                 f"{figures.gflops_per_patch:,.1f}",
                 f"{figures.peak_host_mb:,.0f}",

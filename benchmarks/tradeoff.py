@@ -13,13 +13,14 @@ from dbx_edge.benchmarks.rounds import alternate
 from dbx_edge.calibration import gate
 from dbx_edge.calibration.sample import draw_tiles
 from dbx_edge.calibration.screen import expected_speedup, held_out_files
-from dbx_edge.calibration.threshold import THRESHOLDS, Answers
-from dbx_edge.runtime import Analyzer, extras, options
+from dbx_edge.calibration.threshold import THRESHOLDS, PairAnswers
+from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.system import extras
 
 Curve = list[tuple[float, float]]
 """Speed-up and agreement on clear tiles. The last is the measured cascade's; the others follow from each threshold."""
@@ -45,7 +46,7 @@ def measure(teacher: Path, student: Path, tiles: Tiles, rounds: int, reporter: R
             {name: partial(timed, name, held) for name, held in loaded.items()}, rounds, reporter, "Timing"
         )
     seconds = {name: statistics.median(times) for name, times in samples.items()}
-    answers = Answers(
+    answers = PairAnswers(
         alone.manifest.classes, np.zeros(len(tiles), np.int64), given["student"], given["teacher"], reference
     )
     by_teacher = np.abs(given["cascade"] - given["teacher"]).max(axis=1) < 1e-6

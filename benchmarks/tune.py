@@ -10,20 +10,27 @@ from functools import partial
 from pathlib import Path
 
 from dbx_edge.benchmarks.contenders import ROUND_SECONDS, SlideContender, timing_tiles
-from dbx_edge.benchmarks.report import Duel
+from dbx_edge.benchmarks.report import Comparison
 from dbx_edge.benchmarks.rounds import alternate
 from dbx_edge.runtime.analyzer import MAX_READERS
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.backends import catalogue
-from dbx_edge.runtime.backends.contract import Backend
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle import Bundle, ExecutionPath
 from dbx_edge.runtime.errors import BackendError, BundleError
-from dbx_edge.runtime.manifest import ExecutionPath
-from dbx_edge.runtime.pipeline import infer
+from dbx_edge.runtime.execution import (
+    Backend,
+    BackendSettings,
+    Request,
+    Tuning,
+    allowed_paths,
+    cpu_backends,
+    forget,
+    gpu_backends,
+    infer,
+    open_backend,
+    remember,
+    self_test,
+)
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.selection import Request, allowed_paths, open_backend
-from dbx_edge.runtime.selftest import self_test
-from dbx_edge.runtime.tuning import Knobs, Tuning, forget, remember
 
 MIN_GAIN = 1.05
 """A challenger must win by more than the noise."""
@@ -31,7 +38,7 @@ MIN_GAIN = 1.05
 
 def tune(
     bundle: Bundle, request: Request, rounds: int, slide: Path | None, mpp: float | None, reporter: Reporter
-) -> tuple[Tuning, list[Duel]]:
+) -> tuple[Tuning, list[Comparison]]:
     """Only two contenders are loaded at a time. Readers are tuned only with a slide."""
     manifest, duels = bundle.manifest, []
     forget(manifest, request.gpu.card.kind if request.gpu else "cpu")
@@ -40,52 +47,52 @@ def tune(
 
     def meet(challenger: Tuning, speedup: float) -> Tuning:
         reporter.note(f"{describe(challenger)}: {speedup:.2f} times the speed of the best so far")
-        duels.append(Duel(challenger=challenger, speedup=speedup))
+        duels.append(Comparison(challenger=challenger, speedup=speedup))
         return challenger if speedup >= MIN_GAIN else best
 
     for challenger in (Tuning(path=path) for path in others):
-        best = meet(challenger, _duel(bundle, request, (best, challenger), rounds, reporter))
-    for challenger in [Tuning(path=best.path, knobs=knobs) for knobs in _knobs(best.path)]:
-        best = meet(challenger, _duel(bundle, request, (best, challenger), rounds, reporter))
+        best = meet(challenger, _compare(bundle, request, (best, challenger), rounds, reporter))
+    for challenger in [Tuning(path=best.path, settings=settings) for settings in _settings_to_try(best.path)]:
+        best = meet(challenger, _compare(bundle, request, (best, challenger), rounds, reporter))
     cores = min(MAX_READERS, os.cpu_count() or 1)
     for readers in sorted({1, cores // 2, 2 * cores} - {0, cores}) if slide else ():
         assert slide is not None
         challenger = best.model_copy(update={"readers": readers})
-        best = meet(challenger, _slide_duel(bundle, request, (best, challenger), rounds, slide, mpp, reporter))
+        best = meet(challenger, _compare_on_slide(bundle, request, (best, challenger), rounds, slide, mpp, reporter))
     remember(manifest, best)
     return best, duels
 
 
 def describe(tuning: Tuning) -> str:
-    settings = tuning.knobs.model_dump() | {"readers": tuning.readers}
+    settings = tuning.settings.model_dump() | {"readers": tuning.readers}
     return ", ".join([str(tuning.path), *(f"{name} {value}" for name, value in settings.items() if value)])
 
 
 def _paths(bundle: Bundle, request: Request) -> list[ExecutionPath]:
     """The runtime's own choice first, then all that the gate allows on any backend."""
     paths = allowed_paths(bundle, request)
-    for backend in () if request.backend else catalogue.gpu_backends() if request.gpu else catalogue.cpu_backends():
+    for backend in () if request.backend else gpu_backends() if request.gpu else cpu_backends():
         with contextlib.suppress(BackendError, BundleError):
             paths += allowed_paths(bundle, Request(request.device, backend, request.precision))
     # A CPU widens FP16 to FP32, so it cannot win.
     return list(dict.fromkeys([paths[0], *(path for path in paths if request.gpu or path.variant != "fp16")]))
 
 
-def _knobs(path: ExecutionPath) -> list[Knobs]:
+def _settings_to_try(path: ExecutionPath) -> list[BackendSettings]:
     if path.backend != "openvino":
-        return [Knobs(batch=size) for size in ((1, 4, 16) if path.device == "cpu" else (4, 8, 16))]
+        return [BackendSettings(batch=size) for size in ((1, 4, 16) if path.device == "cpu" else (4, 8, 16))]
     cores = os.cpu_count() or 1
-    streams = [Knobs(streams=count) for count in sorted({1, cores // 4, cores // 2, cores} - {0})]
-    return [Knobs(batch=2), Knobs(batch=4), *streams, Knobs(batch=8, streams=1)]
+    streams = [BackendSettings(streams=count) for count in sorted({1, cores // 4, cores // 2, cores} - {0})]
+    return [BackendSettings(batch=2), BackendSettings(batch=4), *streams, BackendSettings(batch=8, streams=1)]
 
 
-def _duel(bundle: Bundle, request: Request, pair: Sequence[Tuning], rounds: int, reporter: Reporter) -> float:
+def _compare(bundle: Bundle, request: Request, pair: Sequence[Tuning], rounds: int, reporter: Reporter) -> float:
     """The second's speed over the first's; 0 if it fails its self-test."""
     with ExitStack() as loaded:
         backends = [
-            loaded.enter_context(closing(open_backend(bundle, t.path, request.gpu, knobs=t.knobs))) for t in pair
+            loaded.enter_context(closing(open_backend(bundle, t.path, request.gpu, settings=t.settings))) for t in pair
         ]
-        if self_test(bundle, pair[1].path, backends[1]):
+        if self_test(bundle, pair[1].path, backends[1], pair[1].settings):
             return 0
         contenders = {str(side): partial(_round, bundle, backend) for side, backend in enumerate(backends)}
         held, new = map(statistics.median, alternate(contenders, rounds, reporter, "Tuning").values())
@@ -105,7 +112,7 @@ def _round(bundle: Bundle, backend: Backend) -> list[float]:
     return [(time.perf_counter() - started) * 1e3 / count]
 
 
-def _slide_duel(
+def _compare_on_slide(
     bundle: Bundle,
     request: Request,
     pair: Sequence[Tuning],

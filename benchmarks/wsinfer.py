@@ -18,10 +18,10 @@ import numpy as np
 from dbx_edge.benchmarks.rounds import alternate
 from dbx_edge.export.foreign.sources import TORCHSCRIPT
 from dbx_edge.models.checkpoint import ENCODER_CONFIG
-from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.cli import HELP_OPTIONS, command
 from dbx_edge.runtime.errors import BackendError
-from dbx_edge.runtime.fusion import CLEAR_MARGIN, margins
-from dbx_edge.runtime.results import SUMMARY, TILES
+from dbx_edge.runtime.results import SUMMARY, TILES_TABLE
+from dbx_edge.runtime.scoring import CLEAR_MARGIN, margins
 
 Table = dict[tuple[int, int], list[float]]
 """Probabilities by a tile's corner."""
@@ -87,7 +87,7 @@ def run_ours(bundle: Path, slide: Path) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
         wall_s, _ = _timed([Path(sys.executable).with_name("dbx-run"), slide, "--model", bundle, "-o", scratch], {})
         summary = json.loads(Path(scratch, slide.name, SUMMARY).read_bytes())
-        return Run(wall_s, summary["timings"]["slide_s"], read_table(Path(scratch, slide.name, TILES)))
+        return Run(wall_s, summary["timings"]["slide_s"], read_table(Path(scratch, slide.name, TILES_TABLE)))
 
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True})

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.backends.openvino import ov, read_static
+from dbx_edge.runtime.execution import read_static
+from dbx_edge.runtime.system import extras
+
+ov = extras.load("openvino", "cpu")
 
 _CAN_OVERFLOW = {"MatMul", "Convolution", "GroupConvolution", "Add", "Multiply", "Power", "Exp"}
 

@@ -10,40 +10,30 @@ from pathlib import Path
 
 import filelock
 
-from dbx_edge.runtime.bundle import BUILT_IN, MANIFEST, Bundle
+from dbx_edge.runtime.bundle import BUILT_IN, Bundle, EngineSet, GateRecord, Manifest, Variant, with_records
 from dbx_edge.runtime.errors import BundleError
-from dbx_edge.runtime.manifest import FORMAT, GateRecord, Manifest, Variant
-from dbx_edge.runtime.storage import cache_folder, sha256, write_text
+from dbx_edge.runtime.system import cache_folder, sha256
 
 _SCRATCH = ".scratch"
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> Bundle:
-    """Hash the files that are new, forget those no longer in use, and store the manifest."""
+def write_manifest(
+    folder: Path, manifest: Manifest, records: Iterable[GateRecord] = (), engines: EngineSet | None = None
+) -> Bundle:
+    """Hash the files that are new, forget those no longer in use, and store the manifest.
+
+    `records` are new verdicts on its graphs, or on its `engines`.
+    """
     files = {name: manifest.files.get(name) or sha256(folder / name) for name in sorted(manifest.files_in_use())}
-    checked = Manifest.model_validate(manifest.model_dump() | {"format": FORMAT, "files": files})
-    write_text(folder / MANIFEST, checked.model_dump_json(indent=2) + "\n")
-    return Bundle(folder, checked)
+    manifest = manifest.model_copy(update={"files": files})
+    judged = (r.model_copy(update={"judged": manifest.evidence(r.path.variant, engines)}) for r in records)
+    return Bundle.store(folder, manifest.model_copy(update={"gate": with_records(manifest, judged)}))
 
 
 def variant_in(bundle_folder: Path, name: str, graphs: Iterable[str]) -> Variant:
     """Describe the ONNX files in one of a bundle's folders."""
     weights = sorted(f"{name}/{file.name}" for file in (bundle_folder / name).glob("*.data"))
     return Variant(graphs={graph: f"{name}/{graph}.onnx" for graph in graphs}, weights=tuple(weights))
-
-
-def merge_records(old: Iterable[GateRecord], new: Iterable[GateRecord]) -> tuple[GateRecord, ...]:
-    """Keep one record a path. Weaker evidence never replaces a verdict reached on real tiles."""
-    records = {record.path: record for record in old}
-    for record in new:
-        held = records.get(record.path)
-        if not (held and held.temperature == record.temperature and _settled(held) and not _settled(record)):
-            records[record.path] = record
-    return tuple(records.values())
-
-
-def _settled(record: GateRecord) -> bool:
-    return record.data == "real" and record.verdict != "inconclusive"
 
 
 class BundleEditor:
@@ -66,10 +56,12 @@ class BundleEditor:
         self._adopted.append(name)
         return name
 
-    def commit(self, changes: Mapping[str, object]) -> None:
-        """Store the manifest with these fields changed, then delete the files that it no longer lists."""
+    def commit(
+        self, changes: Mapping[str, object], records: Iterable[GateRecord] = (), engines: EngineSet | None = None
+    ) -> None:
+        """Store the manifest with these changes and records, then delete the files that it no longer lists."""
         folder, before = self.bundle.folder, self.bundle.manifest
-        self.bundle = write_manifest(folder, before.model_copy(update=changes))
+        self.bundle = write_manifest(folder, before.model_copy(update=changes), records, engines)
         self._adopted.clear()
         for name in before.files.keys() - self.bundle.manifest.files.keys():
             with contextlib.suppress(OSError):

@@ -4,17 +4,13 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
-from dbx_edge.calibration.bundle_edit import editing, merge_records
+from dbx_edge.calibration.bundle_edit import editing
+from dbx_edge.calibration.gate_run import GateRun
 from dbx_edge.calibration.sample import Sample
-from dbx_edge.calibration.trial import Trial
-from dbx_edge.runtime.backends.catalogue import gpu_backends, gpu_paths
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle import BackendName, Bundle, ExecutionPath, GateRecord, Precision
 from dbx_edge.runtime.errors import BundleError
-from dbx_edge.runtime.gpu.devices import Gpu
-from dbx_edge.runtime.gpu.engine_fit import fitting_engines
-from dbx_edge.runtime.manifest import BackendName, ExecutionPath, GateRecord, Precision
+from dbx_edge.runtime.execution import Gpu, engines_for, gpu_backends, gpu_paths, open_backend
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.selection import open_backend
 
 
 def gate_on_card(
@@ -30,11 +26,11 @@ def gate_on_card(
         bundle = editor.bundle
         paths = _runnable_paths(bundle, gpu, precisions, backends, reporter)
         int8 = bundle.manifest.variants.get("int8")
-        trial = Trial(bundle, sample.without(int8.calibration_tiles if int8 else ()), reporter)
+        run = GateRun(bundle, sample.without(int8.calibration_tiles if int8 else ()), reporter)
         records = []
         for path in paths:
-            records.append(trial.judge(path, partial(open_backend, bundle, path, gpu, reporter=reporter)))
-            editor.commit({"gate": merge_records(bundle.manifest.gate, records)})
+            records.append(run.gate(path, partial(open_backend, bundle, path, gpu, reporter=reporter)))
+            editor.commit({}, records[-1:], engines_for(bundle, path, gpu))
         return records
 
 
@@ -49,8 +45,7 @@ def _runnable_paths(
             if pointless or path.precision not in precisions or path.variant not in bundle.manifest.variants:
                 continue
             try:
-                if backend == "tensorrt":
-                    fitting_engines(bundle, path.variant, gpu)
+                engines_for(bundle, path, gpu)
                 paths.append(path)
             except BundleError as misfit:
                 obstacles.append(str(misfit))

@@ -8,13 +8,12 @@ from dbx_edge.calibration import gate, screen
 from dbx_edge.calibration.bundle_edit import check_editable
 from dbx_edge.calibration.sample import GATE_TILES, draw_sample, phantom_sample
 from dbx_edge.calibration.screen import SCREEN_TILES
-from dbx_edge.runtime import extras, options
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.bundle import BackendName, Bundle, GateRecord, permission
+from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
 from dbx_edge.runtime.errors import GateError
-from dbx_edge.runtime.manifest import BackendName, GateRecord
+from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.results import DEMONSTRATION
-from dbx_edge.runtime.selection import Request
+from dbx_edge.runtime.system import extras
 
 
 @click.command(context_settings=HELP_OPTIONS)
@@ -94,20 +93,24 @@ def main(
         for record in records:
             click.echo(gate.describe(record))
         if manifest.status != "untrained":
-            _conclude(records, on_card=gpu is not None)
+            _conclude(Bundle.open(bundle), records, on_card=gpu is not None)
 
 
-def _conclude(records: list[GateRecord], on_card: bool) -> None:
-    int8 = {record.verdict for record in records if record.path.variant == "int8"}
+def _conclude(bundle: Bundle, records: list[GateRecord], on_card: bool) -> None:
+    """Say what the runtime will now do. Earlier evidence may outweigh this run's."""
+    statuses = {record.path: permission(bundle, record.path).status for record in records}
+    int8 = {status for path, status in statuses.items() if path.variant == "int8"}
     if int8 == {"failed"}:
         raise GateError(
             "INT8 failed the gate, so it is not offered. Calibrate on more varied slides, "
             "or train the heads with label smoothing and a fitted temperature."
         )
-    if not int8 and all(record.verdict == "failed" for record in records):
+    if not int8 and set(statuses.values()) == {"failed"}:
         raise GateError(
             "FP16 failed the gate on this card, so it is not offered. Use --device cpu, or FP32 through [gpu]."
         )
     if "inconclusive" in int8:
         use = "does not run on a GPU" if on_card else "runs only with --precision int8"
         click.echo(f"Inconclusive INT8 {use}. To prove it, give --data more real tissue.")
+    elif any(statuses[record.path] != record.verdict for record in records):
+        click.echo("These tiles prove less than the earlier ones did, so the earlier verdicts stand.")

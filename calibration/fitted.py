@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from dbx_edge.runtime.bundle import FITTED_TILES, Record, read_record
 from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.manifest import FITTED_TILES
-from dbx_edge.runtime.schema import Record, read_record
-from dbx_edge.runtime.slides.files import SlideFiles
+from dbx_edge.runtime.slides import SlideFiles
 
 Unit: TypeAlias = Literal["patient", "slide", "tile"]
 

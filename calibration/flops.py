@@ -4,7 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dbx_edge.runtime.backends.openvino import ov, read_static
+from dbx_edge.runtime.execution import read_static
+from dbx_edge.runtime.system import extras
+
+ov = extras.load("openvino", "cpu")
 
 
 def count_flops(file: Path) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Outputs
-from dbx_edge.runtime.fusion import CLEAR_MARGIN, fuse, margins
-from dbx_edge.runtime.manifest import GateFigures, GateRecord, Manifest, VariantName, Verdict
-from dbx_edge.runtime.parity import centred_errors, graph_faults
+from dbx_edge.runtime.bundle import GateFigures, GateRecord, Manifest, VariantName, Verdict
+from dbx_edge.runtime.execution import centred_errors, graph_faults
+from dbx_edge.runtime.scoring import CLEAR_MARGIN, fuse, margins
 
 CLEAR_AGREEMENT = 0.99
 AGREEMENT = 0.95
@@ -22,7 +22,7 @@ MIN_CLEAR_TILES = 300
 MIN_TILES_IN_A_CLASS = 20
 
 
-def judge(
+def verdict_on(
     manifest: Manifest,
     variant: VariantName,
     candidate: Outputs,
@@ -55,7 +55,7 @@ def judge(
         faults.append(f"probabilities differ by {figures.probability_difference:.3f}, above {PROBABILITY_DIFFERENCE}")
     if figures.tiles < MIN_TILES:
         faults.append(f"{figures.tiles} tiles are too few to judge; it takes {MIN_TILES}")
-    unproven = doubts(slow[clear], figures.tiles) if real else ["the tiles are phantoms"]
+    unproven = reasons_unproven(slow[clear], figures.tiles) if real else ["the tiles are phantoms"]
     if not unproven:
         faults += _answer_faults(figures)
     verdict: Verdict = "failed" if faults else "inconclusive" if unproven else "passed"
@@ -86,7 +86,7 @@ def describe(record: GateRecord) -> str:
     )
 
 
-def doubts(clear: Floats, tiles: int) -> list[str]:
+def reasons_unproven(clear: Floats, tiles: int) -> list[str]:
     """Why these tiles cannot prove that the answers are kept."""
     found = []
     needed = max(MIN_CLEAR_TILES, math.ceil(tiles / 2))

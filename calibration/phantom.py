@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.resizing import resize
+from dbx_edge.runtime.bundle import Tiling
+from dbx_edge.runtime.slides import resize
 
 Field = NDArray[Any]
 

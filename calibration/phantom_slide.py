@@ -11,15 +11,13 @@ import tifffile
 from PIL import Image
 
 from dbx_edge.calibration.phantom import Phantom
-from dbx_edge.runtime import extras
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.bundle import Tiling
+from dbx_edge.runtime.cli import HELP_OPTIONS, command
 from dbx_edge.runtime.errors import OutputError
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.contract import PHANTOM_MARK
-from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.storage import new_file, write_text
+from dbx_edge.runtime.slides import PHANTOM_MARK, TileGrid
+from dbx_edge.runtime.system import extras, new_file, write_text
 
 _STORED_TILE_PX = 256
 _DOWNSAMPLE = 4

@@ -11,11 +11,10 @@ import numpy as np
 from dbx_edge.calibration.gate import MIN_TILES
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.arrays import Pixels, Tiles
+from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import InputError, NotColourError
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
-from dbx_edge.runtime.slides.files import find_slides
+from dbx_edge.runtime.slides import TileCutter, TileState, find_slides, fingerprint
 
 GATE_TILES = 800
 CALIBRATION_TILES = 64
@@ -111,9 +110,9 @@ class _Source:
                     size = 0 if self.is_phantom and self._real_only else len(cutter.grid)
                     self._order = iter(np.random.default_rng(self._seed).permutation(size))
                 whole = (int(i) for i in self._order if not cutter.grid.is_sliver(i))
-                for cut in islice((cut for cut in map(cutter.cut, whole) if cut.kind == "tissue"), count):
+                for tile in islice((t for t in map(cutter.cut, whole) if t.state is TileState.TISSUE), count):
                     taken += 1
-                    yield cut.pixels
+                    yield tile.pixels
         except NotColourError:
             reporter.note(f"Skipped {self._file.name}: it has no colour.")
         self.exhausted = taken < count

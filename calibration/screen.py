@@ -11,18 +11,14 @@ from dbx_edge.calibration import gate
 from dbx_edge.calibration.bundle_edit import editing
 from dbx_edge.calibration.fitted import FittedTiles, slide_fingerprint
 from dbx_edge.calibration.sample import draw_tiles
-from dbx_edge.calibration.threshold import Answers, pick_threshold
+from dbx_edge.calibration.threshold import PairAnswers, pick_threshold
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.cascade import AUDIT_SHARE
+from dbx_edge.runtime.bundle import Bundle, ScreenRecord
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.fusion import CLEAR_MARGIN, fuse, margins
-from dbx_edge.runtime.manifest import ExecutionPath, ScreenRecord
-from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.execution import Provenance, Request, load_fastest, run_graphs
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.screens import check_pair
-from dbx_edge.runtime.selection import Request, load_fastest
-from dbx_edge.runtime.slides.files import find_slide_files
+from dbx_edge.runtime.scoring import AUDIT_SHARE, CLEAR_MARGIN, check_pair, fuse, margins
+from dbx_edge.runtime.slides import find_slide_files
 
 SCREEN_TILES = 2000
 MIN_SPEEDUP = 1.1
@@ -46,26 +42,31 @@ def calibrate_screen(
         if len(drawn) < gate.MIN_TILES:
             raise InputError(f"--data holds {len(drawn)} tissue tiles, and it takes {gate.MIN_TILES}. Add slides.")
         tiles, slides = np.stack([tile.pixels for tile in drawn]), np.array([tile.file for tile in drawn])
-        student_path, students, student_ms = answers_of(student, request, tiles, reporter)
-        teacher_path, teachers, teacher_ms = answers_of(teacher, request, tiles, reporter)
-        exact = teachers if teacher_path.precision == "fp32" else answers_of(teacher, _REFERENCE, tiles, reporter)[1]
-        answers = Answers(teacher.manifest.classes, slides, students, teachers, exact)
+        ours, students, student_ms = answers_of(student, request, tiles, reporter)
+        theirs, teachers, teacher_ms = answers_of(teacher, request, tiles, reporter)
+        exact = teachers if theirs.path.precision == "fp32" else answers_of(teacher, _REFERENCE, tiles, reporter)[1]
+        answers = PairAnswers(teacher.manifest.classes, slides, students, teachers, exact)
 
         threshold = pick_threshold(answers)
         figures = answers.at(np.inf if threshold is None else threshold)
         speedup = expected_speedup(figures.teacher_share, student_ms, teacher_ms)
         real = all(tile.real for tile in drawn)
-        doubts = gate.doubts(exact[margins(exact) >= CLEAR_MARGIN], len(exact)) if real else ["some tiles are phantoms"]
+        doubts = (
+            gate.reasons_unproven(exact[margins(exact) >= CLEAR_MARGIN], len(exact))
+            if real
+            else ["some tiles are phantoms"]
+        )
         faults = []
         if threshold is None:
-            faults.append(f"on these tiles {teacher_path} is outside the gate's limits even without a student")
+            faults.append(f"on these tiles {theirs.path} is outside the gate's limits even without a student")
         elif speedup < MIN_SPEEDUP:
             faults.append(f"{figures.teacher_share:.0%} of the tiles would go to the teacher, which gains no speed")
         record = ScreenRecord(
             teacher_id=teacher.manifest.model_id,
             temperatures=(student.manifest.fusion.temperature, teacher.manifest.fusion.temperature),
-            student_path=student_path,
-            teacher_path=teacher_path,
+            judged=(*ours.evidence, *theirs.evidence),
+            student_path=ours.path,
+            teacher_path=theirs.path,
             threshold=None if faults else threshold,
             verdict="failed" if faults else "inconclusive" if doubts else "passed",
             reasons=tuple(faults or doubts),
@@ -93,17 +94,15 @@ def held_out_files(student: Bundle, data: Sequence[Path], reporter: Reporter) ->
     return kept
 
 
-def answers_of(
-    bundle: Bundle, request: Request, tiles: Tiles, reporter: Reporter
-) -> tuple[ExecutionPath, Floats, float]:
+def answers_of(bundle: Bundle, request: Request, tiles: Tiles, reporter: Reporter) -> tuple[Provenance, Floats, float]:
     """The path that the runtime takes, its probabilities, and its milliseconds a tile."""
-    path, backend = load_fastest(bundle, request, reporter)
+    ran, backend = load_fastest(bundle, request, reporter)
     with closing(backend):
         started, fusion = time.perf_counter(), bundle.manifest.fusion
         outputs = run_graphs(
-            backend, tiles, fusion.graphs, reporter, f"Running {bundle.manifest.name} in {path.precision}"
+            backend, tiles, fusion.graphs, reporter, f"Running {bundle.manifest.name} in {ran.path.precision}"
         )
-        return path, fuse(bundle.manifest, outputs).probabilities, (time.perf_counter() - started) * 1e3 / len(tiles)
+        return ran, fuse(bundle.manifest, outputs).probabilities, (time.perf_counter() - started) * 1e3 / len(tiles)
 
 
 def describe(record: ScreenRecord) -> str:

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from dbx_edge.calibration import gate
+from dbx_edge.calibration.gate_run import REFERENCE, GateRun
 from dbx_edge.calibration.int8_graph import quantise_graph, write_int8
 from dbx_edge.calibration.quantiser import QuantisedLayer
-from dbx_edge.calibration.trial import REFERENCE, Trial
-from dbx_edge.runtime.fusion import fuse
-from dbx_edge.runtime.manifest import ExecutionPath, GateRecord
-from dbx_edge.runtime.parity import CENTRED_ERROR_LIMIT, centred_error
+from dbx_edge.runtime.bundle import ExecutionPath, GateRecord
+from dbx_edge.runtime.execution import CENTRED_ERROR_LIMIT, centred_error
+from dbx_edge.runtime.scoring import fuse
 
 FLOAT_SHARES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8)
 """The share of the quantisable work that each step leaves in float."""
@@ -30,28 +30,28 @@ class Int8Result:
     float_layers: tuple[str, ...]
 
 
-def search_int8(trial: Trial, path: ExecutionPath, float_ms: float, folder: Path) -> Int8Result:
+def search_int8(run: GateRun, path: ExecutionPath, float_ms: float, folder: Path) -> Int8Result:
     """Write INT8 graphs to `folder`, stepping back until the gate accepts them or they gain no speed.
 
     `float_ms` is a tile's time on the fastest float path.
     """
-    manifest, reporter = trial.bundle.manifest, trial.reporter
-    sources = trial.bundle.graph_files("fp32")
+    manifest, reporter = run.bundle.manifest, run.reporter
+    sources = run.bundle.graph_files("fp32")
     files = {graph: folder / source.name for graph, source in sources.items()}
     layers = {
-        graph: quantise_graph(source, trial.sample.calibration, reporter) if graph in manifest.encoder_graphs else {}
+        graph: quantise_graph(source, run.sample.calibration, reporter) if graph in manifest.encoder_graphs else {}
         for graph, source in sources.items()
     }
 
     def attempt(in_float: list[LayerKey]) -> Int8Result:
         for graph, source in sources.items():
             write_int8(source, layers[graph], {name for owner, name in in_float if owner == graph}, files[graph])
-        return Int8Result(trial.judge_files(path, files), files, tuple(":".join(key) for key in in_float))
+        return Int8Result(run.gate_files(path, files), files, tuple(":".join(key) for key in in_float))
 
     result = attempt([])
     if result.record.verdict != "failed" or manifest.status == "untrained":
         return result
-    for in_float in _steps(layers, _harm(trial, path, files)):
+    for in_float in _steps(layers, _harm(run, path, files)):
         reporter.note(f"INT8 failed: {'; '.join(result.record.reasons)}. Leaving {len(in_float)} layers in float.")
         result = attempt(in_float)
         if not gains_speed(result.record.ms_per_tile, float_ms):
@@ -69,14 +69,14 @@ def gains_speed(ms: float, float_ms: float) -> bool:
     return ms * MIN_SPEEDUP <= float_ms
 
 
-def _harm(trial: Trial, path: ExecutionPath, files: Mapping[str, Path]) -> dict[str, float]:
+def _harm(run: GateRun, path: ExecutionPath, files: Mapping[str, Path]) -> dict[str, float]:
     """How far each encoder graph's INT8, taken alone, goes towards the gate's limits.
 
     It is measured on the calibration tiles, so that the gate's tiles do not choose the layers.
     """
-    manifest, tiles = trial.bundle.manifest, trial.sample.calibration
-    exact, _ = trial.outputs(REFERENCE, trial.bundle.graph_files("fp32"), tiles)
-    rough, _ = trial.outputs(path, files, tiles)
+    manifest, tiles = run.bundle.manifest, run.sample.calibration
+    exact, _ = run.outputs(REFERENCE, run.bundle.graph_files("fp32"), tiles)
+    rough, _ = run.outputs(path, files, tiles)
     harm = {}
     for encoder in manifest.encoder_graphs:
         mixed = exact | {graph.name: rough[graph.name] for graph in manifest.branch(encoder)}

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from dbx_edge.calibration import gate
 from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.fusion import CLEAR_MARGIN, cellularity, margins
-from dbx_edge.runtime.manifest import ScreenFigures
-from dbx_edge.runtime.schema import TileClass
+from dbx_edge.runtime.bundle import ScreenFigures, TileClass
+from dbx_edge.runtime.scoring import CLEAR_MARGIN, cellularity, margins
 
 THRESHOLDS = np.linspace(0, 1, 201)
 MIN_TILES_IN_A_SLIDE = 30
@@ -21,7 +20,7 @@ _HEADROOM = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class PairAnswers:
     """Three sets of probabilities for the same tiles."""
 
     classes: Sequence[TileClass]
@@ -52,7 +51,7 @@ class Answers:
         )
 
 
-def pick_threshold(answers: Answers) -> float | None:
+def pick_threshold(answers: PairAnswers) -> float | None:
     """The lowest from which on every higher one keeps the limits too. None if the teacher alone does not."""
     alone = _used(answers.at(np.inf))
     allowed = alone + _HEADROOM * (1 - alone)

@@ -11,15 +11,11 @@ from numpy.typing import NDArray
 from dbx_edge.calibration.bundle_edit import variant_in, write_manifest
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.arrays import Tiles
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle import BUNDLE_FORMAT, Bundle, ExecutionPath, Graph, Manifest, Tiling
 from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.fusion import fuse
-from dbx_edge.runtime.manifest import FORMAT, ExecutionPath, Graph, Manifest
-from dbx_edge.runtime.parity import centred_errors
-from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.execution import centred_errors, open_backend, run_graphs
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.selection import open_backend
+from dbx_edge.runtime.scoring import fuse
 
 PROBES = 8
 PROBABILITY_TOLERANCE = 1e-4
@@ -42,7 +38,7 @@ def assemble(
     """`facts` are the manifest's fields about the model. `probes` has the tiles, and what `original` made of them."""
     np.savez_compressed(folder / _PROBES_FILE, allow_pickle=False, **probes)
     variants = {name: variant_in(folder, name, [graph.name for graph in graphs]) for name in ("fp32", "fp16")}
-    parts = {"format": FORMAT, "graphs": graphs, "probes": _PROBES_FILE, "variants": variants}
+    parts = {"format": BUNDLE_FORMAT, "graphs": graphs, "probes": _PROBES_FILE, "variants": variants}
     bundle = write_manifest(folder, Manifest.model_validate({**parts, **facts}))
     tiles, expected = bundle.probes()
     with closing(open_backend(bundle, ExecutionPath(backend="openvino", variant="fp32"))) as backend:

@@ -6,12 +6,11 @@ from typing import Any, Literal, get_args
 import click
 
 from dbx_edge.export.exporter import export
-from dbx_edge.export.foreign.sources import Feeding
+from dbx_edge.export.foreign.sources import InputSettings
 from dbx_edge.export.report import describe
-from dbx_edge.runtime import options
-from dbx_edge.runtime.console import HELP_OPTIONS, command
-from dbx_edge.runtime.manifest import Precision
-from dbx_edge.runtime.slides.scale import PLAUSIBLE_MPP
+from dbx_edge.runtime.bundle import Precision
+from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
+from dbx_edge.runtime.slides import PLAUSIBLE_MPP
 
 
 def _names(_context: click.Context, _option: click.Parameter, value: str | None) -> tuple[str, ...] | None:
@@ -62,7 +61,7 @@ def main(
     precision: Literal["fp16", "int8"] | None,
     only: Precision | None,
     rebuild: bool,
-    **feeding: Any,
+    **settings: Any,
 ) -> None:
     """Make a bundle for dbx-run, or add engines to one.
 
@@ -79,4 +78,6 @@ def main(
     with command() as reporter:
         # bfloat16 is a way to run the FP32 graphs.
         variant = "fp32" if only == "bf16" else only
-        click.echo(describe(export(source, out, devices, precision, variant, reporter, rebuild, Feeding(**feeding))))
+        click.echo(
+            describe(export(source, out, devices, precision, variant, reporter, rebuild, InputSettings(**settings)))
+        )

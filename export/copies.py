@@ -5,9 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from dbx_edge.calibration.bundle_edit import write_manifest
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.manifest import VariantName
-from dbx_edge.runtime.storage import new_folder
+from dbx_edge.runtime.bundle import Bundle, VariantName
+from dbx_edge.runtime.system import new_folder
 
 
 def copy_bundle(bundle: Bundle, out: Path, only: VariantName | None = None, devices: Collection[str] = ()) -> None:

@@ -7,14 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dbx_edge.calibration.bundle_edit import editing
-from dbx_edge.runtime import extras
+from dbx_edge.runtime.bundle import EngineSet, Flavour, VariantName
 from dbx_edge.runtime.errors import BackendError, MissingExtraError
-from dbx_edge.runtime.gpu import cuda
-from dbx_edge.runtime.gpu.devices import Gpu, check_device_name, find_gpu, list_gpus
-from dbx_edge.runtime.gpu.profiles import profiles
-from dbx_edge.runtime.gpu.trt import TensorRt, installed_flavours, load
-from dbx_edge.runtime.manifest import EngineSet, ExecutionPath, Flavour, VariantName
+from dbx_edge.runtime.execution import (
+    Gpu,
+    TensorRt,
+    check_device_name,
+    cuda,
+    find_gpu,
+    installed_flavours,
+    list_gpus,
+    load,
+    profiles,
+)
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.system import extras
 
 MAX_BATCH = 32
 _REMEDY = "Check the free memory; without engines, the graphs still run through ONNX Runtime and OpenVINO."
@@ -56,7 +63,7 @@ def add_engines(
         bundle = editor.bundle
         slot = (variant, target.flavour, target.compute_capability, system, card)
         held = {(e.variant, e.flavour, e.compute_capability, e.system, e.card): e for e in bundle.manifest.engines}
-        old, gate = held.get(slot), bundle.manifest.gate
+        old = held.get(slot)
         if old and not rebuild and old.version == trt.version and bundle.is_whole(old.graphs.values()):
             graphs = old.graphs
         else:
@@ -67,8 +74,6 @@ def add_engines(
                 with _on_card(target.gpu):
                     build_engine(trt, target, files[graph], scratch / f"{graph}.engine")
             name = editor.adopt(scratch)
-            # A verdict on the old engines says nothing of these.
-            gate = tuple(record for record in gate if not _would_run(record.path, variant, target))
             graphs = {graph: f"{name}/{graph}.engine" for graph in networks}
         held[slot] = EngineSet(
             variant=variant,
@@ -81,7 +86,7 @@ def add_engines(
             max_batch=MAX_BATCH,
             graphs=graphs,
         )
-        editor.commit({"engines": tuple(held.values()), "gate": gate})
+        editor.commit({"engines": tuple(held.values())})
 
 
 def build_engine(trt: TensorRt, target: Target, graph: Path, file: Path) -> None:
@@ -109,12 +114,6 @@ def build_engine(trt: TensorRt, target: Target, graph: Path, file: Path) -> None
         trt.check(config.set_compute_capability(capability, 0), "set its target", _REMEDY)
     built = trt.check(builder.build_serialized_network(network, config), f"build {graph.name}", _REMEDY)
     file.write_bytes(built)
-
-
-def _would_run(path: ExecutionPath, variant: VariantName, target: Target) -> bool:
-    """Whether a path may run the engines that this build makes."""
-    same_card = target.gpu is None or path.device == target.gpu.card.kind
-    return (path.backend, path.variant) == ("tensorrt", variant) and same_card
 
 
 @contextmanager

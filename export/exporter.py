@@ -8,20 +8,16 @@ from typing import Literal
 from dbx_edge.calibration.sample import phantom_sample
 from dbx_edge.export.copies import copy_bundle
 from dbx_edge.export.engines import add_engines, plan_targets
-from dbx_edge.export.foreign.sources import Feeding, Foreign, is_foreign, open_foreign
+from dbx_edge.export.foreign.sources import Foreign, InputSettings, is_foreign, open_foreign
 from dbx_edge.models.checkpoint import Checkpoint, is_checkpoint
-from dbx_edge.runtime import extras
-from dbx_edge.runtime.bundle import BUILT_IN, Bundle, is_bundle
+from dbx_edge.runtime.bundle import BUILT_IN, Bundle, Precision, VariantName, gate_statuses, is_bundle, permission
 from dbx_edge.runtime.errors import GateError, InputError, OutputError
-from dbx_edge.runtime.gpu.devices import find_gpu
-from dbx_edge.runtime.gpu.profiles import profiles
-from dbx_edge.runtime.manifest import Precision, VariantName
+from dbx_edge.runtime.execution import find_gpu, profiles
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.selection import standing
-from dbx_edge.runtime.storage import new_folder
+from dbx_edge.runtime.system import extras, new_folder
 
 STARTER, PAPER_UNTRAINED = "starter", "paper-untrained"
-NOTHING_SAID = Feeding()
+NO_SETTINGS = InputSettings()
 
 
 def export(
@@ -32,10 +28,10 @@ def export(
     only: VariantName | None = None,
     reporter: Reporter = SILENT,
     rebuild: bool = False,
-    feeding: Feeding = NOTHING_SAID,
+    settings: InputSettings = NO_SETTINGS,
 ) -> Bundle:
     """Export a checkpoint, a foreign model, `starter` or `paper-untrained`, or add to a bundle."""
-    if feeding != NOTHING_SAID and not is_foreign(Path(source)) and Path(source).suffix != ".onnx":
+    if settings != NO_SETTINGS and not is_foreign(Path(source)) and Path(source).suffix != ".onnx":
         raise InputError(f"--classes, --mpp and the like describe an ONNX, timm or WSInfer model; {source} is none.")
     targets = plan_targets(devices)
     variant: VariantName = only or precision or "fp16"
@@ -52,7 +48,7 @@ def export(
         raise InputError(f"--only copies a bundle, and {source} is not one. Export it without --only first.")
     else:
         folder = out or Path(f"{Path(source).resolve().name.removesuffix('.onnx')}-bundle")
-        make_bundle(source, folder, ("bf16", "fp16"), reporter, feeding)
+        make_bundle(source, folder, ("bf16", "fp16"), reporter, settings)
     if variant == "int8" and "int8" not in Bundle.open(folder).manifest.variants:
         Bundle.open(folder).variant("fp32")
         reporter.note("Calibrating INT8 on phantom tiles. To prove it on real tissue, run dbx-calibrate --data.")
@@ -68,7 +64,7 @@ def export(
 
 
 def make_bundle(
-    source: str, out: Path, gated: Collection[Precision], reporter: Reporter, feeding: Feeding = NOTHING_SAID
+    source: str, out: Path, gated: Collection[Precision], reporter: Reporter, settings: InputSettings = NO_SETTINGS
 ) -> None:
     """Make a new bundle at `out`, unless this very model is already there."""
     if source not in (STARTER, PAPER_UNTRAINED) and not (is_checkpoint(Path(source)) or is_foreign(Path(source))):
@@ -78,7 +74,7 @@ def make_bundle(
         )
     extras.require("export")
     with tempfile.TemporaryDirectory() as scratch:
-        model = _open_model(source, feeding, Path(scratch))
+        model = _open_model(source, settings, Path(scratch))
         if is_bundle(out):
             held = Bundle.open(out)
             if held.manifest.model_id != model.identity():
@@ -110,30 +106,28 @@ def _holds(folder: Path, model: Bundle) -> bool:
     return is_bundle(folder) and Bundle.open(folder).manifest.model_id == model.manifest.model_id
 
 
-def _open_model(source: str, feeding: Feeding, scratch: Path) -> Checkpoint | Foreign:
+def _open_model(source: str, settings: InputSettings, scratch: Path) -> Checkpoint | Foreign:
     if source == PAPER_UNTRAINED:
         from dbx_edge.models.weights import save_paper_untrained
 
         return save_paper_untrained(scratch / source)
     if source == STARTER:
         return Checkpoint.starter()
-    return Checkpoint.open(Path(source)) if is_checkpoint(Path(source)) else open_foreign(Path(source), feeding)
+    return Checkpoint.open(Path(source)) if is_checkpoint(Path(source)) else open_foreign(Path(source), settings)
 
 
 def _check_offered(bundle: Bundle, variant: VariantName) -> None:
-    manifest = bundle.manifest
-    records = [record for record in manifest.gate if record.path.precision == variant]
-    if records and all(record.verdict == "failed" for record in records) and manifest.status != "untrained":
+    statuses = gate_statuses(bundle, variant)
+    if set(statuses.values()) == {"failed"} and bundle.manifest.status != "untrained":
+        record = permission(bundle, next(iter(statuses))).record
         raise GateError(
-            f"{variant} failed the gate ({'; '.join(records[0].reasons)}), so it is not offered. "
+            f"{variant} failed the gate ({'; '.join(record.reasons if record else ())}), so it is not offered. "
             f"{bundle.folder} still runs in FP32; `dbx-calibrate {bundle.argument} --data SLIDES` tries real tissue."
         )
 
 
 def _say_where_int8_runs(bundle: Bundle, devices: Sequence[str], is_copy: bool, reporter: Reporter) -> None:
-    manifest = bundle.manifest
-    paths = (record.path for record in manifest.gate if record.path.variant == "int8")
-    proven = {path.device for path in paths if standing(manifest, path) == "passed"}
+    proven = {path.device for path, status in gate_statuses(bundle, "int8").items() if status == "passed"}
     where = "the full bundle, and then copy that again" if is_copy else "this bundle"
     for device in devices:
         if (device if device in profiles() else find_gpu(device).card.kind) not in proven:

@@ -17,8 +17,7 @@ from dbx_edge.models.encoders import Encoder
 from dbx_edge.models.heads import GraphPlan
 from dbx_edge.models.trees import Trees
 from dbx_edge.models.weights import load_encoder, load_heads
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.manifest import TILES, EncoderOrigin, Fusion, Graph
+from dbx_edge.runtime.bundle import TILES, Bundle, EncoderOrigin, Fusion, Graph
 from dbx_edge.runtime.progress import Reporter
 
 _CHECKPOINT = "checkpoint"

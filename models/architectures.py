@@ -4,7 +4,7 @@ import pkgutil
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dbx_edge.runtime.manifest import FusionRule
+from dbx_edge.runtime.bundle import FusionRule
 
 if TYPE_CHECKING:
     from dbx_edge.models.heads import Heads

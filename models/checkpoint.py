@@ -11,11 +11,19 @@ from pydantic import Field, model_validator
 
 from dbx_edge.models.architectures import ARCHITECTURES, DUAL_BRANCH, Architecture
 from dbx_edge.models.encoder_spec import EncoderSpec
-from dbx_edge.runtime.bundle import Bundle, is_bundle
+from dbx_edge.runtime.bundle import (
+    FITTED_TILES,
+    PAPER_CLASSES,
+    Bundle,
+    Record,
+    Status,
+    TileClass,
+    Tiling,
+    is_bundle,
+    read_record,
+)
 from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.manifest import FITTED_TILES
-from dbx_edge.runtime.schema import PAPER_CLASSES, Record, Status, TileClass, Tiling, read_record
-from dbx_edge.runtime.storage import sha256
+from dbx_edge.runtime.system import sha256
 
 FORMAT = 2
 DESCRIPTION, HEADS, MODEL_CARD = "checkpoint.json", "heads.safetensors", "MODEL_CARD.md"
@@ -42,7 +50,7 @@ class Description(Record):
     """The encoders of an architecture that gives them no roles."""
     started_from: EncoderSpec | None = None
     """The pretrained weights that the heads themselves were trained on from."""
-    tuned: bool | None = None
+    tuned: bool = False
     """Whether `tuned.safetensors` replaces some of the encoders' weights."""
     temperature: float = Field(default=1.0, gt=0)
 

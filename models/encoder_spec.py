@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from dbx_edge.runtime.schema import InnerPath, Record
+from dbx_edge.runtime.bundle import InnerPath, Record
 
 _PERMISSIVE = frozenset({"apache-2.0", "mit", "bsd", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0"})
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from torch import Tensor, nn
 
-from dbx_edge.runtime.manifest import TILES
+from dbx_edge.runtime.bundle import TILES
 
 
 @dataclass(frozen=True)

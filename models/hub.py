@@ -11,7 +11,7 @@ from huggingface_hub import errors, hf_hub_download, metadata_load
 from dbx_edge.models.checkpoint import ENCODER_CONFIG, ENCODER_FILES, ENCODER_WEIGHTS
 from dbx_edge.models.encoder_spec import EncoderSpec, catalogue
 from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.storage import sha256
+from dbx_edge.runtime.system import sha256
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import Encoder, build_encoder
 from dbx_edge.models.heads import Heads
 from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.storage import new_folder, write_text
+from dbx_edge.runtime.system import new_folder, write_text
 
 
 def load_encoder(checkpoint: Checkpoint, branch: str) -> Encoder:

@@ -15,7 +15,7 @@ from dbx_edge.runtime.errors import (
     SlideError,
 )
 from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.stream.scan import Scan, ScanBacklog, ScanLimits, TileScores
+from dbx_edge.runtime.stream import Scan, ScanBacklog, ScanLimits, TileScores
 
 __all__ = [
     "Analyzer",

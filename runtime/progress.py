@@ -1,16 +1,30 @@
-"""How long jobs report to their caller, since the library itself prints nothing."""
+"""Notices and progress, which go to the caller, since the library itself prints nothing."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 Item = TypeVar("Item")
+
+
+class Notice(str):
+    """A message whose `code` stays the same when its wording changes."""
+
+    code: str
+
+    def __new__(cls, code: str, message: str) -> Self:
+        notice = super().__new__(cls, message)
+        notice.code = code
+        return notice
+
+    def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
+        return self.code, str(self)
 
 
 class Reporter:
     """Ignores everything. Subclass it to show progress."""
 
     def note(self, message: str) -> None:
-        """Something that the user should know."""
+        """Something that the user should know. The runtime's messages are `Notice`s."""
 
     def advance(self, stage: str, done: int, total: int) -> None:
         """`done` of the stage's `total` steps are finished."""
@@ -23,3 +37,8 @@ class Reporter:
 
 
 SILENT = Reporter()
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few of a list, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,13 +1,16 @@
+import os
 import shutil
 
+import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.calibration.phantom_slide import write_slide
 from dbx_edge.calibration.sample import Sample
 from dbx_edge.export.exporter import export
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle.schema import Tiling
 from tests import samples
 
 pytest_plugins = ["tests.stand_in.fixtures"]
@@ -25,25 +28,46 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_encoders(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("encoders")
-    return samples.save_tiny_vit(folder / "tiny-vit"), samples.save_tiny_cnn(folder / "tiny-cnn")
+def once(tmp_path_factory):
+    """`once(name, build)` gives a path that `build(path)` has filled, in whichever test process asked first."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    root = __import__("pathlib").Path(os.environ.get("DEVROOT", root))  # DEV
+
+    def shared(name, build):
+        path, done = root / "shared" / name, root / "shared" / f"{name}.done"
+        with FileLock(root / "shared" / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(path, ignore_errors=True)
+                build(path)
+                done.touch()
+        return path
+
+    return shared
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory, tiny_encoders):
+def tiny_encoders(once):
+    return once("tiny-vit", samples.save_tiny_vit), once("tiny-cnn", samples.save_tiny_cnn)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(once, tiny_encoders):
     """Heads fitted on two tiny random encoders: a model that tells phantom tiles apart, in milliseconds."""
+    from dbx_edge.models.checkpoint import Checkpoint
     from dbx_edge.training.data.reading import Source, read_dataset
     from dbx_edge.training.data.splits import Protocol
     from dbx_edge.training.fit import fit
     from dbx_edge.training.loop import Schedule
     from dbx_edge.training.recipe import Recipe
 
-    folder = tmp_path_factory.mktemp("checkpoint")
-    dataset = read_dataset(Source(samples.save_masked_images(folder / "data"), mpp=0.5, phantoms=240))
-    schedule = Schedule(epochs=25, label_smoothing=0.1)
-    recipe = Recipe(tuple(map(str, tiny_encoders)), augmentation="colour", views=2, schedule=schedule)
-    return fit(dataset, folder / "tiny", recipe, Protocol("slide"), demonstration=True)
+    def build(folder):
+        dataset = read_dataset(Source(once("masked", samples.save_masked_images), mpp=0.5, phantoms=240))
+        schedule = Schedule(epochs=25, label_smoothing=0.1)
+        recipe = Recipe(tuple(map(str, tiny_encoders)), augmentation="colour", views=2, schedule=schedule)
+        fit(dataset, folder, recipe, Protocol("slide"), demonstration=True)
+
+    return Checkpoint.open(once("tiny", build))
 
 
 @pytest.fixture(scope="session")
@@ -54,9 +78,9 @@ def torch_model(checkpoint):
 
 
 @pytest.fixture(scope="session")
-def sample():
+def sample(once):
     """Enough tiles for a verdict. They are phantoms, passed off as real so that the whole gate applies."""
-    tiles = phantom_tiles(464, Tiling(), seed=7)[0]
+    tiles = np.load(once("tiles.npy", lambda file: np.save(file, phantom_tiles(464, Tiling(), seed=7)[0])))
     return Sample(tiles[:64], tiles[64:], real=True)
 
 
@@ -72,22 +96,23 @@ def expected(torch_model, sample):
 
 
 @pytest.fixture(scope="session")
-def exported(tmp_path_factory, checkpoint):
+def exported(once, checkpoint):
     """The tiny model's bundle with FP32 and FP16. Do not change it: `bundle` is a copy for that."""
-    return export(str(checkpoint.folder), tmp_path_factory.mktemp("exported") / "bundle").folder
+    return once("exported", lambda folder: export(str(checkpoint.folder), folder))
 
 
 @pytest.fixture(scope="session")
-def calibrated(tmp_path_factory, exported, sample):
+def calibrated(once, exported, sample):
     """The same with INT8 that has passed the gate. Do not change it: `int8_bundle` is a copy for that."""
     from dbx_edge.calibration.calibrate import calibrate
 
-    folder = shutil.copytree(exported, tmp_path_factory.mktemp("calibrated") / "bundle")
-    with pytest.MonkeyPatch.context() as patch:
-        # So tiny a model gains nothing that a clock could show.
-        patch.setattr("dbx_edge.calibration.search.gains_speed", lambda *_: True)
-        calibrate(folder, sample)
-    return folder
+    def build(folder):
+        with pytest.MonkeyPatch.context() as patch:
+            # So tiny a model gains nothing that a clock could show.
+            patch.setattr("dbx_edge.calibration.search.gains_speed", lambda *_: True)
+            calibrate(shutil.copytree(exported, folder), sample)
+
+    return once("calibrated", build)
 
 
 @pytest.fixture
@@ -101,20 +126,20 @@ def int8_bundle(tmp_path, calibrated):
 
 
 @pytest.fixture(scope="session")
-def slide(tmp_path_factory):
-    path = tmp_path_factory.mktemp("slides") / "section.svs"
-    write_slide(samples.SECTION, path)
-    return path
+def slide(once):
+    return once("slides", lambda folder: write_slide(samples.SECTION, folder / "section.svs")) / "section.svs"
 
 
 @pytest.fixture(scope="session")
-def twin(exported, slide, tmp_path_factory):
+def twin(once, exported, slide):
     """The teacher under another name: a student that never disagrees."""
     from dbx_edge.calibration.screen import calibrate_screen
 
-    folder = shutil.copytree(exported, tmp_path_factory.mktemp("twin") / "student")
-    samples.change_manifest(folder, model_id="twin", name="twin")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dbx_edge.calibration.screen.MIN_SPEEDUP", 0)
-        calibrate_screen(folder, exported, [slide])
-    return samples.with_record(folder, threshold=0.5)
+    def build(folder):
+        samples.change_manifest(shutil.copytree(exported, folder), model_id="twin", name="twin")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("dbx_edge.calibration.screen.MIN_SPEEDUP", 0)
+            calibrate_screen(folder, exported, [slide])
+        samples.with_record(folder, threshold=0.5)
+
+    return once("twin", build)

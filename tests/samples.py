@@ -1,5 +1,6 @@
 """Small encoders, slides and edits of bundles that the tests share."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from PIL import Image, ImageDraw
 
 from dbx_edge.calibration.bundle_edit import write_manifest
 from dbx_edge.calibration.phantom import Phantom
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.scoring.fusion import cellularity
+from dbx_edge.runtime.slides.tissue import TileState
 
 ROOT = Path(__file__).parent.parent
 PUBLIC_DATA = ROOT.parent / "shared" / "data"
@@ -90,6 +93,13 @@ def change_manifest(folder, **changes):
     return write_manifest(folder, Bundle.open(folder).manifest.model_copy(update=changes))
 
 
+def edit_manifest(folder, change):
+    """As a person would, in an editor."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
 def set_verdict(folder, variant, verdict):
     manifest = Bundle.open(folder).manifest
     change = {"verdict": verdict, "reasons": ("set by a test",), "data": "real"}
@@ -113,7 +123,10 @@ def change_weights(folder, variant, graph, node_name, change):
     value.const_value = ir.tensor(change(weights.copy()).astype(weights.dtype), name=value.name)
     save_graph(model, file)
     changed = bundle.manifest.variants[variant].files
-    return change_manifest(folder, files={k: v for k, v in bundle.manifest.files.items() if k not in changed})
+    files = {name: digest for name, digest in bundle.manifest.files.items() if name not in changed}
+    # With its verdicts, as if the fault showed only on this machine.
+    records = [record for record in bundle.manifest.gate if record.path.variant == variant]
+    return write_manifest(folder, bundle.manifest.model_copy(update={"files": files}), records)
 
 
 def scramble(weights):
@@ -178,3 +191,10 @@ def save_m2c(folder, patients=6):
         image.save(folder / "images" / f"{stem}.png")
         (folder / "labels" / f"{stem}_gt_class_coords.txt").write_text("".join(f"{y} {x} {k}\n" for y, x, k in rows))
     return folder
+
+
+def rescored(result, grid, probabilities, **changes):
+    """A result of another grid, whose first tiles have these probabilities and whose others are glass."""
+    states = np.where(np.arange(len(grid)) < len(probabilities), TileState.TISSUE, TileState.GLASS).astype(np.uint8)
+    scores = {"probabilities": probabilities, "cellularity": cellularity(result.manifest.classes, probabilities)}
+    return dataclasses.replace(result, grid=grid, states=states, galleries={}, **scores | changes)

@@ -12,11 +12,11 @@ import torch
 from dbx_edge.calibration.calibrate import calibrate
 from dbx_edge.calibration.sample import draw_sample
 from dbx_edge.export.exporter import export
-from dbx_edge.models.checkpoint import Checkpoint
+from dbx_edge.models.checkpoint import DESCRIPTION, HEADS, Checkpoint
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.schema import Tiling
 from tests.samples import PUBLIC_DATA, needs_public_data
 
 
@@ -27,7 +27,7 @@ def starter(tmp_path_factory):
 
 def test_the_starter_ships_only_its_heads_and_is_a_demonstration():
     checkpoint = Checkpoint.starter()
-    assert sum(file.stat().st_size for file in checkpoint.folder.iterdir()) < 6_000_000
+    assert (checkpoint.files, (checkpoint.folder / HEADS).stat().st_size < 6e6) == ([DESCRIPTION, HEADS], True)
     assert checkpoint.description.status == "demonstration"
     assert all(spec.revision and not spec.sharing_limit for spec in checkpoint.description.encoders.values())
 

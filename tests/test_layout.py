@@ -1,9 +1,12 @@
 import ast
+import inspect
+import re
 import subprocess
 import sys
 
 import pytest
 
+from dbx_edge.runtime import Analyzer, Scan, SlideResult
 from tests.samples import ROOT
 
 MAY_IMPORT = {
@@ -22,7 +25,7 @@ OPTIONAL = (
 
 def imports_of(folder):
     found = set()
-    for file in (ROOT / folder).rglob("*.py"):
+    for file in [*(ROOT / folder).rglob("*.py"), *ROOT.glob(f"{folder}.py")]:
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 found |= {alias.name for alias in node.names}
@@ -44,6 +47,37 @@ def run_without(modules, command, *arguments):
 def test_each_folder_imports_only_those_below_it(folder):
     ours = {name.split(".")[1] for name in imports_of(folder) if name.startswith("dbx_edge.")}
     assert ours - {folder} <= MAY_IMPORT[folder]
+
+
+FLOW = ["errors", "progress", "arrays", "system", "bundle", "slides", "execution", "scoring", "measurements", "results"]
+FLOW += ["stream", "analyzer", "cohort", "cli"]
+
+
+def test_the_runtime_is_these_parts_and_each_imports_only_those_before_it():
+    held = {
+        path.stem for path in (ROOT / "runtime").iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()
+    }
+    assert held == {"__init__", *FLOW}
+    for position, part in enumerate(FLOW):
+        ours = {name.split(".")[2] for name in imports_of(f"runtime/{part}") if name.startswith("dbx_edge.")}
+        assert ours <= set(FLOW[: position + 1]), part
+
+
+@pytest.mark.parametrize("user", [*(f"runtime/{part}" for part in FLOW), *list(MAY_IMPORT)[1:]])
+def test_a_folder_of_the_runtime_is_used_only_through_what_it_offers(user):
+    for name in (name for name in imports_of(user) if name.startswith("dbx_edge.runtime.")):
+        _, _, part, *rest = name.split(".")
+        if f"runtime/{part}" != user and rest and (ROOT / "runtime" / part).is_dir():
+            offered = {full.rpartition(".")[2] for full in imports_of(f"runtime/{part}/__init__")}
+            assert len(rest) == 1 and rest[0] in offered, name
+
+
+def test_every_argument_of_the_public_api_is_documented():
+    for kind in (Analyzer, Scan, SlideResult):
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
+            if not name.startswith("_") or method is Analyzer.__init__:
+                arguments = inspect.signature(method).parameters.keys() - {"self"}
+                assert arguments <= set(re.findall(r"\w+", method.__doc__)), (kind, name)
 
 
 @pytest.mark.parametrize("folder", ["runtime", "calibration"])

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dbx_edge.calibration.fitted import Unit
+from dbx_edge.runtime.bundle import Record
 from dbx_edge.runtime.errors import InputError, ModelError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import RESEARCH_USE
-from dbx_edge.runtime.schema import Record
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.ablations import BASELINES, CONTROLS, FULL, STUDIES, Row, control_rows
 from dbx_edge.training.architectures import new_experiment
 from dbx_edge.training.data.dataset import Dataset

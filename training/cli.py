@@ -7,12 +7,11 @@ import click
 
 from dbx_edge.models.architectures import BY_RECIPE
 from dbx_edge.models.checkpoint import MODEL_CARD, Checkpoint
-from dbx_edge.runtime import extras
-from dbx_edge.runtime import options as runtime_options
-from dbx_edge.runtime.console import HELP_OPTIONS, command
+from dbx_edge.runtime.cli import HELP_OPTIONS, command
+from dbx_edge.runtime.cli import options as runtime_options
+from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.selection import Request
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.system import check_vacant, extras
 from dbx_edge.training import options
 
 if TYPE_CHECKING:
@@ -72,18 +71,18 @@ def evaluate(model: Path, data: Path | None, out: Path, new_patients: bool, **gi
         from dbx_edge.training.cells.figures import figure_tables
         from dbx_edge.training.data.census import markdown_table
         from dbx_edge.training.evaluate import evaluate
+        from dbx_edge.training.model_under_test import open_model
         from dbx_edge.training.reports.metrics import class_rows, figure_rows
-        from dbx_edge.training.subjects import open_subject
 
-        subject = open_subject(model, Request(given["device"], given["backend"], given["precision"]), reporter)
+        tested = open_model(model, Request(given["device"], given["backend"], given["precision"]), reporter)
         source = options.source(data, given) if data else None
-        if subject.finds_cells:
-            cells = evaluate_cells(subject, source, given["images"], out, reporter, new_patients=new_patients)
+        if tested.finds_cells:
+            cells = evaluate_cells(tested, source, given["images"], out, reporter, new_patients=new_patients)
             notices, tables = cells.notices, figure_tables(cells.figures)
         elif given["images"]:
             raise click.UsageError("--images is for a model that finds cells. Give the images as DATA.")
         else:
-            found = evaluate(subject, source, out, reporter, new_patients=new_patients)
+            found = evaluate(tested, source, out, reporter, new_patients=new_patients)
             notices, tables = found.notices, [figure_rows(found.figures, found.resampled), class_rows(found.figures)]
         click.echo("\n\n".join(["\n".join(notices), *map(markdown_table, tables)]))
         click.echo(f"\nWrote {out / 'report.html'} and report.json.")
@@ -151,15 +150,15 @@ def ablate(
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0)
 @click.option("--device", type=runtime_options.DeviceName(), default="auto", help="The teacher's.")
 def distill(
-    bundle: Path, data: tuple[Path, ...], out: Path | None, mpp: float | None, device: str, **lesson: Any
+    bundle: Path, data: tuple[Path, ...], out: Path | None, mpp: float | None, device: str, **settings: Any
 ) -> None:
     """Train a small student to give BUNDLE's answers, from slides without labels. The same command resumes."""
     out = out or Path(f"{bundle.resolve().name}-student")
     with command() as reporter:
         extras.require("train")
-        from dbx_edge.training.distil import Lesson, distil
+        from dbx_edge.training.distil import DistilSettings, distil
 
-        distil(bundle, data, out, Lesson(**lesson), mpp, device, reporter)
+        distil(bundle, data, out, DistilSettings(**settings), mpp, device, reporter)
         click.echo((out / MODEL_CARD).read_text(encoding="utf-8"))
         click.echo(
             f"Wrote {out}. Next: dbx-export {out} -o STUDENT; dbx-calibrate STUDENT --teacher {bundle} --data NEW"

@@ -17,15 +17,12 @@ from dbx_edge.models.linear import LinearHead
 from dbx_edge.models.weights import save_checkpoint
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle import FITTED_TILES, Bundle, Manifest
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.fusion import CLEAR_MARGIN, margins
-from dbx_edge.runtime.manifest import FITTED_TILES, Manifest
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.screens import check_can_teach
-from dbx_edge.runtime.slides.cutter import fingerprint
-from dbx_edge.runtime.slides.files import find_slide_files
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.scoring import CLEAR_MARGIN, check_can_teach, margins
+from dbx_edge.runtime.slides import find_slide_files, fingerprint
+from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.data.dataset import Indices
 from dbx_edge.training.data.splits import HELD_OUT_SHARE, Split
 from dbx_edge.training.data.spool import Spool
@@ -42,7 +39,7 @@ _TURNS = 8
 
 
 @dataclass(frozen=True)
-class Lesson:
+class DistilSettings:
     student: str
     shrink: int
     tiles: int
@@ -64,7 +61,7 @@ def distil(
     teacher: Path,
     data: Sequence[Path],
     out: Path,
-    lesson: Lesson,
+    settings: DistilSettings,
     mpp: float | None = None,
     device: str = "auto",
     reporter: Reporter = SILENT,
@@ -73,26 +70,28 @@ def distil(
     bundle = Bundle.open(teacher)
     manifest, slides = bundle.manifest, find_slide_files(data)
     check_can_teach(bundle)
-    if manifest.tiling.input_px % lesson.shrink:
-        raise InputError(f"--shrink {lesson.shrink} does not divide the input of {manifest.tiling.input_px} px.")
-    backbone = Backbone.resolve(lesson.student, "backbone")
-    backbone = replace(backbone, spec=_inheriting(backbone.spec, manifest).model_copy(update={"shrink": lesson.shrink}))
+    if manifest.tiling.input_px % settings.shrink:
+        raise InputError(f"--shrink {settings.shrink} does not divide the input of {manifest.tiling.input_px} px.")
+    backbone = Backbone.resolve(settings.student, "backbone")
+    backbone = replace(
+        backbone, spec=_inheriting(backbone.spec, manifest).model_copy(update={"shrink": settings.shrink})
+    )
     with Analyzer(teacher, device, reporter=reporter) as analyzer:
-        views, files, real = _cut([slide.path for slide in slides], manifest, lesson, mpp, reporter)
+        views, files, real = _cut([slide.path for slide in slides], manifest, settings, mpp, reporter)
         path = analyzer.provenance.path
-        taught = repr((manifest.fusion, path, [manifest.files[name] for name in manifest.variants[path.variant].files]))
+        taught = repr((path, analyzer.provenance.evidence))
         targets = cached_outputs(
             taught, lambda: lambda tiles: analyzer.predict(tiles.numpy()), views, "Asking the teacher", reporter
         )
 
-    split, unit = _split(files, lesson.seed)
+    split, unit = _split(files, settings.seed)
     turned = _TurnedViews(views.pixels, views.fingerprints, views.kind, _TURNS * views.count)
     features = LiveFeatures({"backbone": backbone.build(manifest.tiling.input_px)}, {"backbone": ALL}, turned)
     classes = len(manifest.classes)
-    task = Task("Distilling", features, lambda widths: LinearHead(widths[0], classes), targets, split, (lesson.seed,))
+    task = Task("Distilling", features, lambda widths: LinearHead(widths[0], classes), targets, split, (settings.seed,))
     # Its probabilities must be the teacher's as they are, so no temperature is fitted.
-    learner = Learner(task, Schedule(lesson.epochs, learning_rate=3e-4, encoder_rate=2e-4, fits_temperature=False))
-    journal = Journal(taught, views.fingerprints, backbone.spec, lesson)
+    learner = Learner(task, Schedule(settings.epochs, learning_rate=3e-4, encoder_rate=2e-4, fits_temperature=False))
+    journal = Journal(taught, views.fingerprints, backbone.spec, settings)
     network = learner.fit(journal, reporter)
 
     description = Description(
@@ -108,9 +107,9 @@ def distil(
     )
     method = (
         f"Distilled from `{manifest.name}` (`{manifest.model_id[:12]}`, {path}), whose terms hold for this model too. "
-        f"All labels are that model's: {len(files):,} tiles of {len(set(files)):,} slides, {lesson.views} views of "
-        f"each, shrunk {lesson.shrink} times. Epoch {network.best_epochs[0]} of {lesson.epochs} was kept; "
-        f"seed {lesson.seed}."
+        f"All labels are that model's: {len(files):,} tiles of {len(set(files)):,} slides, {settings.views} views of "
+        f"each, shrunk {settings.shrink} times. Epoch {network.best_epochs[0]} of {settings.epochs} was kept; "
+        f"seed {settings.seed}."
     )
     agreement = _agreement(network.logits(split.validation), targets[split.validation, 0], unit)
     card = "\n\n".join([model_section(description), "## Training", method, "## Agreement", agreement]) + "\n"
@@ -136,11 +135,11 @@ def _inheriting(spec: EncoderSpec, teacher: Manifest) -> EncoderSpec:
 
 
 def _cut(
-    slides: Sequence[Path], manifest: Manifest, lesson: Lesson, mpp: float | None, reporter: Reporter
+    slides: Sequence[Path], manifest: Manifest, settings: DistilSettings, mpp: float | None, reporter: Reporter
 ) -> tuple[Views, Indices, bool]:
     """The tiles, the number of each one's file, and whether any is real."""
     spool, fingerprints, files, real = Spool(), [], [], False
-    for tile in draw_tiles(slides, manifest.tiling, mpp, lesson.tiles, reporter):
+    for tile in draw_tiles(slides, manifest.tiling, mpp, settings.tiles, reporter):
         spool.append(tile.pixels)
         fingerprints.append(fingerprint(tile.pixels))
         files.append(tile.file)
@@ -149,7 +148,7 @@ def _cut(
         raise InputError(f"--data holds {len(files)} tissue tiles. It takes {MIN_TILES}, and thousands to do well.")
     advice = " That is too few for a student that is of much use: add slides." * (len(files) < _FEW_TILES)
     reporter.note(f"Drew {len(files):,} tiles from {len(set(files)):,} of the files.{advice}")
-    return Views(spool.finish(), fingerprints, "colour", lesson.views), np.array(files), real
+    return Views(spool.finish(), fingerprints, "colour", settings.views), np.array(files), real
 
 
 def _split(files: Indices, seed: int) -> tuple[Split, str]:

@@ -16,7 +16,7 @@ from dbx_edge.models.hub import resolve_encoder
 from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.errors import ModelError, OutputError
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.storage import cache_folder
+from dbx_edge.runtime.system import cache_folder
 from dbx_edge.training import augment
 from dbx_edge.training.data.spool import Spool
 

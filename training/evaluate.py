@@ -6,22 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from dbx_edge.calibration.fitted import Unit
+from dbx_edge.runtime.bundle import Record
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.fusion import cellularity
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION, RESEARCH_USE
-from dbx_edge.runtime.schema import Record
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.scoring import cellularity
+from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.data.dataset import Dataset, Indices
 from dbx_edge.training.data.labels import CUTOFFS
 from dbx_edge.training.data.reading import Source, read_dataset
 from dbx_edge.training.data.splits import STATEMENTS, group_samples
+from dbx_edge.training.model_under_test import ModelUnderTest
 from dbx_edge.training.predictions import Embedded, Predictions, digest, spread
 from dbx_edge.training.reports.curves import MIN_PROJECTED, Curves, trace_curves
 from dbx_edge.training.reports.metrics import Figures, class_rows, figure_rows, measure
 from dbx_edge.training.reports.page import Section, write_report
 from dbx_edge.training.reports.plots import evaluation_plots
-from dbx_edge.training.subjects import Subject
 
 
 class Evaluation(Record):
@@ -37,7 +37,7 @@ class Evaluation(Record):
 
 
 def evaluate(
-    subject: Subject,
+    tested: ModelUnderTest,
     source: Source | None,
     out: Path,
     reporter: Reporter = SILENT,
@@ -49,36 +49,36 @@ def evaluate(
     `new_patients` says that a patient's id which the model has seen is a coincidence.
     """
     check_vacant(out)
-    names = tuple(tile_class.name for tile_class in subject.classes)
-    split, held = subject.fitted.split if subject.fitted else None, subject.held_out
-    notices = [DEMONSTRATION] * (subject.status == "demonstration") + (
+    names = tuple(tile_class.name for tile_class in tested.classes)
+    split, held = tested.fitted.split if tested.fitted else None, tested.held_out
+    notices = [DEMONSTRATION] * (tested.status == "demonstration") + (
         [f"In training: {STATEMENTS[split]}"] if split else []
     )
     dataset = None
     if source:
-        rules = replace(source.rules, classes=names, cutoffs=subject.cutoffs or CUTOFFS)
-        dataset = read_dataset(replace(source, rules=rules), reporter, subject.tiling)
-    if held and split and (dataset is None or _is_training_data(dataset, subject)):
+        rules = replace(source.rules, classes=names, cutoffs=tested.cutoffs or CUTOFFS)
+        dataset = read_dataset(replace(source, rules=rules), reporter, tested.tiling)
+    if held and split and (dataset is None or _is_training_data(dataset, tested)):
         rows, embedded, unit = held.predictions, held.embedded, split
         notices.append("These are the predictions that training held out, each by a model that had not seen the tile.")
     elif dataset:
         unit = "tile" if split == "tile" and not dataset.samples[0].patients else _unit(dataset)
         notices.append(f"The data is {source.path.resolve().name if source else ''}, read as {dataset.layout}.")
-        chosen = _unseen(dataset, subject, new_patients, notices)
-        rows, embedded = _predict(dataset, subject, chosen, unit, reporter)
+        chosen = _unseen(dataset, tested, new_patients, notices)
+        rows, embedded = _predict(dataset, tested, chosen, unit, reporter)
     else:
-        raise InputError(f"{subject.name} holds no predictions of its own. Give it labelled DATA to score.")
+        raise InputError(f"{tested.name} holds no predictions of its own. Give it labelled DATA to score.")
     reporter.note("Drawing the report.")
     evaluation = Evaluation(
-        model=subject.name,
-        runs_as=subject.runs_as,
+        model=tested.name,
+        runs_as=tested.runs_as,
         split=split,
         resampled=unit,
         notices=(*notices, RESEARCH_USE),
         figures=measure(rows, names),
         curves=trace_curves(rows, embedded, names),
     )
-    write_report(out, f"Evaluation of {subject.name}", evaluation.notices, _sections(evaluation), evaluation)
+    write_report(out, f"Evaluation of {tested.name}", evaluation.notices, _sections(evaluation), evaluation)
     return evaluation
 
 
@@ -86,24 +86,24 @@ def _unit(dataset: Dataset) -> Unit:
     return "patient" if all(sample.patients for sample in dataset.samples) else "slide"
 
 
-def _is_training_data(dataset: Dataset, subject: Subject) -> bool:
+def _is_training_data(dataset: Dataset, tested: ModelUnderTest) -> bool:
     """With the same labels, and but for added phantoms."""
-    assert subject.held_out is not None and subject.fitted is not None
-    stored, labels = subject.held_out, dict(zip(dataset.fingerprints, dataset.labels.tolist(), strict=True))
-    tested = zip(stored.predictions.tile.tolist(), stored.predictions.label.tolist(), strict=True)
-    same = all(labels.get(stored.fingerprints[tile]) == label for tile, label in tested)
+    assert tested.held_out is not None and tested.fitted is not None
+    stored, labels = tested.held_out, dict(zip(dataset.fingerprints, dataset.labels.tolist(), strict=True))
+    pairs = zip(stored.predictions.tile.tolist(), stored.predictions.label.tolist(), strict=True)
+    same = all(labels.get(stored.fingerprints[tile]) == label for tile, label in pairs)
     return same and labels.keys() <= set(stored.fingerprints)
 
 
-def _unseen(dataset: Dataset, subject: Subject, new_patients: bool, notices: list[str]) -> Indices:
+def _unseen(dataset: Dataset, tested: ModelUnderTest, new_patients: bool, notices: list[str]) -> Indices:
     """The tiles of the patients that the model has not seen, by their pixels or by their ids."""
-    if subject.fitted is None:
+    if tested.fitted is None:
         notices.append(
             "The model does not record what it was fitted on. If it saw these patients, the figures are too good."
         )
         return np.arange(len(dataset))
-    tiles, by_tile = set(subject.fitted.tiles), subject.fitted.split == "tile"
-    ids = set(() if new_patients or by_tile else subject.patients)
+    tiles, by_tile = set(tested.fitted.tiles), tested.fitted.split == "tile"
+    ids = set(() if new_patients or by_tile else tested.patients)
     groups = group_samples(dataset.samples, "tile" if by_tile else _unit(dataset))
     by_pixels = np.isin(groups, groups[[sample.fingerprint in tiles for sample in dataset.samples]])
     by_id = np.isin(groups, groups[[not ids.isdisjoint(map(digest, sample.patients)) for sample in dataset.samples]])
@@ -120,11 +120,11 @@ def _unseen(dataset: Dataset, subject: Subject, new_patients: bool, notices: lis
 
 
 def _predict(
-    dataset: Dataset, subject: Subject, chosen: Indices, unit: Unit, reporter: Reporter
+    dataset: Dataset, tested: ModelUnderTest, chosen: Indices, unit: Unit, reporter: Reporter
 ) -> tuple[Predictions, Embedded]:
     shown = spread(chosen)
-    probabilities, vectors = subject.score(dataset.pixels, chosen, shown, reporter)
-    estimates = cellularity(subject.classes, probabilities)
+    probabilities, vectors = tested.score(dataset.pixels, chosen, shown, reporter)
+    estimates = cellularity(tested.classes, probabilities)
     rows = Predictions(
         tile=chosen,
         trial=np.zeros_like(chosen),

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from dbx_edge.calibration.temperature import fit_temperature
 from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.fusion import cellularity, softmax
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.scoring import cellularity, softmax
 from dbx_edge.training import swin_tail
 from dbx_edge.training.data.dataset import Dataset, Indices
 from dbx_edge.training.data.splits import Protocol, Split, Splitter

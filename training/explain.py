@@ -11,13 +11,12 @@ from torch import Tensor
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.classifier import Classifier
 from dbx_edge.models.weights import load_model
+from dbx_edge.runtime.bundle import Record
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION, RESEARCH_USE
-from dbx_edge.runtime.schema import Record
-from dbx_edge.runtime.slides.cutter import TileCutter
-from dbx_edge.runtime.slides.files import find_slides
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.slides import TileCutter, find_slides
+from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.reports.page import Section, write_report
 from dbx_edge.training.reports.plots import importance_plot, overlays
 from dbx_edge.training.saliency import saliency_maps

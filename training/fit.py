@@ -9,9 +9,9 @@ from dbx_edge.calibration.fitted import FittedTiles
 from dbx_edge.models.checkpoint import MODEL_CARD, TUNED, Checkpoint, Description, encoder_fields
 from dbx_edge.models.heads import Heads
 from dbx_edge.models.weights import save_checkpoint
-from dbx_edge.runtime.manifest import FITTED_TILES
+from dbx_edge.runtime.bundle import FITTED_TILES
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.architectures import new_experiment
 from dbx_edge.training.data.dataset import Dataset
 from dbx_edge.training.data.splits import Protocol
@@ -48,7 +48,7 @@ def fit(
             "classes": dataset.classes(split.train),
             "cutoffs": None if np.isnan(dataset.percents).all() else dataset.cutoffs,
             "tiling": dataset.tiling,
-            "tuned": bool(network.features.tuned) or None,
+            "tuned": bool(network.features.tuned),
             "temperature": temperature,
         }
         | encoder_fields(recipe.architecture, specs)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dbx_edge.runtime.storage import cache_folder, new_file
+from dbx_edge.runtime.system import cache_folder, new_file
 
 
 class Journal:

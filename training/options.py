@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from dbx_edge.models.architectures import BY_RECIPE
 from dbx_edge.models.encoder_spec import catalogue
-from dbx_edge.runtime import options
+from dbx_edge.runtime.cli import options
 
 if TYPE_CHECKING:
     from dbx_edge.training.cells.loop import CellSchedule

@@ -12,8 +12,8 @@ from onnx_ir.passes import common
 from onnxscript import optimizer
 
 from dbx_edge.calibration.onnx_files import OPSET
+from dbx_edge.runtime.bundle import TILES
 from dbx_edge.runtime.errors import ModelError
-from dbx_edge.runtime.manifest import TILES
 
 Ending = Literal["logits", "probabilities", "one logit", "one probability"]
 

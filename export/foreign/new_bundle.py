@@ -12,11 +12,12 @@ from dbx_edge.export.foreign import graph
 from dbx_edge.export.foreign.sources import Foreign
 from dbx_edge.models.encoder_spec import licence_limit
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.backends.openvino import ov
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle import TILES, Bundle, EncoderOrigin, Fusion, Graph
 from dbx_edge.runtime.errors import InputError, ModelError
-from dbx_edge.runtime.manifest import TILES, EncoderOrigin, Fusion, Graph
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.system import extras
+
+ov = extras.load("openvino", "cpu")
 
 GRAPH = "classifier"
 

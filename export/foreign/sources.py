@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from dbx_edge.models.checkpoint import ENCODER_CONFIG, ENCODER_WEIGHTS
+from dbx_edge.runtime.bundle import PAPER_CLASSES, TileClass, Tiling
 from dbx_edge.runtime.errors import InputError, ModelError
-from dbx_edge.runtime.schema import PAPER_CLASSES, TileClass, Tiling
-from dbx_edge.runtime.storage import sha256
+from dbx_edge.runtime.system import sha256
 
 TORCHSCRIPT = "torchscript_model.pt"
 Kind = Literal["onnx", "timm", "wsinfer"]
@@ -19,7 +19,7 @@ Triple = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
-class Feeding:
+class InputSettings:
     """None is what has not been said. Each field is an option of `dbx-export`."""
 
     classes: tuple[str, ...] | None = None
@@ -32,7 +32,7 @@ class Feeding:
     std: Triple | None = None
     licence: str | None = None
 
-    def over(self, defaults: "Feeding") -> "Feeding":
+    def over(self, defaults: "InputSettings") -> "InputSettings":
         return replace(defaults, **{f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None})
 
 
@@ -61,33 +61,33 @@ def is_foreign(source: Path) -> bool:
     return (source.is_file() and source.suffix.lower() == ".onnx") or (source / ENCODER_CONFIG).is_file()
 
 
-def open_foreign(source: Path, said: Feeding) -> Foreign:
+def open_foreign(source: Path, said: InputSettings) -> Foreign:
     kind: Kind
     kind, weights, own = _from_folder(source) if source.is_dir() else ("onnx", source, _from_onnx(source))
-    feeding = said.over(own)
-    if missing := [name for name in ("classes", "mpp", "mean", "std") if getattr(feeding, name) is None]:
+    settings = said.over(own)
+    if missing := [name for name in ("classes", "mpp", "mean", "std") if getattr(settings, name) is None]:
         raise InputError(f"{source} does not say how it is fed. Pass {' and '.join(f'--{name}' for name in missing)}.")
-    assert feeding.classes is not None and feeding.mpp is not None and feeding.mean and feeding.std
-    if (tile_px := feeding.tile_px or feeding.input_px) is None:
+    assert settings.classes is not None and settings.mpp is not None and settings.mean and settings.std
+    if (tile_px := settings.tile_px or settings.input_px) is None:
         raise InputError(f"{source} takes tiles of any size. Pass --tile-px with the size that it was trained on.")
-    input_px = feeding.input_px or tile_px
-    if feeding.resize is None and input_px != tile_px:
+    input_px = settings.input_px or tile_px
+    if settings.resize is None and input_px != tile_px:
         raise InputError(
             f"Tiles of {tile_px} px are resized to {input_px}. Pass --resize with the filter of its training."
         )
-    if min(feeding.std) <= 0 or max(*feeding.mean, *feeding.std) > 1:
+    if min(settings.std) <= 0 or max(*settings.mean, *settings.std) > 1:
         raise InputError("--mean and --std are for pixels from 0 to 1, and --std is above 0. Divide them by 255.")
-    if feeding.cellularity and max(feeding.cellularity) <= 1:
+    if settings.cellularity and max(settings.cellularity) <= 1:
         raise InputError("--cellularity is in percent. Give 80 for 0.8.")
     try:
-        sizes = {"size_um": round(tile_px * feeding.mpp, 6), "size_px": tile_px, "input_px": input_px}
-        tiling = Tiling.model_validate(sizes | {"resize": feeding.resize or "bilinear"})
-        classes = _classes(feeding.classes, feeding.cellularity)
+        sizes = {"size_um": round(tile_px * settings.mpp, 6), "size_px": tile_px, "input_px": input_px}
+        tiling = Tiling.model_validate(sizes | {"resize": settings.resize or "bilinear"})
+        classes = _classes(settings.classes, settings.cellularity)
     except ValidationError as invalid:
         first = invalid.errors()[0]
         raise InputError(f"{source} has an unusable {first['loc'][0]}: {first['msg']}. Check its options.") from invalid
     name = source.resolve().name if source.is_dir() else source.stem
-    return Foreign(kind, name, weights, classes, tiling, feeding.mean, feeding.std, feeding.licence or "unknown")
+    return Foreign(kind, name, weights, classes, tiling, settings.mean, settings.std, settings.licence or "unknown")
 
 
 def _classes(names: tuple[str, ...], percents: tuple[float, ...] | None) -> tuple[TileClass, ...]:
@@ -100,13 +100,13 @@ def _classes(names: tuple[str, ...], percents: tuple[float, ...] | None) -> tupl
     return tuple(TileClass(name=name, cellularity=value) for name, value in zip(names, values, strict=True))
 
 
-def _from_onnx(file: Path) -> Feeding:
+def _from_onnx(file: Path) -> InputSettings:
     from dbx_edge.export.foreign.graph import fixed_side
 
-    return Feeding(input_px=fixed_side(file))
+    return InputSettings(input_px=fixed_side(file))
 
 
-def _from_folder(folder: Path) -> tuple[Kind, Path, Feeding]:
+def _from_folder(folder: Path) -> tuple[Kind, Path, InputSettings]:
     from dbx_edge.models.hub import licence_in
 
     file = folder / ENCODER_CONFIG
@@ -114,15 +114,15 @@ def _from_folder(folder: Path) -> tuple[Kind, Path, Feeding]:
     try:
         config = json.loads(file.read_bytes())
         if "spec_version" in config:
-            kind, weights, feeding = "wsinfer", folder / TORCHSCRIPT, _wsinfer(config)
+            kind, weights, settings = "wsinfer", folder / TORCHSCRIPT, _wsinfer(config)
         else:
-            kind, weights, feeding = "timm", folder / ENCODER_WEIGHTS, _timm(config)
+            kind, weights, settings = "timm", folder / ENCODER_WEIGHTS, _timm(config)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(f"{file} is not a timm or WSInfer configuration ({cause}). Download it again.") from error
     if not weights.is_file():
         raise ModelError(f"{folder} lacks {weights.name}. Download or save the model again.")
-    return kind, weights, replace(feeding, licence=licence_in(folder))
+    return kind, weights, replace(settings, licence=licence_in(folder))
 
 
 def _triple(values: Any) -> Triple:
@@ -130,10 +130,10 @@ def _triple(values: Any) -> Triple:
     return red, green, blue
 
 
-def _timm(config: dict[str, Any]) -> Feeding:
+def _timm(config: dict[str, Any]) -> InputSettings:
     own = config.get("pretrained_cfg", config) if config["architecture"] else {}
     names = config.get("label_names") or own.get("label_names")
-    return Feeding(
+    return InputSettings(
         classes=tuple(map(str, names)) if names else None,
         input_px=own["input_size"][-1] if "input_size" in own else None,
         resize=own.get("interpolation"),
@@ -142,7 +142,7 @@ def _timm(config: dict[str, Any]) -> Feeding:
     )
 
 
-def _wsinfer(config: dict[str, Any]) -> Feeding:
+def _wsinfer(config: dict[str, Any]) -> InputSettings:
     """WSInfer resizes a Pillow image through torchvision, whose filter is bilinear unless another is numbered."""
     steps = {step["name"]: step.get("arguments") or {} for step in config["transform"]}
     known = [name for name in ("Resize", "ToTensor", "Normalize") if name in steps]
@@ -153,7 +153,7 @@ def _wsinfer(config: dict[str, Any]) -> Feeding:
     if len(sides := set(size if isinstance(size, list) else [size])) != 1:
         raise ValueError("its input is not square")
     names = tuple(map(str, config["class_names"]))
-    return Feeding(
+    return InputSettings(
         # A single output is a sigmoid's logit.
         classes=(f"not {names[0]}", *names) if len(names) == 1 else names,
         mpp=float(config["spacing_um_px"]),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dbx_edge.runtime.annotations.files import SUFFIXES, AnnotationIndex
 from dbx_edge.runtime.cohort.jobs import Job
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.slides.files import files_below
+from dbx_edge.runtime.measurements import ANNOTATION_SUFFIXES, AnnotationIndex
+from dbx_edge.runtime.slides import files_below
 
 
 def with_outlines(jobs: Sequence[Job], roi: Path | None) -> list[Job]:
@@ -21,21 +21,23 @@ def with_outlines(jobs: Sequence[Job], roi: Path | None) -> list[Job]:
                 f"{roi.name} can outline one slide, not {len(jobs):,}. Give --roi a folder with one for each."
             )
         return [replace(jobs[0], roi=roi.absolute())]
-    index = AnnotationIndex(files_below(roi.absolute(), SUFFIXES))
-    found = [_find(index, job.slide.path, roi) for job in jobs]
-    uses = Counter(found)
+    index = AnnotationIndex(files_below(roi.absolute(), ANNOTATION_SUFFIXES))
+    outlined = [_outlined(job, index, roi) for job in jobs]
+    uses = Counter(job.roi for job in outlined)
     advice = "Name each after its slide's whole file name, in a folder named as the slide's is."
     return [
-        replace(job, roi=file if uses[file] == 1 else InputError(f"{file} could outline {uses[file]} slides. {advice}"))
-        for job, file in zip(jobs, found, strict=True)
+        replace(job, failure=f"{job.roi} could outline {uses[job.roi]} slides. {advice}")
+        if job.roi and uses[job.roi] > 1
+        else job
+        for job in outlined
     ]
 
 
-def _find(index: AnnotationIndex, slide: Path, folder: Path) -> Path | InputError:
+def _outlined(job: Job, index: AnnotationIndex, folder: Path) -> Job:
+    slide = job.slide.path
     try:
         file = index.find(slide)
     except InputError as error:
-        return error
-    return file or InputError(
-        f"{folder} has no outline for {slide.name}. Add {slide.stem}.geojson or {slide.stem}.xml."
-    )
+        return replace(job, failure=str(error))
+    missing = f"{folder} has no outline for {slide.name}. Add {slide.stem}.geojson or {slide.stem}.xml."
+    return replace(job, roi=file, failure=None if file else missing)

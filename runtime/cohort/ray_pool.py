@@ -5,21 +5,21 @@ import logging
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 from unittest import mock
 
-from dbx_edge.runtime import extras
 from dbx_edge.runtime.bundle import anchored
 from dbx_edge.runtime.cohort.jobs import Job, Outcome
 from dbx_edge.runtime.cohort.run import POLL_SECONDS
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
 from dbx_edge.runtime.errors import BackendError, DbxError
-from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.slides.files import SlideFiles
+from dbx_edge.runtime.progress import Notice, Reporter
+from dbx_edge.runtime.slides import SlideFiles
+from dbx_edge.runtime.system import extras
 
 LOCAL = "local"
 CPUS_PER_WORKER = 4
@@ -36,39 +36,39 @@ def load_ray(local: bool) -> ModuleType:
 
 @contextmanager
 def without_dashboard() -> Iterator[None]:
-    """Ray starts its dashboard process even when told not to, and that probes cloud metadata addresses."""
+    """Ray 2.61 starts its dashboard process even with `include_dashboard=False`, and no public setting stops it.
+
+    That process asks cloud metadata addresses where it runs before it reads the usage statistics' opt-out.
+    """
     with mock.patch("ray._private.node.Node.start_api_server"):
         yield
 
 
-class _Notes(Reporter):
-    def __init__(self) -> None:
-        self.notes: list[str] = []
+class _Remote(Reporter):
+    """The actor. A call returns its notices with its answer, and our errors as values, which Ray would wrap."""
+
+    _worker: SlideWorker
+    _notices: list[str]
 
     def note(self, message: str) -> None:
-        self.notes.append(message)
+        self._notices.append(message)
 
+    def load(self, settings: Settings) -> tuple[list[str], object]:
+        return self._answer(lambda: setattr(self, "_worker", SlideWorker(settings, self)))
 
-class _Remote:
-    """The actor. It returns our errors as values, which Ray would wrap if they were raised."""
+    def process(self, job: Job) -> tuple[list[str], object]:
+        return self._answer(lambda: self._worker.process(job))
 
-    def load(self, settings: Settings) -> list[str] | DbxError:
-        reporter = _Notes()
+    def _answer(self, work: Callable[[], object]) -> tuple[list[str], object]:
+        self._notices = []
         try:
-            self._worker = SlideWorker(settings, reporter)
+            return self._notices, work()
         except DbxError as error:
-            return error
-        return reporter.notes
-
-    def process(self, job: Job) -> Outcome | DbxError:
-        try:
-            return self._worker.process(job)
-        except DbxError as error:
-            return error
+            return self._notices, error
 
 
 @dataclass
-class _Seat:
+class _WorkerSlot:
     actor: Any
     cpus: int
     call: Any
@@ -81,7 +81,7 @@ class _Seat:
 class RayPool:
     def __init__(self, address: str, settings: Settings, reporter: Reporter) -> None:
         self._ray, self._reporter = load_ray(address == LOCAL), reporter
-        self._seats: list[_Seat] = []
+        self._slots: list[_WorkerSlot] = []
         self._retries: deque[Job] = deque()
         self._attempts: Counter[Job] = Counter()
         self._told: set[str] = set()
@@ -101,10 +101,12 @@ class RayPool:
                 screen=settings.screen and settings.screen.absolute(),
                 request=request,
             )
-            self._seats = [self._new_seat(cpus) for node in nodes for cpus in self._shares(node)]
-            if not self._seats:
+            self._slots = [self._new_slot(cpus) for node in nodes for cpus in self._shares(node)]
+            if not self._slots:
                 raise BackendError(f"The Ray cluster at {address} has no CPUs to give. Start a worker node.")
-            reporter.note(f"Ray has {len(nodes)} node(s): starting {len(self._seats)} worker(s).")
+            reporter.note(
+                Notice("ray-started", f"Ray has {len(nodes)} node(s): starting {len(self._slots)} worker(s).")
+            )
             self._last_alive = time.monotonic()
             while not self.has_room:
                 self.collect()
@@ -114,23 +116,23 @@ class RayPool:
 
     @property
     def has_room(self) -> bool:
-        return any(seat.call is None for seat in self._seats)
+        return any(slot.call is None for slot in self._slots)
 
     def start(self, job: Job) -> None:
-        seat = next(seat for seat in self._seats if seat.call is None)
+        slot = next(slot for slot in self._slots if slot.call is None)
         members = tuple(member.absolute() for member in job.slide.members)
         sent = dataclasses.replace(job, slide=SlideFiles(members[0], members), folder=job.folder.absolute())
-        seat.job, seat.call = job, seat.actor.process.remote(sent)
+        slot.job, slot.call = job, slot.actor.process.remote(sent)
 
     def collect(self) -> list[Outcome]:
-        calls = [seat.call for seat in self._seats if seat.call is not None]
+        calls = [slot.call for slot in self._slots if slot.call is not None]
         if not calls:
             time.sleep(POLL_SECONDS)
         ended = self._ray.wait(calls, timeout=POLL_SECONDS)[0] if calls else []
-        outcomes = [self._end_call(seat) for seat in list(self._seats) if seat.call in ended]
+        outcomes = [self._end_call(slot) for slot in list(self._slots) if slot.call in ended]
         while self._retries and self.has_room:
             self.start(self._retries.popleft())
-        if any(seat.call is None or seat.job for seat in self._seats):
+        if any(slot.call is None or slot.job for slot in self._slots):
             self._last_alive = time.monotonic()
         elif not any(node["Alive"] for node in self._ray.nodes()):
             raise BackendError("Every Ray node has died. Check their memory and logs, and run again.")
@@ -162,42 +164,47 @@ class RayPool:
         count = int(node.get("GPU", 0)) if self._on_gpus else min(cpus, max(1, cpus // CPUS_PER_WORKER))
         return [cpus // count] * count if count else []
 
-    def _new_seat(self, cpus: int, deaths: int = 0) -> _Seat:
+    def _new_slot(self, cpus: int, deaths: int = 0) -> _WorkerSlot:
         actor = self._ray.remote(_Remote).options(num_cpus=cpus, num_gpus=int(self._on_gpus)).remote()
         request = dataclasses.replace(self._settings.request, threads=max(1, cpus))
-        return _Seat(actor, cpus, actor.load.remote(dataclasses.replace(self._settings, request=request)), None, deaths)
+        return _WorkerSlot(
+            actor, cpus, actor.load.remote(dataclasses.replace(self._settings, request=request)), None, deaths
+        )
 
-    def _end_call(self, seat: _Seat) -> Outcome | None:
-        job, call = seat.job, seat.call
-        seat.job = seat.call = None
+    def _end_call(self, slot: _WorkerSlot) -> Outcome | None:
+        job, call = slot.job, slot.call
+        slot.job = slot.call = None
         try:
-            answer = self._ray.get(call)
+            notices, answer = self._ray.get(call)
         except self._ray.exceptions.RayError as error:
-            return self._replace(seat, job, str(error).strip().splitlines()[0])
+            return self._replace(slot, job, str(error).strip().splitlines()[0])
+        for notice in notices:
+            # Every worker says the same as it loads.
+            if job or notice not in self._told:
+                self._reporter.note(notice)
         if isinstance(answer, DbxError):
             raise answer
         if job is not None:
             self._attempts.pop(job, None)
             outcome: Outcome = dataclasses.replace(answer, job=job)
             return outcome
-        seat.deaths = 0
-        for note in answer:
-            if note not in self._told:
-                self._told.add(note)
-                self._reporter.note(note)
+        slot.deaths = 0
+        self._told.update(notices)
         return None
 
-    def _replace(self, seat: _Seat, job: Job | None, cause: str) -> Outcome | None:
+    def _replace(self, slot: _WorkerSlot, job: Job | None, cause: str) -> Outcome | None:
         """Start another worker in a dead one's place, and give its slide to whichever is free first."""
-        if seat.deaths + 1 >= _ATTEMPTS:
+        if slot.deaths + 1 >= _ATTEMPTS:
             raise BackendError(f"Ray workers keep dying as they load ({cause}). Install dbx-edge on every node.")
-        self._ray.kill(seat.actor)
-        self._seats[self._seats.index(seat)] = self._new_seat(seat.cpus, seat.deaths + (job is None))
+        self._ray.kill(slot.actor)
+        self._slots[self._slots.index(slot)] = self._new_slot(slot.cpus, slot.deaths + (job is None))
         if job is None:
             return None
         self._attempts[job] += 1
         if self._attempts[job] < _ATTEMPTS:
-            self._reporter.note(f"A Ray worker died with {job.slide.path.name}, which will be tried again.")
+            self._reporter.note(
+                Notice("worker-died", f"A Ray worker died with {job.slide.path.name}, which will be tried again.")
+            )
             self._retries.append(job)
             return None
         del self._attempts[job]

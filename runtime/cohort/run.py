@@ -8,14 +8,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 
-from dbx_edge.runtime.cohort.jobs import Folders, Job, Outcome, read_summaries
+from dbx_edge.runtime.cohort.jobs import Job, Outcome
 from dbx_edge.runtime.cohort.outlines import with_outlines
-from dbx_edge.runtime.cohort.table import SlideTable
 from dbx_edge.runtime.cohort.watch import Watcher
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
 from dbx_edge.runtime.errors import InputError, OutputError
-from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.slides.files import find_slide_files
+from dbx_edge.runtime.progress import Notice, Reporter
+from dbx_edge.runtime.results import OutputFolder
+from dbx_edge.runtime.slides import find_slide_files
 
 POLL_SECONDS = 1.0
 _TABLE_SECONDS = 10.0
@@ -78,8 +78,7 @@ class Cohort:
     ) -> None:
         """Without a watcher, the slides are those that `inputs` hold now."""
         self._reporter, self._watcher, self._roi = reporter, watcher, roi
-        earlier = read_summaries(out)
-        self._folders, self._table = Folders(out, earlier), SlideTable(out, earlier)
+        self._out = OutputFolder(out)
         self._queue: deque[Job] = deque()
         self._open: set[Path] = set()
         self._statuses: dict[Path, str] = {}
@@ -96,7 +95,7 @@ class Cohort:
         slides = find_slide_files(inputs, skip=out)
         if not slides:
             raise InputError(f"No slides or images were found in {', '.join(map(str, inputs))}. Check the path.")
-        self._add(list(map(Job, slides, self._folders.assign(slides))))
+        self._add(list(map(Job, slides, self._out.assign(slides))))
 
     @property
     def counts(self) -> Counter[str]:
@@ -122,7 +121,7 @@ class Cohort:
                     for outcome in outcomes:
                         self._reporter.finished(outcome)
             finally:
-                self._table.write()
+                self._out.write_tables()
 
     def _add(self, jobs: Sequence[Job]) -> None:
         jobs = with_outlines(jobs, self._roi)
@@ -134,13 +133,15 @@ class Cohort:
     def _record(self, outcome: Outcome) -> None:
         self._open.discard(outcome.job.slide.path)
         self._statuses[outcome.job.slide.path] = outcome.status
-        self._table.set(outcome)
+        self._out.record(
+            outcome.job.folder, outcome.job.slide.path.name, outcome.status, outcome.summary, outcome.cause
+        )
         self._table_is_stale = True
 
     def _look_for_slides(self) -> None:
         if self._watcher and time.monotonic() - self._polled >= POLL_SECONDS:
             found = self._watcher.poll(busy=self._open)
-            folders = self._folders.assign([slide for slide, _ in found])
+            folders = self._out.assign([slide for slide, _ in found])
             self._add([Job(slide, folder, stamp) for (slide, stamp), folder in zip(found, folders, strict=True)])
             self._polled = time.monotonic()
 
@@ -149,6 +150,8 @@ class Cohort:
         if self._table_is_stale and (not self._open or time.monotonic() - self._written >= _TABLE_SECONDS):
             self._written, self._table_is_stale = time.monotonic(), False
             try:
-                self._table.write()
+                self._out.write_tables()
             except OutputError as error:
-                self._reporter.note(f"{error} It will be tried again after the next slide.")
+                self._reporter.note(
+                    Notice("table-not-written", f"{error} It will be tried again after the next slide.")
+                )

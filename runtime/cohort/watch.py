@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from dbx_edge.runtime.slides.files import SlideFiles, find_slide_files
+from dbx_edge.runtime.slides import SlideFiles, find_slide_files
 
 SETTLE_SECONDS = 5.0
 

@@ -3,22 +3,24 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
 from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
-from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides import tissue
+from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.files import open_slide
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.resizing import mirrored, resize
-from dbx_edge.runtime.slides.scale import grid_for, pixel_size, whole_grid
-from dbx_edge.runtime.stages import StageClock
+from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize
+from dbx_edge.runtime.slides.scale import slide_grid
+from dbx_edge.runtime.slides.tissue import TileState
 
 _LEVEL_TOLERANCE = 1.02
-_OVERVIEW_PX_PER_TILE = 16
+_COARSE_PX = 16
+_NO_PIXELS: Pixels = np.empty((0, 0, 3), np.uint8)
 
 
 def fingerprint(tile: Pixels) -> str:
@@ -27,20 +29,30 @@ def fingerprint(tile: Pixels) -> str:
 
 
 @dataclass(frozen=True)
-class Cut:
-    """A tile and what it shows. Tissue is at the graphs' input size; glass may be a coarser view."""
+class Tile:
+    """Tissue is at the graphs' input size. The pixels of any other tile may be a coarser view, or empty."""
 
     index: int
-    kind: Literal["tissue", "glass", "pen", "unreadable", "outside"]
+    state: TileState
     pixels: Pixels
 
 
-def judge(index: int, pixels: Pixels) -> Cut:
-    """Decide what a resized tile shows. Files and streams agree because both come here."""
-    return Cut(index, tissue.classify_tile(pixels), pixels)
+def examine(grid: TileGrid, index: int, pixels: Pixels, tiling: Tiling, clock: StageClock) -> Tile:
+    """Decide what a tile's pixels show. Files and scans agree because both come here."""
+    with clock.timing("resizing"):
+        pixels = resize(_filled_out(grid, grid.box(index)[:2], pixels), tiling)
+    with clock.timing("finding tissue"):
+        state = tissue.classify_tile(pixels)
+    # A person chose an image that is taken whole, so it is scored unless it is blank.
+    return Tile(index, TileState.TISSUE if state is TileState.INK and grid.mpp is None else state, pixels)
 
 
-def filled_out(grid: TileGrid, origin_px: tuple[int, ...], pixels: Pixels) -> Pixels:
+def outside_tile(index: int, pixels: Pixels) -> Tile:
+    is_stained = pixels.size > 0 and tissue.looks_stained(averaged(pixels, _COARSE_PX))
+    return Tile(index, TileState.OUTSIDE_TISSUE if is_stained else TileState.OUTSIDE, pixels)
+
+
+def _filled_out(grid: TileGrid, origin_px: tuple[int, ...], pixels: Pixels) -> Pixels:
     """A tile, at any level, with what lies beyond the slide's edge replaced by the mirror image of the rest."""
     size = (pixels.shape[1], len(pixels))
     width, height = (
@@ -56,51 +68,36 @@ class TileCutter:
     def __init__(self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False) -> None:
         self._tiling, self.clock = tiling, StageClock()
         self.slide = open_slide(path)
-        self.mpp: tuple[float, float] | None = None
-        """None for an image that is taken whole."""
         try:
-            if tiling.whole:
-                self.grid = whole_grid(path.name, self.slide.size_px)
-            else:
-                self.mpp = pixel_size(self.slide, path.name, tiling, mpp, override_mpp)
-                self.grid = grid_for(path.name, self.slide.size_px, self.mpp, tiling)
+            self.grid = slide_grid(self.slide, path.name, tiling, mpp, override_mpp)
         except BaseException:
             self.slide.close()
             raise
-        self._level = 0 if tiling.whole else self._coarsest_level(tiling.size_px)
-        self._overview_level = 0 if tiling.whole else self._coarsest_level(_OVERVIEW_PX_PER_TILE)
-
-    def read(self, index: int) -> Pixels:
-        """A tile at the graphs' input size, mirrored at the slide's edge."""
-        return self.read_at(self.grid.box(index)[:2])
+        self._level, self._coarse_level = self._coarsest_level(tiling.size_px), self._coarsest_level(_COARSE_PX)
 
     def read_at(self, origin_px: tuple[int, int]) -> Pixels:
-        """The same for a tile that need not lie on the grid."""
-        with self.clock.timing("decoding"):
-            pixels = self._read(origin_px, self._level)
-        with self.clock.timing("resizing"):
-            return resize(filled_out(self.grid, origin_px, pixels), self._tiling)
+        """The tile at this level-0 position, at the graphs' input size. It need not lie on the grid."""
+        return resize(_filled_out(self.grid, origin_px, self._read(origin_px, self._level)), self._tiling)
 
-    def cut(self, index: int) -> Cut:
+    def read(self, index: int) -> Pixels:
+        return self.read_at(self.grid.box(index)[:2])
+
+    def cut(self, index: int) -> Tile:
         """Read a tile and decide what it shows."""
-        with self.clock.timing("finding tissue"):
-            if (overview := self._blank_overview(index)) is not None:
-                return Cut(index, "glass", overview)
+        origin_px = self.grid.box(index)[:2]
         try:
-            pixels = self.read(index)
+            with self.clock.timing("decoding"):
+                coarse = self._coarse_view(origin_px) if self._coarse_level > self._level else _NO_PIXELS
+                if coarse.size and tissue.is_blank(_filled_out(self.grid, origin_px, coarse)):
+                    return Tile(index, TileState.GLASS, coarse)
+                pixels = self._read(origin_px, self._level)
         except UnreadableRegionError:
-            return Cut(index, "unreadable", np.empty((0, 0, 3), np.uint8))
-        with self.clock.timing("finding tissue"):
-            cut = judge(index, pixels)
-        # A person chose a whole image, so it is scored whatever its stain, unless it is blank.
-        return Cut(index, "tissue", pixels) if self._tiling.whole and cut.kind == "pen" else cut
+            return Tile(index, TileState.UNREADABLE, _NO_PIXELS)
+        return examine(self.grid, index, pixels, self._tiling, self.clock)
 
-    def glance(self, index: int) -> Cut:
-        """A coarse view of a tile that is not to be scored. If it cannot be read, nothing is lost."""
-        try:
-            return Cut(index, "outside", self._read(self.grid.box(index)[:2], self._overview_level))
-        except UnreadableRegionError:
-            return Cut(index, "outside", np.empty((0, 0, 3), np.uint8))
+    def cut_outside(self, index: int) -> Tile:
+        """For a tile that is not to be scored. If it cannot be read, nothing is lost."""
+        return outside_tile(index, self._coarse_view(self.grid.box(index)[:2]))
 
     def __enter__(self) -> Self:
         return self
@@ -108,18 +105,15 @@ class TileCutter:
     def __exit__(self, *_: object) -> None:
         self.slide.close()
 
-    def _blank_overview(self, index: int) -> Pixels | None:
-        if self._overview_level <= self._level:
-            return None
+    def _coarse_view(self, origin_px: tuple[int, int]) -> Pixels:
         try:
-            overview = self._read(self.grid.box(index)[:2], self._overview_level)
+            return self._read(origin_px, self._coarse_level)
         except UnreadableRegionError:
-            return None
-        return overview if tissue.is_blank(filled_out(self.grid, self.grid.box(index)[:2], overview)) else None
+            return _NO_PIXELS
 
     def _coarsest_level(self, side_px: int) -> int:
         """The coarsest level at which a tile still has about `side_px` pixels a side."""
-        limit = min(self.grid.tile_px) / side_px * _LEVEL_TOLERANCE
+        limit = min(self.grid.tile_px) / side_px * _LEVEL_TOLERANCE if self.grid.mpp else 0
         return max((level for level, factor in enumerate(self.slide.downsamples) if factor <= limit), default=0)
 
     def _read(self, origin_px: tuple[int, int], level: int) -> Pixels:

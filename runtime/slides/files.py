@@ -17,11 +17,11 @@ from dbx_edge.runtime.slides import jpeg_tiles, tiff
 from dbx_edge.runtime.slides.contract import Slide
 from dbx_edge.runtime.slides.flat import FlatImage
 from dbx_edge.runtime.slides.pyramid import PyramidSlide
-from dbx_edge.runtime.storage import sha256
+from dbx_edge.runtime.system import sha256
 
 _SCANNER_SUFFIXES = frozenset({".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".czi", ".dcm"})
 _PLAIN_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp"})
-SUFFIXES = _SCANNER_SUFFIXES | _PLAIN_SUFFIXES | {".tif", ".tiff"}
+SLIDE_SUFFIXES = _SCANNER_SUFFIXES | _PLAIN_SUFFIXES | {".tif", ".tiff"}
 OPEN_SECONDS = 120
 
 
@@ -35,6 +35,10 @@ class SlideFiles:
         """Changes whenever a file is touched, and costs no reading."""
         facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, self.members)]
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def location(self) -> str:
+        """Stands for the slide's path, whose folders may be named for a patient."""
+        return hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:8]
 
     def content_hash(self) -> str:
         """A single file's SHA-256, or the SHA-256 of those of several."""
@@ -84,7 +88,7 @@ def find_slide_files(paths: Iterable[Path], skip: Path | None = None) -> list[Sl
     series = functools.cache(_dicom_series)
     found: dict[Path, SlideFiles] = {}
     for path in paths:
-        for file in files_below(path, SUFFIXES, skip) if path.is_dir() else [path]:
+        for file in files_below(path, SLIDE_SUFFIXES, skip) if path.is_dir() else [path]:
             members = series(file.parent).get(file, (file,)) if file.suffix.lower() == ".dcm" else _members(file)
             found.setdefault(members[0].resolve(), SlideFiles(members[0], members))
     parts = {member.resolve() for slide in found.values() for member in slide.members[1:]}

@@ -12,10 +12,12 @@ class TileGrid:
 
     slide_px: tuple[int, int]
     tile_px: tuple[int, int]
+    mpp: tuple[float, float] | None = None
+    """µm per pixel in x and y. None for an image that is taken whole, which is a grid of one tile."""
 
     @classmethod
     def at_scale(cls, slide_px: tuple[int, int], mpp: tuple[float, float], tile_um: float) -> "TileGrid":
-        return cls(slide_px, (round(tile_um / mpp[0]), round(tile_um / mpp[1])))
+        return cls(slide_px, (round(tile_um / mpp[0]), round(tile_um / mpp[1])), mpp)
 
     @property
     def columns(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle import Tiling
 
 # Pillow's bicubic is Catmull-Rom. Both libraries widen the kernel when they shrink.
 _FILTERS = {"bicubic": FilterType.catmull_rom, "bilinear": FilterType.bilinear}

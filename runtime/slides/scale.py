@@ -4,8 +4,8 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import InputError, SlideError
-from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.contract import Slide
 from dbx_edge.runtime.slides.grid import TileGrid
 
@@ -52,12 +52,24 @@ def pixel_size(slide: Slide, name: str, tiling: Tiling, mpp: float | None, overr
         hint = f"about {10 / power:.2g} for its {power:g}x objective" if power else "0.5 for most 20x scans"
         raise SlideError(f"{name} {claim}. Pass --mpp ({hint}).")
     overriding = " with --override-mpp" if chosen is stated else ""
-    check_fine_enough(name, chosen, tiling, f" or, if that size is wrong, pass the right --mpp{overriding}")
+    _check_fine_enough(name, chosen, tiling, f" or, if that size is wrong, pass the right --mpp{overriding}")
     return chosen
 
 
-def scan_mpp(mpp: float | tuple[float, float]) -> tuple[float, float]:
-    """A scanner's pixel size in x and y."""
+def slide_grid(slide: Slide, name: str, tiling: Tiling, mpp: float | None, override: bool) -> TileGrid:
+    if not tiling.whole:
+        return _grid_at(name, slide.size_px, pixel_size(slide, name, tiling, mpp, override), tiling)
+    if slide.size_px[0] * slide.size_px[1] > MAX_WHOLE_PIXELS:
+        raise SlideError(
+            f"{name} has over {MAX_WHOLE_PIXELS // 10**6} megapixels, too many to be taken whole as one image. "
+            "Give fields of view cut from it."
+        )
+    return TileGrid(slide.size_px, slide.size_px)
+
+
+def scan_grid(name: str, size_px: tuple[int, int], mpp: float | tuple[float, float], tiling: Tiling) -> TileGrid:
+    if tiling.whole:
+        raise InputError("This model takes images whole, so it cannot score a scan. Give each image to predict().")
     try:
         x, y = np.broadcast_to(np.asarray(mpp, float), 2).tolist()
     except (TypeError, ValueError):
@@ -65,10 +77,13 @@ def scan_mpp(mpp: float | tuple[float, float]) -> tuple[float, float]:
     if not (is_plausible(x) and is_plausible(y)):
         low, high = PLAUSIBLE_MPP
         raise InputError(f"mpp={mpp!r} is not a pixel size. Give µm per pixel, from {low} to {high:g}.")
-    return x, y
+    _check_fine_enough(name, (x, y), tiling)
+    if np.shape(size_px) != (2,) or not all(isinstance(side, Integral) and side > 0 for side in size_px):
+        raise InputError(f"{size_px!r} is not a slide's size. Give its width and height in whole pixels.")
+    return _grid_at(name, (int(size_px[0]), int(size_px[1])), (x, y), tiling)
 
 
-def check_fine_enough(name: str, mpp: tuple[float, float], tiling: Tiling, other_remedy: str = "") -> None:
+def _check_fine_enough(name: str, mpp: tuple[float, float], tiling: Tiling, other_remedy: str = "") -> None:
     if max(mpp) > COARSEST * tiling.mpp:
         raise SlideError(
             f"{name} has {max(mpp):.3g} µm pixels, too coarse for a model made for {tiling.mpp:.3g} µm. "
@@ -76,19 +91,8 @@ def check_fine_enough(name: str, mpp: tuple[float, float], tiling: Tiling, other
         )
 
 
-def whole_grid(name: str, size_px: tuple[int, int]) -> TileGrid:
-    if size_px[0] * size_px[1] > MAX_WHOLE_PIXELS:
-        raise SlideError(
-            f"{name} has over {MAX_WHOLE_PIXELS // 10**6} megapixels, too many to be taken whole as one image. "
-            "Give fields of view cut from it."
-        )
-    return TileGrid(size_px, size_px)
-
-
-def grid_for(name: str, size_px: tuple[int, int], mpp: tuple[float, float], tiling: Tiling) -> TileGrid:
-    if np.shape(size_px) != (2,) or not all(isinstance(side, Integral) and side > 0 for side in size_px):
-        raise InputError(f"{size_px!r} is not a slide's size. Give its width and height in whole pixels.")
-    grid = TileGrid.at_scale((int(size_px[0]), int(size_px[1])), mpp, tiling.size_um)
+def _grid_at(name: str, size_px: tuple[int, int], mpp: tuple[float, float], tiling: Tiling) -> TileGrid:
+    grid = TileGrid.at_scale(size_px, mpp, tiling.size_um)
     if (count := grid.columns * grid.rows) > MAX_TILES:
         raise SlideError(f"{name} would make {count:,} tiles, over the limit of {MAX_TILES:,}. Check its pixel size.")
     return grid

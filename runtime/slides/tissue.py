@@ -5,8 +5,8 @@ Colour cannot decide it: haematoxylin can be as blue as a pen, and a pen as red 
 """
 
 import functools
+from enum import IntEnum
 from importlib import resources
-from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,18 @@ from numpy.typing import NDArray
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.slides.resizing import averaged
 
-TileKind: TypeAlias = Literal["tissue", "glass", "pen"]
+
+class TileState(IntEnum):
+    GLASS = 0
+    TISSUE = 1
+    """It is scored."""
+    INK = 2
+    UNREADABLE = 3
+    OUTSIDE = 4
+    """Beyond the outline that limits scoring."""
+    OUTSIDE_TISSUE = 5
+    """The same, and it seems to hold tissue."""
+
 
 WEIGHTS = "tissue.npz"
 SIDE_PX, BLOCKS = 64, 8
@@ -34,14 +45,14 @@ _FLAT_RANGE, _DIMMEST_GLASS, _STRONGEST_TINT = 6, 200, 12
 _STAIN_DEPTH, _DARK, _STAINED_SHARE = 20, 170, 0.03
 
 
-def classify_tile(pixels: Pixels) -> TileKind:
+def classify_tile(pixels: Pixels) -> TileState:
     small = averaged(pixels, SIDE_PX)
     blocks, green = classify_blocks(small), small[..., 1].reshape(BLOCKS, -1, BLOCKS, SIDE_PX // BLOCKS)
     tissue, ink = blocks == TISSUE_BLOCK, np.count_nonzero(blocks == INK_BLOCK)
     distinct = tissue & (np.ptp(green, axis=(1, 3)) >= _MIN_CONTRAST)
     if distinct.sum() >= MIN_BLOCKS and ink <= min(MAX_INK_BLOCKS, tissue.sum() - 1):
-        return "tissue"
-    return "pen" if ink >= MIN_BLOCKS else "glass"
+        return TileState.TISSUE
+    return TileState.INK if ink >= MIN_BLOCKS else TileState.GLASS
 
 
 def features(small: NDArray[np.uint8]) -> Floats:

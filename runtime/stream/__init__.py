@@ -1,2 +1,4 @@
-"""Scores a slide while it is being scanned: strips become tiles, which wait in a bounded backlog.
-From there on they take the same tissue rule and the same scorer as a file's tiles."""
+"""A way in: scores a slide while it is being scanned. Strips become tiles, which wait in a bounded backlog.
+From there on they take the same course as a file's tiles."""
+
+from dbx_edge.runtime.stream.scan import Scan, ScanBacklog, ScanLimits, TileScores

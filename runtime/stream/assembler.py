@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import InputError, ScanError
-from dbx_edge.runtime.slides.contract import GLASS
-from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides import GLASS, TileGrid
 
 Window = tuple[slice, slice]
 

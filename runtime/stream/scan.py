@@ -7,7 +7,7 @@ import contextlib
 import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -15,19 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
-from dbx_edge.runtime.fusion import Answers
-from dbx_edge.runtime.gallery import Gallery
-from dbx_edge.runtime.manifest import Manifest
-from dbx_edge.runtime.overview import Overview
 from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.scorer import Scores, Scoring
-from dbx_edge.runtime.slides.cutter import Cut, filled_out, judge
-from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.resizing import resize
+from dbx_edge.runtime.scoring import Answers, Collector, Scoring
+from dbx_edge.runtime.slides import StageClock, TileState, examine, outside_tile
 from dbx_edge.runtime.stream.assembler import Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
-from dbx_edge.runtime.tumour.roi import Roi
 
 
 @dataclass(frozen=True)
@@ -53,7 +47,9 @@ class TileScores:
     boxes_px: NDArray[np.int64]
     """Each tile's x, y, width and height."""
     probabilities: Floats
+    """[tiles,classes], in the order of `Analyzer.classes`."""
     cellularity: Floats | None
+    """In percent. None if the model's classes have none."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +57,7 @@ class ScanBacklog:
     """Counts of tiles."""
 
     incomplete: int
+    """Those that have some of their pixels."""
     waiting: int
     """Complete, and neither scored nor found to be glass yet."""
     spooled: int
@@ -74,25 +71,22 @@ class Scan:
     def __init__(
         self,
         scorer: Scoring,
-        manifest: Manifest,
-        grid: TileGrid,
-        roi: Roi | None,
+        collector: Collector,
+        tiling: Tiling,
         readers: int,
         limits: ScanLimits,
         on_scores: Callable[[TileScores], object] | None,
-        conclude: Callable[..., SlideResult],
+        conclude: Callable[[], SlideResult],
     ) -> None:
-        self._scorer, self._manifest, self._grid = scorer, manifest, grid
+        self._scorer, self._collector, self._tiling, self._grid = scorer, collector, tiling, collector.grid
         self._timeout_s, self._on_scores, self._conclude = limits.timeout_s, on_scores, conclude
-        self._assembler = Assembler(grid, limits.incomplete_mb * 1e6)
-        side, spool = manifest.tiling.input_px, None if limits.spool is None else Path(limits.spool)
+        self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6)
+        side, spool = tiling.input_px, None if limits.spool is None else Path(limits.spool)
         # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
-        self._complete = Backlog((*grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
+        self._complete = Backlog((*self._grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
         self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, spool)
-        self._scores, self._overview = Scores(manifest.classes), Overview(grid)
-        self._roi, self._gallery = roi, Gallery()
         self._assembling, self._counting = threading.Lock(), threading.Lock()
-        self._waiting = 0
+        self._waiting, self._clock = 0, StageClock()
         self._closing = False
         self._failure: BaseException | None = None
         self._result: SlideResult | None = None
@@ -100,10 +94,10 @@ class Scan:
         self._scoring = self._thread("dbx-scan-scorer", self._score)
 
     def push(self, strip: Pixels, x: int, y: int) -> None:
-        """Add uint8 RGB pixels [H,W,3] whose top left corner is at (x, y). The buffer may be reused at once.
+        """Add uint8 RGB pixels [H,W,3] whose top left corner is at (x, y), in pixels of the scan.
 
-        After `ScanTimeoutError` or the error for too many incomplete tiles, none of the strip has been taken,
-        and the scan goes on.
+        The buffer may be reused at once. After `ScanTimeoutError` or the error for too many incomplete tiles,
+        none of the strip has been taken, and the scan goes on.
         """
         strip = np.asarray(strip)
         if strip.dtype != np.uint8 or strip.ndim != 3 or strip.shape[2] != 3 or not strip.size:
@@ -127,7 +121,7 @@ class Scan:
     @property
     def backlog(self) -> ScanBacklog:
         spooled = self._complete.on_disk + self._tissue.on_disk
-        return ScanBacklog(self._assembler.incomplete, self._waiting, spooled, len(self._scores))
+        return ScanBacklog(self._assembler.incomplete, self._waiting, spooled, self._collector.answered)
 
     @property
     def result(self) -> SlideResult:
@@ -143,8 +137,9 @@ class Scan:
             if self._result is None:
                 self._closing = True
                 try:
-                    padded = self._finish()
-                    self._result = self._conclude(self._scores, self._overview, self._gallery, padded=padded)
+                    padded, result = self._finish(), self._conclude()
+                    scored = tuple(sorted(padded.intersection(result.scored)))
+                    self._result = replace(result, padded=scored, reading_seconds=self._clock.seconds)
                 except BaseException as error:
                     self._fail(error)
                     raise
@@ -196,26 +191,27 @@ class Scan:
                 raise
 
     def _read(self) -> None:
-        tiling = self._manifest.tiling
         while self._complete.wait_for_tile():
             if (taken := self._complete.take()) is None:
                 continue
             index, pixels = taken
-            if self._roi and not self._roi.shares[index]:
-                cut = Cut(index, "outside", pixels)
-            else:
-                cut = judge(index, resize(filled_out(self._grid, self._grid.box(index)[:2], pixels), tiling))
-            self._overview.paint(cut)
-            if cut.kind == "tissue":
+            is_wanted = self._collector.wants(index)
+            tile = (
+                examine(self._grid, index, pixels, self._tiling, self._clock)
+                if is_wanted
+                else outside_tile(index, pixels)
+            )
+            self._collector.add_tile(tile)
+            if tile.state is TileState.TISSUE:
                 self._tissue.wait_for_room()
-                self._tissue.put(index, cut.pixels)
+                self._tissue.put(index, tile.pixels)
             else:
                 self._count(-1)
 
     def _score(self) -> None:
         # Each burst ends when the backlog is empty, so no tile waits for a batch to fill.
         while self._tissue.wait_for_tile():
-            self._scorer.score(self._gallery.watch(self._ready_tiles()), self._deliver)
+            self._scorer.score(self._collector.to_be_scored(self._ready_tiles()), self._deliver)
 
     def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
         while (taken := self._tissue.take()) is not None:
@@ -223,8 +219,7 @@ class Scan:
 
     def _deliver(self, indices: Sequence[int], answers: Answers) -> None:
         self._raise_failure()
-        self._scores.add(indices, answers)
-        self._gallery.add(indices, answers)
+        self._collector.add_answers(indices, answers)
         self._count(-len(indices))
         if self._on_scores is not None:
             boxes = self._grid.boxes(indices)

@@ -7,13 +7,13 @@ import pytest
 
 from dbx_edge.benchmarks.baseline import RegionDataset
 from dbx_edge.benchmarks.cli import main
+from dbx_edge.benchmarks.isolation import Isolated
 from dbx_edge.benchmarks.report import Figures
 from dbx_edge.benchmarks.rounds import alternate
-from dbx_edge.benchmarks.worker import Worker
 from dbx_edge.runtime import Analyzer, BackendError, BundleError
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.runtime.progress import SILENT
-from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter
 from tests.samples import change_manifest, invoke, set_verdict
 
@@ -37,16 +37,16 @@ def test_the_figures_follow_from_the_samples():
 
 
 def test_a_workers_peak_memory_is_its_own():
-    with Worker(np.ones, 10) as small, Worker(np.ones, 50_000_000) as large:
+    with Isolated(np.ones, 10) as small, Isolated(np.ones, 50_000_000) as large:
         assert small.peak_host_mb() < 200
         assert large.peak_host_mb() - small.peak_host_mb() == pytest.approx(400, abs=20)
 
 
 def test_a_workers_failure_reaches_the_caller(tmp_path):
     with pytest.raises(BundleError, match="not a bundle"):
-        Worker(Bundle.open, tmp_path)
+        Isolated(Bundle.open, tmp_path)
     with pytest.raises(BackendError, match="died"):
-        Worker(__import__("os")._exit, 1)
+        Isolated(__import__("os")._exit, 1)
 
 
 def test_the_report_has_each_branch_the_total_and_both_baselines(calibrated, torch_model, tmp_path):
@@ -66,10 +66,10 @@ def test_the_report_has_each_branch_the_total_and_both_baselines(calibrated, tor
 
 
 def test_with_a_slide_the_times_are_for_its_tissue_tiles(calibrated, slide, tmp_path):
-    _, report = bench(tmp_path, "--model", calibrated, "--slide", slide, "--baseline")
+    _, report = bench(tmp_path, "--model", calibrated, "--slide", slide, "--baseline", "--against", "cells")
     with Analyzer(calibrated, "cpu") as analyzer:
         assert report["slide_patches"] == len(analyzer.analyze(slide).scored)
-    assert "torch-fp32" in report["baselines"]
+    assert report["baselines"].keys() >= {"torch-fp32", "cells, openvino int8 on cpu"}
 
 
 def test_the_baseline_reads_the_same_pixels_as_the_runtime(slide):

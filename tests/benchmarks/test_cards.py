@@ -14,7 +14,7 @@ from dbx_edge.models.classifier import Classifier
 from dbx_edge.models.dual_branch import DualBranchHeads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import build_encoder
-from dbx_edge.runtime.storage import sha256
+from dbx_edge.runtime.system.storage import sha256
 from tests.samples import invoke
 from tests.stand_in import inference
 from tests.stand_in.machine import Card
@@ -47,8 +47,8 @@ class InProcess:
 @pytest.fixture
 def bench(monkeypatch, tmp_path):
     def run(*arguments):
-        for module in ("bench", "subject"):
-            monkeypatch.setattr(f"dbx_edge.benchmarks.{module}.Worker", InProcess)
+        for module in ("bench", "paper_bundle"):
+            monkeypatch.setattr(f"dbx_edge.benchmarks.{module}.Isolated", InProcess)
         monkeypatch.setattr("dbx_edge.benchmarks.contenders.ROUND_SECONDS", 0)
         done = invoke(main, "--rounds", 1, "--json", tmp_path / "bench.json", *arguments)
         assert done.exit_code == 0, done.output
@@ -99,7 +99,7 @@ def test_with_no_other_argument_it_exports_builds_and_gates_once(stand_in, bench
         real(trt, target, graph, engine)
         inference.GRAPH_OF_ENGINE[sha256(engine)] = graph
 
-    monkeypatch.setattr("dbx_edge.benchmarks.subject.make_bundle", copy_the_tiny_model)
+    monkeypatch.setattr("dbx_edge.benchmarks.paper_bundle.make_bundle", copy_the_tiny_model)
     monkeypatch.setattr(engines, "build_engine", build_and_register)
     stand_in()
     (first, report), (second, _) = bench("--device", "3060"), bench("--device", "3060")

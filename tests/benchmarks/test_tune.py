@@ -1,12 +1,16 @@
+from types import SimpleNamespace
+
 import pytest
 
 from dbx_edge.benchmarks import tune as tuning
 from dbx_edge.benchmarks.wsinfer import compare
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.manifest import ExecutionPath
+from dbx_edge.runtime.execution.selection import Request
+from dbx_edge.runtime.execution.tuning import Tuning
 from dbx_edge.runtime.progress import SILENT
-from dbx_edge.runtime.selection import Request
-from tests.samples import set_verdict
+from tests.samples import change_weights, scramble, set_verdict
 
 
 def test_only_allowed_paths_compete_and_the_runtime_takes_the_winner(int8_bundle, slide, tmp_path, monkeypatch):
@@ -23,11 +27,22 @@ def test_only_allowed_paths_compete_and_the_runtime_takes_the_winner(int8_bundle
         assert (analyzer.provenance.path, best.path.backend, analyzer.batch_size) == (best.path, "onnxruntime", 4)
 
 
-def test_a_round_times_whole_batches(calibrated, monkeypatch):
-    monkeypatch.setattr(tuning, "ROUND_SECONDS", 0)
-    bundle = Bundle.open(calibrated)
-    pair = [tuning.Tuning(path=tuning._paths(bundle, Request("cpu"))[0])] * 2
-    assert tuning._duel(bundle, Request("cpu"), pair, 1, SILENT) > 0
+def test_a_round_gives_the_milliseconds_of_one_tile(calibrated, monkeypatch):
+    now = [0.0]
+
+    def submit(tiles, wanted):
+        now[0] += 0.05 * len(tiles)
+        return SimpleNamespace(result=dict, cancel=lambda: None)
+
+    monkeypatch.setattr(tuning, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    assert tuning._round(Bundle.open(calibrated), SimpleNamespace(batch_size=8, submit=submit)) == [pytest.approx(50)]
+    assert now[0] >= tuning.ROUND_SECONDS
+
+
+def test_a_challenger_that_fails_its_self_test_cannot_win(int8_bundle):
+    bundle = change_weights(int8_bundle, "int8", "vision", "Gemm", scramble)
+    pair = [Tuning(path=ExecutionPath(backend="openvino", variant=variant)) for variant in ("fp32", "int8")]
+    assert tuning._compare(bundle, Request("cpu"), pair, 1, SILENT) == 0
 
 
 def test_the_peers_tables_are_joined_on_coordinates():

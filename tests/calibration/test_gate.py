@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from dbx_edge.calibration.calibrate import calibrate
-from dbx_edge.calibration.gate import judge
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.parity import centred_error
+from dbx_edge.calibration.gate import verdict_on
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.permission import permission
+from dbx_edge.runtime.execution.parity import centred_error
 from tests.samples import change_weights, scramble
 
 
@@ -47,7 +48,7 @@ REFERENCE = rows((200, HEALTHY), (200, HIGH), (100, NEAR))
     ],
 )
 def test_each_limit_holds_on_one_side_and_fails_on_the_other(candidate, reason, manifest):
-    verdict, reasons, _ = judge(manifest, "int8", outputs(candidate), outputs(REFERENCE), real=True)
+    verdict, reasons, _ = verdict_on(manifest, "int8", outputs(candidate), outputs(REFERENCE), real=True)
     assert verdict == ("failed" if reason else "passed")
     assert not reason or (len(reasons) == 1 and reason in reasons[0])
 
@@ -65,7 +66,7 @@ def test_each_limit_holds_on_one_side_and_fails_on_the_other(candidate, reason, 
 def test_an_encoders_error_fails_the_gate_though_the_probabilities_hide_it(variant, shift, verdict, manifest):
     reference = outputs(REFERENCE)
     candidate = reference | {"embedding": reference["embedding"] + np.float32(shift)}
-    assert judge(manifest, variant, candidate, reference, real=True)[0] == verdict
+    assert verdict_on(manifest, variant, candidate, reference, real=True)[0] == verdict
 
 
 def test_a_constant_embedding_has_a_centred_error_of_one():
@@ -86,7 +87,7 @@ def test_a_constant_embedding_has_a_centred_error_of_one():
     ],
 )
 def test_a_perfect_copy_passes_only_on_enough_varied_real_tiles(tiles, real, verdict, manifest):
-    assert judge(manifest, "int8", outputs(tiles), outputs(tiles), real)[0] == verdict
+    assert verdict_on(manifest, "int8", outputs(tiles), outputs(tiles), real)[0] == verdict
 
 
 def fp16_record(bundle, sample):
@@ -102,7 +103,7 @@ def test_one_damaged_middle_block_fails(bundle, sample):
     record = fp16_record(bundle, sample)
     assert record.verdict == "failed"
     assert record.figures.centred_errors["embedding"] > 0.15 > record.figures.centred_errors["vision"]
-    assert Bundle.open(bundle).manifest.record_for(record.path) == record
+    assert permission(Bundle.open(bundle), record.path).record.figures == record.figures
 
 
 def test_damage_to_the_vision_branch_alone_fails(bundle, sample):

@@ -6,17 +6,19 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 from dbx_edge.calibration import int8_graph, search
 from dbx_edge.calibration.bundle_edit import editing
 from dbx_edge.calibration.calibrate import calibrate
 from dbx_edge.calibration.cli import main
+from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, BundleError
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.manifest import ExecutionPath
-from dbx_edge.runtime.parity import centred_error
-from dbx_edge.runtime.pipeline import run_graphs
-from dbx_edge.runtime.selection import open_backend
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.manifest import ExecutionPath
+from dbx_edge.runtime.execution.parity import centred_error
+from dbx_edge.runtime.execution.pipeline import run_graphs
+from dbx_edge.runtime.execution.selection import open_backend
 from tests.samples import change_manifest, invoke, scramble
 
 SENSITIVE = "layer.1.mlp.fc2"
@@ -91,7 +93,7 @@ def test_the_sensitive_layer_is_left_in_float_and_the_gate_then_passes(bundle, s
 
 @pytest.mark.parametrize("has_bfloat16", [False, True])
 def test_the_search_stops_when_no_speed_is_gained_and_int8_is_not_offered(has_bfloat16, bundle, monkeypatch):
-    monkeypatch.setattr("dbx_edge.runtime.backends.openvino.supports_bf16", lambda: has_bfloat16)
+    monkeypatch.setattr("dbx_edge.runtime.execution.backends.openvino.supports_bf16", lambda: has_bfloat16)
     spoil(monkeypatch, SENSITIVE)
     monkeypatch.setattr(search, "gains_speed", lambda *_: False)
     done = invoke(main, bundle, "--backend", "openvino")
@@ -115,9 +117,23 @@ def test_phantoms_never_replace_what_real_tiles_proved(int8_bundle):
     assert Bundle.open(int8_bundle).manifest == before
 
 
+def test_int8_that_passed_once_is_withdrawn_when_it_fails_on_new_tissue(int8_bundle, tmp_path, monkeypatch):
+    """The new images are far darker than those that calibrated it, and no new INT8 can take its place."""
+    spoil(monkeypatch, "")
+    monkeypatch.setattr(search, "gains_speed", lambda *_: False)
+    for number in range(3):
+        pixels = Phantom(number, even_cellularity=45 * number).render((0, 0), (1024, 1024), 0.5)
+        Image.fromarray((255 * (pixels / 255) ** 2.5).astype(np.uint8)).save(tmp_path / f"{number}.png")
+    done = invoke(main, int8_bundle, "--data", tmp_path, "--mpp", 0.5, "--backend", "openvino")
+    assert (done.exit_code, "INT8 failed the gate, so it is not offered" in done.stderr) == (1, True)
+    for backend in ("openvino", "onnxruntime"):
+        with Analyzer(int8_bundle, "cpu", backend=backend) as analyzer:
+            assert analyzer.provenance.path.variant == "fp32"
+
+
 def test_calibrating_again_replaces_the_files_and_keeps_the_identity(int8_bundle, exported, sample, monkeypatch):
     monkeypatch.setattr(search, "gains_speed", lambda *_: True)
-    calibrate(int8_bundle, sample, ["int8"], ["openvino"])
+    calibrate(int8_bundle, dataclasses.replace(sample, calibration=sample.calibration[8:]), ["int8"], ["openvino"])
     manifest = Bundle.open(int8_bundle).manifest
     assert files_on_disk(int8_bundle) == manifest.files.keys()
     assert {record.path.backend for record in manifest.gate if record.path.variant == "int8"} == {"openvino"}

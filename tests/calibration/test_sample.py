@@ -5,7 +5,7 @@ import pytest
 
 from dbx_edge.calibration.sample import draw_sample
 from dbx_edge.runtime import InputError, SlideError
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle.schema import Tiling
 from tests.samples import save_masked_images
 
 

@@ -8,8 +8,8 @@ from dbx_edge.calibration.calibrate import calibrate
 from dbx_edge.export.engines import Target, build_engine
 from dbx_edge.export.exporter import export
 from dbx_edge.runtime import BackendError
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.gpu.trt import load
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.execution.gpu.trt import load
 from tests.runtime.test_devices import A2000
 from tests.stand_in.machine import Card
 

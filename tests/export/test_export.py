@@ -16,7 +16,7 @@ from dbx_edge.models.dual_branch import DualBranchHeads
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.weights import load_model, save_checkpoint
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.errors import ModelError
 from tests.samples import ROOT, change_manifest, invoke, set_verdict
 

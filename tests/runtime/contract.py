@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.execution.pipeline import run_graphs
 
 GRAPHS = ("embedding", "knowledge_block", "vision")
 

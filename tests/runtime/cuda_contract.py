@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
-from dbx_edge.runtime.gpu import cuda
+from dbx_edge.runtime.execution.gpu import cuda
 
 SIZE = 1 << 20
 

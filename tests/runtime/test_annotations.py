@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbx_edge.runtime import InputError
-from dbx_edge.runtime.annotations import files, shapes
-from dbx_edge.runtime.annotations.files import AnnotationIndex, read_annotations
+from dbx_edge.runtime.measurements.annotations import files, shapes
+from dbx_edge.runtime.measurements.annotations.files import AnnotationIndex, read_annotations
 from tests.samples import PUBLIC_DATA, needs_public_data, sedeen
 
 SQUARE, HOLE = [(10, 20), (110, 20), (110, 120), (10, 120)], [(30, 40), (50, 40), (50, 60), (30, 60)]

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from dbx_edge.runtime.backends.catalogue import gpu_backends
-from dbx_edge.runtime.backends.openvino import OpenVinoBackend
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.selection import Request, allowed_paths, open_backend
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.execution.backends.catalogue import gpu_backends
+from dbx_edge.runtime.execution.backends.openvino import OpenVinoBackend
+from dbx_edge.runtime.execution.selection import Request, allowed_paths, open_backend
 from tests.runtime.contract import CLAUSES
 from tests.samples import change_manifest
 

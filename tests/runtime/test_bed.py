@@ -7,10 +7,10 @@ from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 from shapely import affinity
 
+from dbx_edge.runtime.measurements.bed import Tissue, find_tumour, measure_extent
+from dbx_edge.runtime.measurements.components import label
+from dbx_edge.runtime.measurements.roi import Roi, grid_shares
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.tumour.bed import Tissue, find_tumour, measure_extent
-from dbx_edge.runtime.tumour.components import label
-from dbx_edge.runtime.tumour.roi import Roi, grid_shares
 
 GRID, MPP, TILE_MM = TileGrid((64 * 256, 64 * 256), (256, 256)), (0.5, 0.5), 0.128
 CELLS = shapely.box(*np.array([(x, y, x + 1, y + 1) for y in range(64) for x in range(64)]).T)

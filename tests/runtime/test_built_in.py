@@ -13,9 +13,10 @@ from dbx_edge.calibration import gate
 from dbx_edge.calibration.cli import main as calibrate
 from dbx_edge.export.cli import main as export
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.cell_maps import CELL_CLASSES, CHANNELS
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.manifest import CELL_CHANNELS
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.scoring.cell_maps import CELL_CLASSES
 from tests.samples import PUBLIC_DATA, SECTION, invoke, needs_public_data, save_tiff
 
 
@@ -84,7 +85,7 @@ def test_only_the_cells_inside_an_outline_are_kept(analyzer, slide, tmp_path):
     (tmp_path / "bed.geojson").write_text(shapely.to_geojson(area))
     result = analyzer.analyze(slide, roi=tmp_path / "bed.geojson")
     assert shapely.intersects_xy(area, result.cells["x"], result.cells["y"]).all()
-    assert sum(result.cell_counts.bed_counts.values()) == len(result.cells) > 100
+    assert sum(result.measurements.cell_counts.bed_counts.values()) == len(result.cells) > 100
 
 
 def test_the_installed_model_is_never_changed_and_its_copy_is_an_ordinary_bundle(tmp_path, monkeypatch):
@@ -106,14 +107,14 @@ def test_a_folder_called_cells_wins_only_when_it_is_named(exported, tmp_path, mo
 
 def test_the_gate_fails_a_precision_that_moves_single_tiles_though_their_mean_and_classes_hold():
     manifest, side = Bundle.built_in().manifest, 48
-    exact = np.random.default_rng(0).random((400, CHANNELS, side, side), np.float32) * 0.4
+    exact = np.random.default_rng(0).random((400, CELL_CHANNELS, side, side), np.float32) * 0.4
     exact[:, -1] = np.tile([0.15, 0.5], 200)[:, None, None]
 
     def reasons(points):
         moved = exact.copy()
         moved[:, -1] += np.resize(points, 400)[:, None, None] / 100
         outputs = ({"cells": maps.reshape(400, -1)} for maps in (moved, exact))
-        return " ".join(gate.judge(manifest, "int8", *outputs, real=True)[1])
+        return " ".join(gate.verdict_on(manifest, "int8", *outputs, real=True)[1])
 
     assert reasons([0.5, 0.5, -0.5, -0.5]) == ""
     assert "differs by 1.50 points on average" in reasons([1.5, 1.5, -1.5, -1.5])

@@ -1,15 +1,8 @@
-import json
-
 import pytest
 
 from dbx_edge.runtime import Analyzer, BundleError
-from dbx_edge.runtime.bundle import Bundle
-
-
-def edit(bundle, change):
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    change(manifest)
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
+from dbx_edge.runtime.bundle.folder import Bundle
+from tests.samples import edit_manifest
 
 
 @pytest.mark.parametrize("name", ["fp32/embedding.onnx.data", "fp32/vision.onnx", "probes.npz"])
@@ -29,20 +22,20 @@ def test_a_missing_file_is_named(bundle):
 
 
 def test_a_newer_format_asks_for_an_upgrade(bundle):
-    edit(bundle, lambda manifest: manifest.update(format=99, novelty=True))
+    edit_manifest(bundle, lambda manifest: manifest.update(format=99, novelty=True))
     with pytest.raises(BundleError, match=r"format 99.*Upgrade"):
         Bundle.open(bundle)
 
 
 @pytest.mark.parametrize("name", ["../probes.npz", "/etc/hostname", "C:\\probes.npz", "a/../../b", ""])
 def test_a_manifest_may_name_no_file_outside_its_folder(name, bundle):
-    edit(bundle, lambda manifest: manifest.update(probes=name))
+    edit_manifest(bundle, lambda manifest: manifest.update(probes=name))
     with pytest.raises(BundleError, match="not a file inside"):
         Bundle.open(bundle)
 
 
 def test_graphs_out_of_order_are_refused(bundle):
-    edit(bundle, lambda manifest: manifest["graphs"].reverse())
+    edit_manifest(bundle, lambda manifest: manifest["graphs"].reverse())
     with pytest.raises(BundleError, match="does not run before"):
         Bundle.open(bundle)
 
@@ -59,3 +52,19 @@ def test_a_manifest_saved_by_notepad_reads_the_same(encoding, bundle):
     before, file = Bundle.open(bundle).manifest, bundle / "manifest.json"
     file.write_text(file.read_text(encoding="utf-8"), encoding=encoding, newline="\r\n")
     assert Bundle.open(bundle).manifest == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda manifest: manifest["tiling"].update(size_um=328),
+        lambda manifest: manifest["classes"][3].update(cellularity=99),
+        lambda manifest: manifest["gate"][0].update(verdict="passed"),
+        lambda manifest: manifest.update(status="trained"),
+        lambda manifest: manifest.pop("seal"),
+    ],
+)
+def test_an_edited_manifest_is_refused(change, bundle):
+    edit_manifest(bundle, change)
+    with pytest.raises(BundleError, match=r"changed since dbx-edge wrote it.*Copy the bundle again"):
+        Bundle.open(bundle)

@@ -2,8 +2,8 @@
 
 import csv
 import json
+import queue
 import shutil
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,15 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
+from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.calibration.screen import calibrate_screen
-from dbx_edge.runtime import Analyzer, BundleError, cascade
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.cascade import Cascade, Screen
+from dbx_edge.runtime import Analyzer, BundleError
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.manifest import Fusion
+from dbx_edge.runtime.bundle.schema import PAPER_CLASSES
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.manifest import Fusion
-from dbx_edge.runtime.schema import PAPER_CLASSES
-from dbx_edge.runtime.scorer import Scorer, Scores
-from dbx_edge.runtime.slides.files import open_slide
+from dbx_edge.runtime.scoring import cascade
+from dbx_edge.runtime.scoring.cascade import Cascade, Screen
+from dbx_edge.runtime.scoring.scorer import Scorer
 from tests.samples import Notes, change_manifest, change_weights, invoke, with_record
 
 MANIFEST = SimpleNamespace(fusion=Fusion(graphs=("logits",), temperature=1), classes=PAPER_CLASSES)
@@ -40,11 +41,13 @@ class Scripted:
 
 
 def run(students, teachers):
-    student, teacher, scores = Scripted(students), Scripted(teachers), Scores(PAPER_CLASSES)
+    student, teacher, delivered = Scripted(students), Scripted(teachers), []
     pair = Cascade(Scorer(MANIFEST, None, teacher), Screen(MANIFEST, None, None, 0.5, Scorer(MANIFEST, None, student)))
-    pair.score(((n, np.array(n)) for n in range(len(students))), scores.add)
-    assert (len(scores), scores.in_order()[0]) == (len(students), tuple(range(len(students))))
-    return pair, student, teacher, scores.in_order()[1].probabilities
+    tiles = ((n, np.array(n)) for n in range(len(students)))
+    pair.score(tiles, lambda indices, answers: delivered.extend(zip(indices, answers.probabilities, strict=True)))
+    indices, probabilities = zip(*sorted(delivered, key=lambda row: row[0]), strict=True)
+    assert indices == tuple(range(len(students)))
+    return pair, student, teacher, np.array(probabilities)
 
 
 SURE, NEARLY, UNSURE, OTHER = (
@@ -112,19 +115,59 @@ def test_results_say_who_scored_each_tile_and_are_not_taken_for_the_teachers(exp
     assert any("not proven" in notice and "phantoms" in notice for notice in summary["notices"])
 
 
-def test_a_distrusted_student_leaves_no_score_in_a_file_and_flags_a_scan(exported, contrary, slide):
-    with Analyzer(exported, "cpu") as alone, Analyzer(exported, "cpu", screen=contrary) as pair:
+def test_a_distrusted_student_leaves_no_score_in_a_file(exported, contrary, slide):
+    notes = Notes()
+    with Analyzer(exported, "cpu") as alone, Analyzer(exported, "cpu", screen=contrary, reporter=notes) as pair:
         expected, result = alone.analyze(slide), pair.analyze(slide)
         np.testing.assert_array_equal(result.probabilities, expected.probabilities)
         assert (result.screening.distrusted, result.flagged, result.by_student.any()) == (True, False, False)
-        with pair.scan(result.grid.slide_px, 0.5) as scan:
-            scan.push(open_slide(slide).read((0, 0), 0, result.grid.slide_px), 0, 0)
-    # In small bursts, the audit may stop the student before any of its answers has stood.
-    screening = scan.result.screening
-    assert (screening.distrusted, scan.result.flagged) == (True, scan.result.by_student.any())
-    tainted = replace(scan.result, screening=replace(screening, by_student=frozenset(expected.scored[:1])))
-    assert tainted.summary()["notices"][0].startswith("FLAGGED")
-    assert scan.result.scored == expected.scored
+        assert notes.notes[-1].code == "student-distrusted"
+
+
+def test_a_scan_whose_later_tissue_misleads_the_student_is_flagged(exported, twin, monkeypatch):
+    """The student is right on the first tiles, and wrong on the darker ones that follow. By then it is too late."""
+    pale, dark = (Phantom(1, even_cellularity=share).render((0, 0), (256, 256), 0.5) for share in (0, 95))
+    scored, limit = queue.SimpleQueue(), (pale.mean() + dark.mean()) / 2
+    with Analyzer(exported, "cpu", backend="openvino", screen=twin) as pair:
+        backend = pair.screen.scorer._backend
+        sound = backend._infer
+
+        def misled(tiles, wanted):
+            return {name: logits * (20 if tiles.mean() > limit else -20) for name, logits in sound(tiles, wanted).items()}
+
+        monkeypatch.setattr(backend, "_infer", misled)
+        with pair.scan((256 * 60, 256), 0.5, on_scores=scored.put) as scan:
+            for column in range(60):
+                scan.push(pale if column < 8 else dark, 256 * column, 0)
+                scored.get(timeout=60)
+    summary = scan.result.summary()
+    assert (scan.result.flagged, summary["notice_codes"][0], summary["tiles"]) == (True, "student-flagged", 60)
+    assert 0 < summary["screen"]["student_tiles"] < 60
+    assert not scan.result.by_student[-1]
+
+
+def test_a_pass_does_not_hold_once_the_teacher_runs_in_another_precision_or_on_other_graphs(
+    int8_bundle, twin, slide, tmp_path, monkeypatch
+):
+    def verdict(**request):
+        with Analyzer(int8_bundle, "cpu", screen=student, **request) as analyzer:
+            return analyzer.screen.record.verdict, " ".join(analyzer.screen.record.reasons)
+
+    monkeypatch.setattr("dbx_edge.calibration.screen.MIN_SPEEDUP", 0)
+    calibrate_screen(student := shutil.copytree(twin, tmp_path / "student"), int8_bundle, [slide])
+    with_record(student, verdict="passed", reasons=(), threshold=0.5)
+    assert verdict() == ("passed", "")
+    status, reason = verdict(precision="fp32")
+    assert (status, "the teacher runs as openvino fp32" in reason) == ("inconclusive", True)
+    change_weights(int8_bundle, "int8", "vision", "Gemm", lambda weights: weights * 1.001)
+    assert verdict() == ("inconclusive", "the student or the teacher has changed since the threshold was found")
+
+
+def test_a_demonstration_student_is_marked_on_the_cohorts_page(bundle, twin, slide, tmp_path):
+    change_manifest(bundle, status="trained")
+    for screen, is_marked in (((), False), (("--screen", twin), True)):
+        invoke(main, slide, "--model", bundle, "-o", tmp_path / "out", *screen)
+        assert ("Demonstration model" in (tmp_path / "out/index.html").read_text()) == is_marked
 
 
 def test_a_student_that_cannot_help_says_so_and_one_without_a_threshold_is_refused(exported, twin, slide, tmp_path):

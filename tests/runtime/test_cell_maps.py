@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbx_edge.runtime.cell_maps import CELL, CHANNELS, class_probabilities, find_cells, tumour_percents
-from dbx_edge.runtime.seams import place_cells
+from dbx_edge.runtime.bundle.manifest import CELL_CHANNELS
+from dbx_edge.runtime.scoring.cell_maps import CELL, class_probabilities, find_cells, tumour_percents
+from dbx_edge.runtime.scoring.seams import place_cells
 from dbx_edge.runtime.slides.grid import TileGrid
 
 SIDE = 48
@@ -13,7 +14,7 @@ SIDE = 48
 def output_with(cells):
     """One tile's maps, with a bell at each x, y and class."""
     y, x = (np.mgrid[: 2 * SIDE, : 2 * SIDE] + 0.5) / (2 * SIDE)
-    heat, maps = np.zeros_like(x), np.zeros((CHANNELS, SIDE, SIDE), np.float32)
+    heat, maps = np.zeros_like(x), np.zeros((CELL_CHANNELS, SIDE, SIDE), np.float32)
     for across, down, kind in cells:
         bell = 0.95 * np.exp(-((x - across) ** 2 + (y - down) ** 2) / (2 * 0.016**2))
         heat = np.maximum(heat, bell)
@@ -35,7 +36,7 @@ def test_touching_lymphocytes_are_two_and_a_flat_top_is_one():
 
 
 def test_cellularity_is_the_mean_of_the_tumour_map():
-    maps = np.zeros((1, CHANNELS, SIDE, SIDE), np.float32)
+    maps = np.zeros((1, CELL_CHANNELS, SIDE, SIDE), np.float32)
     maps[0, -1, : SIDE // 4] = 1
     assert tumour_percents(maps.reshape(1, -1)) == pytest.approx([25])
 

@@ -8,9 +8,10 @@ import time
 
 import pytest
 
-from dbx_edge.runtime import BackendError, storage
+from dbx_edge.runtime import BackendError
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.cohort.watch import Watcher
+from dbx_edge.runtime.system import storage
 from tests.runtime.cohorts import PATIENCE_S, Child, contents, rows, save_cohort
 from tests.runtime.test_cli import invoke, main
 from tests.samples import change_manifest

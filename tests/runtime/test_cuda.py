@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from dbx_edge.runtime import extras
-from dbx_edge.runtime.gpu import cuda, nvml
+from dbx_edge.runtime.execution.gpu import cuda, nvml
+from dbx_edge.runtime.system import extras
 from tests.runtime import cuda_contract
 from tests.samples import ROOT
 

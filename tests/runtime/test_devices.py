@@ -5,11 +5,12 @@ import json
 import pytest
 
 from dbx_edge.runtime import Analyzer, BackendError, BundleError, MissingExtraError
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.gpu.devices import find_gpu
-from dbx_edge.runtime.selection import Request, allowed_paths
+from dbx_edge.runtime.execution.gpu.devices import find_gpu
+from dbx_edge.runtime.execution.selection import Request, allowed_paths
 from tests.samples import change_manifest, invoke, set_verdict
+from tests.stand_in.install import register_engines
 from tests.stand_in.machine import GIB, Card
 
 A2000 = Card("NVIDIA RTX A2000 12GB", 12_282 << 20, bus_id="0000:02:00.0")
@@ -113,6 +114,12 @@ def scores_like_the_cpu(bundle, device, slide, out):
     assert (fast["backend"], fast["tiles"]) == ("tensorrt", slow["tiles"])
     assert fast["mean_cellularity"] == pytest.approx(slow["mean_cellularity"], abs=0.5)
     return fast
+
+
+def test_the_built_in_model_runs_on_either_card_as_it_ships(stand_in, slide, tmp_path):
+    register_engines(Bundle.built_in().folder)
+    stand_in(cards=[Card(), A2000])
+    assert scores_like_the_cpu("cells", "a2000", slide, tmp_path)["cells"]["counts"]["tumour"] > 0
 
 
 def test_a_slide_is_scored_on_the_stand_in(stand_in, with_engines, slide, tmp_path):

@@ -2,20 +2,20 @@
 
 import pytest
 
-from dbx_edge.benchmarks.endurance import Subject, write_large_slide
-from dbx_edge.benchmarks.worker import Worker
+from dbx_edge.benchmarks.endurance import LoadedModel, write_large_slide
+from dbx_edge.benchmarks.isolation import Isolated
 
 
 def peak_mb(bundle, slide):
     """The tiles scored, the loaded model's memory, and the peak."""
-    with Worker(Subject, bundle, "cpu") as worker:
+    with Isolated(LoadedModel, bundle, "cpu") as worker:
         loaded = worker.call("holdings")[0]
         return worker.call("score", slide)[0], loaded, worker.peak_host_mb()
 
 
 def test_over_200_slides_memory_threads_and_handles_stay_flat(exported, tmp_path):
     slide = write_large_slide(tmp_path / "a.tif", 512, 256)
-    with Worker(Subject, exported, "cpu") as worker:
+    with Isolated(LoadedModel, exported, "cpu") as worker:
         worker.call("score", slide, 20)
         memory, *counts = worker.call("holdings")
         worker.call("score", slide, 180)

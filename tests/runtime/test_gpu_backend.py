@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 
 from dbx_edge.runtime import Analyzer, BackendError, DbxError
-from dbx_edge.runtime.backends import gpu as gpu_backend
-from dbx_edge.runtime.gpu import cuda_bindings, trt
-from dbx_edge.runtime.pipeline import run_graphs
+from dbx_edge.runtime.execution.backends import gpu as gpu_backend
+from dbx_edge.runtime.execution.gpu import cuda_bindings, trt
+from dbx_edge.runtime.execution.pipeline import run_graphs
 from tests.runtime import contract
 from tests.runtime.test_backends import opened
 from tests.samples import Notes

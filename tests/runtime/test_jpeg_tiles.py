@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
-from dbx_edge.runtime.schema import Tiling
 from dbx_edge.runtime.slides.files import open_slide
 from dbx_edge.runtime.slides.pyramid import PyramidSlide
 from dbx_edge.runtime.slides.resizing import resize

@@ -9,14 +9,14 @@ import pynvml
 import pytest
 from cuda.bindings import driver
 
-from dbx_edge.runtime.gpu import cuda_bindings, nvml
+from dbx_edge.runtime.execution.gpu import cuda_bindings, nvml
 from tests.runtime.test_backends import opened
 from tests.samples import ROOT
 from tests.stand_in import inference
 from tests.stand_in.driver import Driver, Nvml
 
 rtx = inference.real
-TENSORRT_FILES = ("runtime/gpu/trt.py", "runtime/backends/tensorrt.py", "export/engines.py")
+TENSORRT_FILES = ("runtime/execution/gpu/trt.py", "runtime/execution/backends/tensorrt.py", "export/engines.py")
 # What the product calls each kind of TensorRT object.
 TENSORRT_OBJECTS = {
     "api": [rtx],
@@ -54,7 +54,7 @@ def public(kind):
 
 def test_cuda_and_nvml():
     for module, holder, file in ((driver, "driver", "cuda_bindings.py"), (pynvml, "nvml", "nvml.py")):
-        assert not [chain for chain in names_after(holder, f"runtime/gpu/{file}") if not has(module, chain)]
+        assert not [chain for chain in names_after(holder, f"runtime/execution/gpu/{file}") if not has(module, chain)]
 
 
 def test_tensorrt_rtx():
@@ -105,7 +105,7 @@ def test_the_real_bindings_accept_the_arguments_that_we_pass(request, with_engin
     backend.close()
     examples = cuda_bindings.driver.examples
     assert examples.keys() == {
-        c[0] for c in names_after("driver", "runtime/gpu/cuda_bindings.py") if c[0].startswith("cu")
+        c[0] for c in names_after("driver", "runtime/execution/gpu/cuda_bindings.py") if c[0].startswith("cu")
     }
     for name, arguments in examples.items():
         # The binding converts its arguments first, raising TypeError at a wrong one, and then looks for the driver.

@@ -10,7 +10,7 @@ from PIL import Image, ImageCms
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, SlideError
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter
 from dbx_edge.runtime.slides.files import find_slide_files
 from tests.runtime.cohorts import Child
@@ -38,7 +38,7 @@ def test_a_pixel_size_in_ome_xml_is_read(size, unit, tile, tmp_path):
     metadata = {f"PhysicalSize{axis}{part}": value for axis in "XY" for part, value in (("", size), ("Unit", unit))}
     tifffile.imwrite(tmp_path / "a.ome.tif", TISSUE, tile=tile, metadata=metadata)
     with TileCutter(tmp_path / "a.ome.tif", Tiling()) as cutter:
-        assert cutter.mpp == pytest.approx((0.25, 0.25))
+        assert cutter.grid.mpp == pytest.approx((0.25, 0.25))
 
 
 def test_mpp_fills_in_only_where_a_slide_has_none(exported, tmp_path):
@@ -100,7 +100,7 @@ def test_sparse_tiles_are_glass(analyzer, usual, tmp_path):
         tmp_path / "a.tif", tiles, shape=TISSUE.shape, dtype="u1", tile=(256, 256), compression="zlib", **CENTIMETRES
     )
     result = analyzer.analyze(tmp_path / "a.tif")
-    assert (result.scored, result.unreadable) == ((0, 1, 2, 3, 5), ())
+    assert (result.scored, result.summary()["status"]) == ((0, 1, 2, 3, 5), "complete")
     assert result.overview[-1, result.overview.shape[1] // 2].tolist() == [255, 255, 255]
     np.testing.assert_array_equal(result.probabilities, usual.probabilities[[0, 1, 2, 3, 5]])
 

@@ -2,10 +2,11 @@ from collections import Counter
 
 import numpy as np
 
-from dbx_edge.runtime.backends.openvino import ov, read_static
-from dbx_edge.runtime.backends.openvino_int8 import products_to_convolutions
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.parity import centred_error
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.execution.backends.openvino import ov
+from dbx_edge.runtime.execution.backends.openvino_cache import read_static
+from dbx_edge.runtime.execution.backends.openvino_int8 import products_to_convolutions
+from dbx_edge.runtime.execution.parity import centred_error
 
 
 def test_int8_products_become_convolutions_with_the_same_values(calibrated, sample):

@@ -9,12 +9,13 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from dbx_edge.runtime import Analyzer
+from dbx_edge.runtime.bundle.schema import TileClass
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.overview import Overview
-from dbx_edge.runtime.schema import TileClass
+from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.tissue import TileState
 from tests.runtime.cohorts import save_cohort
-from tests.samples import invoke
+from tests.samples import invoke, rescored
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;\"'{{ 7 }}#?%20é.tif"
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -107,7 +108,8 @@ def test_zoom_pan_and_opacity_work_and_the_scale_bar_stays_true(page, result, tm
 
 @pytest.mark.parametrize("paper", ["A4", "Letter"])
 def test_it_prints_on_one_page(paper, page, result, tmp_path):
-    opened(page, dataclasses.replace(result, unreadable=(0,), padded=(1,)), tmp_path)
+    states = np.where(np.arange(len(result.grid)), result.states, TileState.UNREADABLE)
+    opened(page, dataclasses.replace(result, states=states, padded=(1,)), tmp_path)
     assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
 
 
@@ -115,22 +117,14 @@ def test_classes_without_cellularity_get_areas_only_and_no_tissue_gets_no_figure
     plain = result.manifest.model_copy(update={"classes": tuple(TileClass(name=name) for name in "abcd")})
     opened(page, dataclasses.replace(result, manifest=plain, cellularity=None, galleries={}), tmp_path / "a")
     assert ("mm²" in page.inner_text("aside"), "bed" in page.inner_text("main").lower()) == (True, False)
-    opened(
-        page,
-        dataclasses.replace(
-            result, scored=(), probabilities=result.probabilities[:0], cellularity=np.float32([]), galleries={}
-        ),
-        tmp_path / "b",
-    )
+    opened(page, rescored(result, result.grid, result.probabilities[:0]), tmp_path / "b")
     assert ("No tissue was found" in page.inner_text("aside"), "Mean" in page.inner_text("aside")) == (True, False)
 
 
 def test_the_report_of_50000_tiles_is_under_15_mb_and_opens(page, result, tmp_path):
-    grid, rng = TileGrid((250 * 256, 200 * 256), (256, 256)), np.random.default_rng(0)
+    grid, rng = TileGrid((250 * 256, 200 * 256), (256, 256), (0.5, 0.5)), np.random.default_rng(0)
     noise = rng.integers(256, size=Overview(grid).pixels.shape, dtype=np.uint8)
-    scores = {"scored": tuple(range(50_000)), "probabilities": rng.dirichlet([3, 1, 1, 1], 50_000).astype(np.float32)}
-    scores["cellularity"] = scores["probabilities"] @ np.float32([0, 15, 50, 85])
-    opened(page, dataclasses.replace(result, grid=grid, overview=noise, **scores), tmp_path)
+    opened(page, rescored(result, grid, rng.dirichlet([3, 1, 1, 1], 50_000).astype("f4"), overview=noise), tmp_path)
     assert (tmp_path / "report.html").stat().st_size < 15e6
     assert "50,000 tiles" in page.inner_text("aside")
 
@@ -151,3 +145,22 @@ def test_the_cohorts_page_sorts_by_number_and_links_to_each_report(page, calibra
     assert "<b>bad.svs cannot be read" in page.inner_text("tbody")
     page.get_by_role("link", name="onerror").click()
     assert page.inner_text("h1") == MARKUP
+
+
+def test_the_built_in_models_report_marks_each_cell_in_the_galleries_and_prints_on_one_page(page, slide, tmp_path):
+    with Analyzer(device="cpu") as analyzer:
+        opened(page, result := analyzer.analyze(slide), tmp_path)
+    x, y, width, height = result.boxes_px[result.cellularity.argmax()]
+    inside = (abs(result.cells["x"] - x - width / 2) < width / 2) & (
+        abs(result.cells["y"] - y - height / 2) < height / 2
+    )
+    first = page.locator(".gallery button").first
+    dots = first.locator("path[class]").evaluate_all("all => all.map(path => path.getAttribute('d'))")
+    assert "".join(dots).count("M") == inside.sum()
+    assert f"{result.summary()['cells']['counts']['tumour']:,}" in page.inner_text("#cells")
+    first.click()
+    page.mouse.move(*middle(page))
+    assert f"Cellularity {result.cellularity.max():.0f}%" in page.inner_text("#tip")
+    assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
+    page.uncheck("#show-cells")
+    assert not first.locator("svg").is_visible()

@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from dbx_edge.runtime.pipeline import infer, read_ahead
+from dbx_edge.runtime.execution.pipeline import infer, read_ahead
 
 
 class Recorder:

@@ -47,13 +47,13 @@ def local(tmp_path_factory, calibrated):
     folder = tmp_path_factory.mktemp("ray")
     slides = save_cohort(folder / "in", 6, repeats=(6, 6))
     (slides / "bad.svs").touch()
-    assert invoke(main, slides, "--model", calibrated, "-o", folder / "out").exit_code == 1
+    assert invoke(main, slides, "--model", calibrated, "-o", folder / "out", "--mpp", 0.3).exit_code == 1
     return slides, contents(folder / "out")
 
 
 def test_without_an_address_ray_starts_on_loopback_and_gives_the_same_files(local, calibrated, tmp_path):
     slides, expected = local
-    with Child(slides.name, "--model", calibrated, "-o", tmp_path, "--ray", cwd=slides.parent) as child:
+    with Child(slides.name, "--model", calibrated, "-o", tmp_path, "--ray", "--mpp", 0.3, cwd=slides.parent) as child:
         child.until("slide")
         processes = [psutil.Process(child.process.pid), *child.descendants()]
         sockets = [socket for _, found in ask(processes, "net_connections") for socket in found]
@@ -65,6 +65,7 @@ def test_without_an_address_ray_starts_on_loopback_and_gives_the_same_files(loca
     assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), addresses
     assert not [command for command in commands if "dashboard.py" in command]
     assert contents(tmp_path) == expected
+    assert [event["code"] for event in child.of("notice")].count("mpp-ignored") == 6
     assert not psutil.wait_procs(processes, timeout=30)[1]
 
 
@@ -74,7 +75,7 @@ def test_on_two_nodes_with_a_worker_killed_every_slide_is_done_once(local, calib
     env = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with subprocess.Popen([sys.executable, "-c", TWO_NODES], **pipes) as cluster:
         address = cluster.stdout.readline().strip()
-        with Child(slides, "--model", calibrated, "-o", tmp_path, "--ray", address, env=env) as child:
+        with Child(slides, "--model", calibrated, "-o", tmp_path, "--ray", address, "--mpp", 0.3, env=env) as child:
             child.until("slide")
             busy = []
             while not busy and child.process.poll() is None:

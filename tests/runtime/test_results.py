@@ -7,8 +7,10 @@ import pytest
 from PIL import Image
 
 from dbx_edge.runtime import Analyzer, OutputError
-from dbx_edge.runtime.outputs import heatmap
+from dbx_edge.runtime.results import folder
+from dbx_edge.runtime.results.writers import heatmap
 from dbx_edge.runtime.slides.grid import TileGrid
+from tests.samples import rescored
 
 
 @pytest.fixture(scope="module")
@@ -17,9 +19,9 @@ def result(calibrated, slide):
         return analyzer.analyze(slide)
 
 
-def read(folder):
-    with (folder / "tiles.csv").open(newline="") as file:
-        return list(csv.DictReader(file)), json.loads((folder / "summary.json").read_text())
+def read(saved):
+    with (saved / "tiles.csv").open(newline="") as file:
+        return list(csv.DictReader(file)), json.loads((saved / "summary.json").read_text())
 
 
 def test_the_summary_can_be_worked_out_from_the_table(result, tmp_path):
@@ -40,10 +42,9 @@ def test_the_summary_can_be_worked_out_from_the_table(result, tmp_path):
 
 
 def test_a_tile_cut_off_by_the_edge_counts_by_its_real_area(result):
-    two = {"grid": TileGrid((320, 256), (256, 256)), "scored": (0, 1), "probabilities": np.eye(4, dtype="f4")[[0, 3]]}
-    edged = dataclasses.replace(result, cellularity=np.float32([0, 80]), **two)
+    edged = rescored(result, TileGrid((320, 256), (256, 256), (0.5, 0.5)), np.eye(4, dtype="f4")[[0, 3]])
     assert edged.class_fractions == pytest.approx({"healthy": 0.8, "low": 0, "medium": 0, "high": 0.2})
-    assert edged.mean_cellularity == pytest.approx(16)
+    assert edged.mean_cellularity == pytest.approx(0.2 * result.manifest.classes[3].cellularity)
 
 
 def test_a_trained_models_files_have_no_demonstration_mark(result, tmp_path):
@@ -70,7 +71,16 @@ def test_a_failed_save_keeps_the_earlier_result_whole(result, tmp_path, monkeypa
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("dbx_edge.runtime.results.draw_heatmap", full_disk)
+    monkeypatch.setitem(folder._WRITERS, "heatmap.png", full_disk)
     with pytest.raises(OutputError, match="No space left"):
         dataclasses.replace(result, probabilities=result.probabilities[::-1]).save(tmp_path)
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_saved_summary_reads_back_as_it_was_with_a_code_for_each_notice(result, tmp_path):
+    odd = dataclasses.replace(result, slide="caf\udce9.svs", padded=result.scored[:1])
+    odd.save(tmp_path)
+    stored = folder.ResultFolder(tmp_path).read()
+    assert stored.model_dump() | {"files": {}} == odd.summary()
+    assert stored.notice_codes == ["demonstration", "tiles-padded", "research-use"]
+    assert "never got all their pixels" in stored.notices[1]

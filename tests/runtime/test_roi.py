@@ -11,9 +11,10 @@ import shapely.geometry
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, InputError
-from dbx_edge.runtime.annotations.files import read_annotations
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.measurements.annotations.files import read_annotations
 from dbx_edge.runtime.slides.files import open_slide
+from dbx_edge.runtime.slides.tissue import TileState
 from tests.runtime.cohorts import rows, save_cohort
 from tests.samples import PUBLIC_DATA, corners, invoke, needs_public_data, save_tiff, sedeen
 
@@ -75,7 +76,7 @@ def test_pen_is_told_from_glass(analyzer, tmp_path):
     pixels = np.full((256, 768, 3), 243, np.uint8)
     pixels[100:160, 256:512] = (20, 110, 60)
     result = analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels))
-    assert (result.scored, result.pen) == ((), (1,))
+    assert (result.scored, result.tiles_in(TileState.INK)) == ((), (1,))
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,15 @@
 import pytest
 
-from dbx_edge.runtime import Analyzer, BackendError, BundleError, selftest
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.selection import Request, allowed_paths
+from dbx_edge.runtime import Analyzer, BackendError, BundleError
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.execution import selftest
+from dbx_edge.runtime.execution.selection import Request, allowed_paths
 from tests.samples import Notes, change_manifest, change_weights, scramble, set_verdict
 
 
 @pytest.fixture(autouse=True)
 def _processor_without_bf16(monkeypatch):
-    monkeypatch.setattr("dbx_edge.runtime.backends.openvino.supports_bf16", lambda: False)
+    monkeypatch.setattr("dbx_edge.runtime.execution.backends.openvino.supports_bf16", lambda: False)
 
 
 def chosen(folder, **request):
@@ -50,12 +51,12 @@ def test_a_new_temperature_voids_the_records(int8_bundle):
 
 
 def test_bfloat16_is_a_path_of_its_own(int8_bundle, monkeypatch):
-    monkeypatch.setattr("dbx_edge.runtime.backends.openvino.supports_bf16", lambda: True)
+    monkeypatch.setattr("dbx_edge.runtime.execution.backends.openvino.supports_bf16", lambda: True)
     gate = tuple(r for r in Bundle.open(int8_bundle).manifest.gate if r.path.arithmetic == "fp32")
     paths = allowed_paths(change_manifest(int8_bundle, gate=gate), Request("cpu"))
     assert {path.arithmetic for path in paths} == {"fp32"}
     bf16 = paths[0].model_copy(update={"variant": "fp32", "arithmetic": "bf16"})
-    record = gate[0].model_copy(update={"path": bf16, "verdict": "inconclusive"})
+    record = gate[0].model_copy(update={"path": bf16, "judged": Bundle.open(int8_bundle).manifest.evidence("fp32"), "verdict": "inconclusive"})
     paths = allowed_paths(change_manifest(int8_bundle, gate=(*gate, record)), Request("cpu"))
     assert [path.precision for path in paths] == ["int8", "bf16", "fp32", "fp16"]
 

@@ -11,11 +11,11 @@ from PIL import Image
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import SlideError
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter
 from dbx_edge.runtime.slides.files import find_slides
 from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.tissue import classify_tile
+from dbx_edge.runtime.slides.tissue import TileState, classify_tile
 from tests.samples import PUBLIC_DATA, SECTION, needs_public_data, save_tiff
 
 TISSUE = Phantom(1, even_cellularity=40)
@@ -59,14 +59,14 @@ def test_the_same_tissue_at_another_pixel_size_gives_the_same_tiles(mpp, levels,
 
 
 @pytest.mark.parametrize("name", ["edge.tif", "edge.png"])
-def test_tiles_at_the_edge_are_padded_with_glass_and_still_tissue(name, tmp_path):
+def test_tiles_at_the_edge_are_mirrored_and_still_tissue(name, tmp_path):
     pixels, path = tissue_pixels(300, 260), tmp_path / name
     save_tiff(path, pixels) if name.endswith("tif") else Image.fromarray(pixels).save(path)
     with TileCutter(path, Tiling(), mpp=0.5) as cutter:
         corner = cutter.cut(3)
         assert cutter.grid.box(3) == (256, 256, 44, 4)
-    assert corner.kind == "tissue"
-    assert (corner.pixels[8:] == 255).all()
+    assert corner.state == TileState.TISSUE
+    assert corner.pixels.mean() == pytest.approx(pixels[256:, 256:].mean(), abs=2)
 
 
 def test_transparent_areas_are_glass_not_black(tmp_path):
@@ -92,13 +92,13 @@ def test_the_refusal_suggests_a_pixel_size_from_the_objective(tmp_path):
 
 def test_a_slides_own_pixel_size_wins_unless_overridden(slide):
     with TileCutter(slide, Tiling(), 0.25) as kept, TileCutter(slide, Tiling(), 0.25, override_mpp=True) as forced:
-        assert (kept.mpp, forced.mpp) == ((0.5, 0.5), (0.25, 0.25))
+        assert (kept.grid.mpp, forced.grid.mpp) == ((0.5, 0.5), (0.25, 0.25))
 
 
 def test_a_flat_tiffs_resolution_is_read(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", tissue_pixels(), resolution=(4e4, 4e4), resolutionunit="CENTIMETER")
     with TileCutter(tmp_path / "a.tif", Tiling()) as cutter:
-        assert cutter.mpp == pytest.approx((0.25, 0.25))
+        assert cutter.grid.mpp == pytest.approx((0.25, 0.25))
 
 
 def test_a_slide_much_too_coarse_is_refused_with_both_sizes(tmp_path):
@@ -128,12 +128,12 @@ def test_tissue_follows_the_phantoms_truth_and_the_overview_changes_nothing(slid
         cuts = [cutter.cut(index) for index in range(len(cutter.grid))]
         skipped = [cut for cut in cuts if len(cut.pixels) < 224]
         assert len(skipped) > 10
-        assert {classify_tile(cutter.read(cut.index)) for cut in skipped} == {"glass"}
+        assert {classify_tile(cutter.read(cut.index)) for cut in skipped} == {TileState.GLASS}
         for cut in cuts:
             x, y, width, height = (side / 2 for side in cutter.grid.box(cut.index))
             share = SECTION.truth((x, y), (width, height))[0]
             if share == 0 or share > 5:
-                assert (cut.kind == "tissue") == (share > 0)
+                assert (cut.state == TileState.TISSUE) == (share > 0)
 
 
 def test_folders_give_their_slides_once_and_skip_other_files(tmp_path):
@@ -147,7 +147,7 @@ def test_folders_give_their_slides_once_and_skip_other_files(tmp_path):
 @pytest.mark.parametrize("name", ["bcss_1008.jpg", "bcss_1015.jpg", "bcss_1019.jpg"])
 def test_every_tile_of_a_region_that_is_all_tissue_is_kept(name):
     with TileCutter(PUBLIC_DATA / "regions" / name, Tiling(), mpp=0.5) as cutter:
-        assert {cutter.cut(index).kind for index in range(len(cutter.grid))} == {"tissue"}
+        assert {cutter.cut(index).state for index in range(len(cutter.grid))} == {TileState.TISSUE}
 
 
 @needs_public_data

@@ -4,9 +4,9 @@ from PIL import Image
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter
-from dbx_edge.runtime.slides.tissue import classify_tile
+from dbx_edge.runtime.slides.tissue import TileState, classify_tile
 from tests.samples import PUBLIC_DATA, needs_public_data, save_tiff
 
 TISSUE = Phantom(3, even_cellularity=60).render((0, 0), (256, 256), 0.5)
@@ -28,38 +28,38 @@ def stroke(colour, under=244, streaks=0.0):
 @pytest.mark.parametrize("streaks", [0, 0.4])
 @pytest.mark.parametrize("colour", PENS)
 def test_a_pen_stroke_is_ink_however_streaky(colour, streaks):
-    assert classify_tile(stroke(colour, streaks=streaks)) == "pen"
+    assert classify_tile(stroke(colour, streaks=streaks)) == TileState.INK
 
 
 @pytest.mark.parametrize("colour", PENS[:4])
 def test_tissue_under_a_pen_stroke_is_left_out(colour):
-    assert classify_tile(stroke(colour, under=TISSUE)) == "pen"
+    assert classify_tile(stroke(colour, under=TISSUE)) == TileState.INK
 
 
 def test_pale_tissue_fat_and_deep_blue_nuclei_are_tissue():
     membranes = (Y % 100 < 3) | (X % 100 < 3)
     darkness = -np.log(TISSUE[..., :1] / 255)
-    assert classify_tile(pixels(244 - (244 - TISSUE.astype(int)) * 0.25)) == "tissue"
-    assert classify_tile(pixels(np.where(membranes, (225, 170, 210), 244))) == "tissue"
-    assert classify_tile(pixels(235 * np.exp(-darkness * (2.2, 1.8, 0.8)))) == "tissue"
+    assert classify_tile(pixels(244 - (244 - TISSUE.astype(int)) * 0.25)) == TileState.TISSUE
+    assert classify_tile(pixels(np.where(membranes, (225, 170, 210), 244))) == TileState.TISSUE
+    assert classify_tile(pixels(235 * np.exp(-darkness * (2.2, 1.8, 0.8)))) == TileState.TISSUE
 
 
 @pytest.mark.parametrize("glass", [(205, 225, 195), (235, 230, 205), (190, 190, 190), (215, 220, 240), (228, 192, 220)])
 def test_on_grey_or_tinted_glass_faded_tissue_is_kept_and_the_glass_is_glass(glass):
     faded = 1 - (1 - TISSUE / 245) * np.array([0.5, 0.4, 0.55])
-    assert classify_tile(pixels(faded * glass)) == "tissue"
-    assert classify_tile(pixels(4 * NOISE + glass)) == "glass"
+    assert classify_tile(pixels(faded * glass)) == TileState.TISSUE
+    assert classify_tile(pixels(4 * NOISE + glass)) == TileState.GLASS
 
 
 @pytest.mark.parametrize("colour", [(45, 25, 50), (150, 150, 150), (190, 190, 208)])
 def test_grainy_black_ink_dust_and_a_coverslips_edge_are_not_tissue(colour):
-    assert classify_tile(pixels(10 * NOISE + colour)) != "tissue"
+    assert classify_tile(pixels(10 * NOISE + colour)) != TileState.TISSUE
 
 
 def test_tinted_glass_is_glass_in_tiles_that_the_edge_cuts(tmp_path):
     glass = pixels(np.tile(NOISE, (3, 3, 1))[:600, :530] + (228, 192, 220))
     with TileCutter(save_tiff(tmp_path / "a.tif", glass), Tiling()) as cutter:
-        assert {cutter.cut(index).kind for index in range(len(cutter.grid))} == {"glass"}
+        assert {cutter.cut(index).state for index in range(len(cutter.grid))} == {TileState.GLASS}
 
 
 def test_a_tile_that_the_edge_cuts_scores_as_a_whole_one_does(exported, tmp_path):
@@ -81,11 +81,11 @@ def test_a_tile_that_the_edge_cuts_scores_as_a_whole_one_does(exported, tmp_path
 @needs_public_data
 def test_a_frozen_section_keeps_its_dense_blue_tumour_and_its_tinted_glass_is_glass():
     with TileCutter(PUBLIC_DATA / "sections" / "C4.jpg", Tiling(), mpp=0.69) as cutter:
-        kinds = np.array([cutter.cut(index).kind for index in range(len(cutter.grid))]).reshape(cutter.grid.rows, -1)
-    assert (kinds[18:28, 20:31] == "tissue").all()
-    assert (kinds[:10, :10] == "glass").all()
-    assert (kinds[37:] == "tissue").mean() < 0.02, "only flecks of debris are on that glass"
-    assert (kinds == "pen").sum() <= 10
+        kinds = np.array([cutter.cut(index).state for index in range(len(cutter.grid))]).reshape(cutter.grid.rows, -1)
+    assert (kinds[18:28, 20:31] == TileState.TISSUE).all()
+    assert (kinds[:10, :10] == TileState.GLASS).all()
+    assert (kinds[37:] == TileState.TISSUE).mean() < 0.02, "only flecks of debris are on that glass"
+    assert (kinds == TileState.INK).sum() <= 10
 
 
 @needs_public_data
@@ -105,4 +105,4 @@ def test_real_pen_and_coverslip_edges_are_not_tissue(name, places):
     with Image.open(PUBLIC_DATA / "thumbnails" / name) as image:
         centres = np.multiply(places, image.size)
         tiles = [image.resize((256, 256), Image.Resampling.BICUBIC, (x - 6, y - 6, x + 6, y + 6)) for x, y in centres]
-    assert "tissue" not in [classify_tile(np.asarray(tile)) for tile in tiles]
+    assert TileState.TISSUE not in [classify_tile(np.asarray(tile)) for tile in tiles]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.backends import openvino
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.manifest import ExecutionPath
-from dbx_edge.runtime.tuning import Knobs, Tuning, remember
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.manifest import ExecutionPath
+from dbx_edge.runtime.execution.backends import openvino
+from dbx_edge.runtime.execution.tuning import BackendSettings, Tuning, remember
 from tests.samples import set_verdict
 
 
@@ -23,7 +23,7 @@ def answers(bundle, tiles, **request):
 
 def test_a_tuned_batch_gives_the_same_answers_even_when_it_is_not_full(calibrated, sample):
     path, _, expected = answers(calibrated, sample.gate[:7])
-    remember(Bundle.open(calibrated).manifest, Tuning(path=path, knobs=Knobs(batch=3, streams=1)))
+    remember(Bundle.open(calibrated).manifest, Tuning(path=path, settings=BackendSettings(batch=3, streams=1)))
     _, batch, actual = answers(calibrated, sample.gate[:7])
     assert batch == 9
     np.testing.assert_allclose(actual, expected, atol=5e-3)
@@ -49,3 +49,13 @@ def test_a_second_load_compiles_nothing_and_a_damaged_entry_is_not_used(calibrat
     entry.write_bytes(blob[:5000] + bytes(20_000) + blob[25_000:])
     np.testing.assert_array_equal([second, answers(calibrated, sample.gate[:4])[2]], [first, first])
     assert len(joins) == 2
+
+
+@pytest.mark.parametrize("settings", [BackendSettings(batch=2), BackendSettings(streams=1)])
+def test_tuned_settings_must_pass_the_self_test_themselves(settings, calibrated, sample, monkeypatch):
+    path = answers(calibrated, sample.gate[:1])[0]
+    remember(Bundle.open(calibrated).manifest, Tuning(path=path, settings=settings))
+    tested = []
+    monkeypatch.setattr("dbx_edge.runtime.execution.selftest.probe_faults", lambda *_: tested.append(1) or [])
+    answers(calibrated, sample.gate[:1])
+    assert tested == [1]

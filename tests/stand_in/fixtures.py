@@ -4,19 +4,22 @@ import shutil
 import pytest
 
 from dbx_edge.export.exporter import export
-from dbx_edge.runtime.gpu import trt
-from dbx_edge.runtime.gpu.devices import find_gpu
+from dbx_edge.runtime.execution.gpu import trt
+from dbx_edge.runtime.execution.gpu.devices import find_gpu
 from tests.stand_in.install import install, register_engines
 from tests.stand_in.machine import Machine
 
 
 @pytest.fixture(scope="session")
-def with_engines(tmp_path_factory, calibrated):
+def with_engines(once, calibrated):
     """The calibrated bundle with real FP16 and INT8 engines. Do not change it: `engine_bundle` is a copy for that."""
-    folder = shutil.copytree(calibrated, tmp_path_factory.mktemp("engines") / "bundle")
-    for precision in ("fp16", "int8"):
-        export(str(folder), devices=["a2000", "3060"], precision=precision)
-    return register_engines(folder)
+
+    def build(folder):
+        shutil.copytree(calibrated, folder)
+        for precision in ("fp16", "int8"):
+            export(str(folder), devices=["a2000", "3060"], precision=precision)
+
+    return register_engines(once("engines", build))
 
 
 @pytest.fixture

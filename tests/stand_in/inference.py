@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from dbx_edge.runtime import extras
+from dbx_edge.runtime.system import extras
 from tests.stand_in.machine import Step
 
 real = extras.load("tensorrt_rtx_bindings", "rtx")

@@ -3,8 +3,8 @@
 import functools
 import sys
 
-from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.gpu import cuda_bindings, trt
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.execution.gpu import cuda_bindings, trt
 from tests.stand_in import inference
 from tests.stand_in.driver import Driver, Nvml
 

@@ -8,9 +8,9 @@ from PIL import Image
 
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.weights import load_heads
-from dbx_edge.runtime.cell_maps import BENIGN, CELL, LYMPHOCYTE, TUMOUR
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.scoring.cell_maps import BENIGN, CELL, LYMPHOCYTE, TUMOUR
 from dbx_edge.runtime.slides import tissue
 from dbx_edge.training.cells import loop
 from dbx_edge.training.cells.crops import Crops

@@ -9,7 +9,7 @@ from dbx_edge.export.exporter import export
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.training.cli import main
 from tests.samples import invoke
 

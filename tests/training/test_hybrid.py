@@ -15,8 +15,8 @@ from dbx_edge.export.exporter import export
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime import Analyzer
-from dbx_edge.runtime.fusion import softmax
 from dbx_edge.runtime.progress import SILENT
+from dbx_edge.runtime.scoring.fusion import softmax
 from dbx_edge.training import classifiers, loop, swin_tail
 from dbx_edge.training.cli import main
 from dbx_edge.training.data.reading import Source, read_dataset

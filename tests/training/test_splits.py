@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbx_edge.runtime import InputError
-from dbx_edge.runtime.schema import Tiling
+from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.training.data.dataset import Dataset, Sample
 from dbx_edge.training.data.splits import Protocol, Splitter, group_samples
 

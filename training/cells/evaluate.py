@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
+from dbx_edge.runtime.bundle import Record
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION, RESEARCH_USE
-from dbx_edge.runtime.schema import Record
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.cells.fields import Field, patient_numbers
 from dbx_edge.training.cells.figures import METHOD, CellFigures, figure_tables, measure_cells
 from dbx_edge.training.cells.reading import read_fields
 from dbx_edge.training.data.reading import Source
+from dbx_edge.training.model_under_test import ModelUnderTest
 from dbx_edge.training.predictions import digest
 from dbx_edge.training.reports.page import Section, write_report
 from dbx_edge.training.reports.plots import agreement_plot
-from dbx_edge.training.subjects import Subject
 
 
 class CellEvaluation(Record):
@@ -29,7 +29,7 @@ class CellEvaluation(Record):
 
 
 def evaluate_cells(
-    subject: Subject,
+    tested: ModelUnderTest,
     source: Source | None,
     images: Sequence[Path],
     out: Path,
@@ -40,28 +40,28 @@ def evaluate_cells(
     """`new_patients` says that a patient's id which the model has seen is a coincidence."""
     check_vacant(out)
     if source is None:
-        raise InputError(f"{subject.name} finds cells. Give it DATA with dots, or images called benign or malignant.")
+        raise InputError(f"{tested.name} finds cells. Give it DATA with dots, or images called benign or malignant.")
     fields = read_fields(source, images, reporter)
-    notices = [DEMONSTRATION] * (subject.status == "demonstration")
-    unseen = _unseen(fields, subject, new_patients, notices)
-    with subject.load() as run:
-        figures = measure_cells(lambda tiles: run(tiles)[1], subject.tiling, unseen, reporter)
+    notices: list[str] = [DEMONSTRATION] * (tested.status == "demonstration")
+    unseen = _unseen(fields, tested, new_patients, notices)
+    with tested.load() as run:
+        figures = measure_cells(lambda tiles: run(tiles)[1], tested.tiling, unseen, reporter)
     evaluation = CellEvaluation(
-        model=subject.name, runs_as=subject.runs_as, notices=(*notices, *subject.limits, RESEARCH_USE), figures=figures
+        model=tested.name, runs_as=tested.runs_as, notices=(*notices, *tested.limits, RESEARCH_USE), figures=figures
     )
     plots = {"Each tile's cellularity": agreement_plot(np.array(figures.tile_pairs))} if figures.tile_pairs else {}
-    sections = [Section("Figures", f"Scored by {subject.runs_as}. {METHOD}", figure_tables(figures), plots)]
-    write_report(out, f"Evaluation of {subject.name}", evaluation.notices, sections, evaluation)
+    sections = [Section("Figures", f"Scored by {tested.runs_as}. {METHOD}", figure_tables(figures), plots)]
+    write_report(out, f"Evaluation of {tested.name}", evaluation.notices, sections, evaluation)
     return evaluation
 
 
-def _unseen(fields: Sequence[Field], subject: Subject, new_patients: bool, notices: list[str]) -> list[Field]:
+def _unseen(fields: Sequence[Field], tested: ModelUnderTest, new_patients: bool, notices: list[str]) -> list[Field]:
     if not fields:
         raise InputError("The data has no dotted field, and no image with a diagnosis. Check its labels.")
-    if subject.fitted is None:
+    if tested.fitted is None:
         notices.append("The model does not record what it saw. If it saw these patients, the figures are too good.")
         return list(fields)
-    pixels, ids = set(subject.fitted.tiles), set(() if new_patients else subject.patients)
+    pixels, ids = set(tested.fitted.tiles), set(() if new_patients else tested.patients)
     numbers = patient_numbers(fields)
     seen = {
         number

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.slides.cutter import fingerprint
+from dbx_edge.runtime.slides import fingerprint
 from dbx_edge.training.data.dataset import Sample
 from dbx_edge.training.data.dots import Dots
 from dbx_edge.training.data.splits import HELD_OUT_SHARE, group_samples

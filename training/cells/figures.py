@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from dbx_edge.runtime.bundle import Record, Tiling
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.schema import Record, Tiling
 from dbx_edge.training.cells.fields import Field, patient_numbers
 from dbx_edge.training.cells.scoring import (
     KINDS,

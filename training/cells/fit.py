@@ -15,10 +15,10 @@ from dbx_edge.models.encoders import build_encoder
 from dbx_edge.models.hub import resolve_encoder
 from dbx_edge.models.weights import save_checkpoint
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.cell_maps import BENIGN
-from dbx_edge.runtime.manifest import FITTED_TILES
+from dbx_edge.runtime.bundle import FITTED_TILES
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.storage import check_vacant
+from dbx_edge.runtime.scoring import BENIGN
+from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.cells.card import model_card
 from dbx_edge.training.cells.fields import TILING, Field, split_fields
 from dbx_edge.training.cells.figures import CellFigures, measure_cells

@@ -12,9 +12,7 @@ from PIL import Image
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.slides.contract import Slide
-from dbx_edge.runtime.slides.files import open_slide
-from dbx_edge.runtime.slides.scale import COARSEST, pixel_size
+from dbx_edge.runtime.slides import COARSEST, Slide, open_slide, pixel_size
 from dbx_edge.training.cells.fields import TILING, Field
 from dbx_edge.training.data.dots import Dots, dots_of, is_dot, read_m2c
 from dbx_edge.training.data.items import Item, Omissions

@@ -12,11 +12,9 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
-from dbx_edge.runtime.cell_maps import BENIGN, LYMPHOCYTE, STROMA, TUMOUR, Cells, find_cells, tumour_percents
-from dbx_edge.runtime.schema import Tiling
-from dbx_edge.runtime.seams import place_cells
-from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.resizing import mirrored, resize
+from dbx_edge.runtime.bundle import Tiling
+from dbx_edge.runtime.scoring import BENIGN, LYMPHOCYTE, STROMA, TUMOUR, Cells, find_cells, place_cells, tumour_percents
+from dbx_edge.runtime.slides import TileGrid, mirrored, resize
 from dbx_edge.training.cells.fields import TILING, Field
 
 MATCH_UM = 3.0

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Tiles
-from dbx_edge.runtime.schema import PAPER_CLASSES, TileClass, Tiling
+from dbx_edge.runtime.bundle import PAPER_CLASSES, TileClass, Tiling
 
 Indices = NDArray[np.int64]
 

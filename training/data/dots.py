@@ -11,10 +11,10 @@ import shapely
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from dbx_edge.runtime.annotations.shapes import Shape
-from dbx_edge.runtime.cell_maps import BENIGN, CELL_CLASSES, LYMPHOCYTE, STROMA, TUMOUR
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.measurements import Shape
+from dbx_edge.runtime.scoring import BENIGN, CELL_CLASSES, LYMPHOCYTE, STROMA, TUMOUR
+from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.training.data.labels import plain
 
 M2C_SUFFIX = "_gt_class_coords.txt"

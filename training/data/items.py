@@ -1,14 +1,11 @@
 """What a layout finds before any pixel is read."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dbx_edge.runtime.annotations.shapes import Annotations
-from dbx_edge.runtime.progress import Reporter
-
-_NAMED = 5
+from dbx_edge.runtime.measurements import Annotations
+from dbx_edge.runtime.progress import Reporter, some
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,3 @@ class Omissions:
     def report(self, reporter: Reporter) -> None:
         for cause, places in self.found.items():
             reporter.note(f"Left out {len(places):,} with {cause}: {some(places)}.")
-        self.found.clear()
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dbx_edge.runtime.bundle import PAPER_CLASSES
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.schema import PAPER_CLASSES
 
 CUTOFFS = (0.0, 30.0, 70.0)
 MAX_CLASSES = 100

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from dbx_edge.runtime.annotations.files import SUFFIXES as ANNOTATION_SUFFIXES
-from dbx_edge.runtime.annotations.files import AnnotationIndex, read_annotations
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.slides.files import files_below, find_slides
+from dbx_edge.runtime.measurements import ANNOTATION_SUFFIXES, AnnotationIndex, read_annotations
+from dbx_edge.runtime.progress import some
+from dbx_edge.runtime.slides import files_below, find_slides
 from dbx_edge.training.data import tables
 from dbx_edge.training.data.dots import M2C_MPP, M2C_SUFFIX
-from dbx_edge.training.data.items import Item, Omissions, some
+from dbx_edge.training.data.items import Item, Omissions
 from dbx_edge.training.data.patients import BREAKHIS_NAME, UCSB_NAME, plain_id
 from dbx_edge.training.data.tables import Row, read_table
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.slides.files import SUFFIXES
+from dbx_edge.runtime.slides import SLIDE_SUFFIXES
 from dbx_edge.training.data.items import Item
 from dbx_edge.training.data.labels import MISSING, plain
 from dbx_edge.training.data.tables import read_table
@@ -66,5 +66,5 @@ class PatientTable:
 
 
 def _endings(path: PurePosixPath) -> Iterator[str]:
-    parts = (*path.parts[:-1], path.stem if path.suffix.lower() in SUFFIXES else path.name)
+    parts = (*path.parts[:-1], path.stem if path.suffix.lower() in SLIDE_SUFFIXES else path.name)
     return ("/".join(map(plain_id, parts[start:])) for start in range(len(parts)))

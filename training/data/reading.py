@@ -10,18 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from dbx_edge.calibration.phantom import phantom_tiles
-from dbx_edge.runtime.annotations.shapes import Shape
 from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.bundle import PAPER_CLASSES, Tiling
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.schema import PAPER_CLASSES, Tiling
-from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
-from dbx_edge.runtime.slides.files import open_slide
-from dbx_edge.runtime.slides.scale import is_plausible
-from dbx_edge.runtime.slides.tissue import classify_tile
+from dbx_edge.runtime.measurements import Shape
+from dbx_edge.runtime.progress import SILENT, Reporter, some
+from dbx_edge.runtime.slides import TileCutter, TileState, classify_tile, fingerprint, is_plausible, open_slide
 from dbx_edge.training.data.dataset import Dataset, Sample
 from dbx_edge.training.data.dots import read_m2c
-from dbx_edge.training.data.items import Item, Omissions, some
+from dbx_edge.training.data.items import Item, Omissions
 from dbx_edge.training.data.labels import Label, LabelRules, Vocabulary, interpret, plain
 from dbx_edge.training.data.layouts import find_items
 from dbx_edge.training.data.masks import read_mask
@@ -200,8 +197,8 @@ def _places(item: Item, source: Source, tiling: Tiling, words: Vocabulary, omiss
                 omissions,
             )
             yield from region_tiles(item.where, list(regions), grid, omissions)
-        elif item.dots and cutter.mpp:
-            for origin, percent in read_m2c(item.dots, grid.slide_px).overlapping_tiles(grid, cutter.mpp[0]):
+        elif item.dots and grid.mpp:
+            for origin, percent in read_m2c(item.dots, grid.slide_px).overlapping_tiles(grid, grid.mpp[0]):
                 yield origin, Label(bisect_left(source.rules.cutoffs, percent), percent)
         elif item.mask:
             tumour = read_mask(item.mask, grid.slide_px)
@@ -236,7 +233,7 @@ def _cut(
     with TileCutter(item.image, tiling.model_copy(update={"whole": whole}), item.mpp or source.mpp) as cutter:
         for origin, label in places:
             pixels = cutter.read_at(origin)
-            if whole or classify_tile(pixels) == "tissue":
+            if whole or classify_tile(pixels) is TileState.TISSUE:
                 yield pixels, label, not cutter.slide.is_phantom
             else:
                 omissions.add("only glass or ink", f"{item.slide} at {origin}")

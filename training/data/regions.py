@@ -7,8 +7,8 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.annotations.shapes import Shape, share_inside
-from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.measurements import Shape, share_inside
+from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.training.data.items import Omissions
 from dbx_edge.training.data.labels import Label
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.storage import cache_folder
+from dbx_edge.runtime.system import cache_folder
 
 
 class Spool:

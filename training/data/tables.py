@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.slides.files import SUFFIXES as SLIDE_SUFFIXES
+from dbx_edge.runtime.slides import SLIDE_SUFFIXES
 
 SUFFIXES = frozenset({".csv", ".tsv"})
 MAX_BYTES = 100_000_000

@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.bundle import Record
 from dbx_edge.training.predictions import Embedded, Predictions
 from dbx_edge.training.reports.metrics import reliability
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.bundle import Record
 from dbx_edge.training.data.dataset import Indices
 from dbx_edge.training.predictions import Predictions
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from dbx_edge.runtime.schema import Record
-from dbx_edge.runtime.storage import new_folder, write_text
+from dbx_edge.runtime.bundle import Record
+from dbx_edge.runtime.system import new_folder, write_text
 
 PAGE, FIGURES = "report.html", "report.json"
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from dbx_edge.runtime.schema import Record
+from dbx_edge.runtime.bundle import Record
 from dbx_edge.training.reports.metrics import RESAMPLES, Interval, finite
 
 _TRIM = 0.1

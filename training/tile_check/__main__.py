@@ -8,8 +8,8 @@ import numpy as np
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.console import HELP_OPTIONS, command
-from dbx_edge.runtime.storage import new_file
+from dbx_edge.runtime.cli import HELP_OPTIONS, command
+from dbx_edge.runtime.system import new_file
 from dbx_edge.training.cells.fields import split_fields
 from dbx_edge.training.cells.reading import read_fields
 from dbx_edge.training.data.reading import Source

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from dbx_edge.runtime.arrays import Floats, Pixels
-from dbx_edge.runtime.slides.resizing import averaged
-from dbx_edge.runtime.slides.tissue import BLOCKS, GLASS_BLOCK, INK_BLOCK, SIDE_PX, TISSUE_BLOCK
+from dbx_edge.runtime.slides import BLOCKS, GLASS_BLOCK, INK_BLOCK, SIDE_PX, TISSUE_BLOCK, averaged
 from dbx_edge.training.cells.stains import restained, smooth_noise
 
 UNSURE = -1

@@ -1,0 +1,45 @@
+"""A model as a scanner gets it: the manifest, its files, and the built-in one.
+`permission` is the one answer to "may this precision run here, and on what evidence?"."""
+
+from dbx_edge.runtime.bundle.folder import BUILT_IN, Bundle, anchored, is_bundle
+from dbx_edge.runtime.bundle.manifest import (
+    BUNDLE_FORMAT,
+    CELL_CHANNELS,
+    FITTED_TILES,
+    TILES,
+    BackendName,
+    EncoderOrigin,
+    EngineSet,
+    ExecutionPath,
+    Flavour,
+    Fusion,
+    FusionRule,
+    GateFigures,
+    GateRecord,
+    Graph,
+    Manifest,
+    Precision,
+    ScreenFigures,
+    ScreenRecord,
+    Variant,
+    VariantName,
+    Verdict,
+)
+from dbx_edge.runtime.bundle.permission import (
+    GateStatus,
+    Permission,
+    gate_statuses,
+    permission,
+    screen_status,
+    with_records,
+)
+from dbx_edge.runtime.bundle.schema import (
+    PAPER_CLASSES,
+    InnerPath,
+    Record,
+    Status,
+    TileClass,
+    Tiling,
+    json_hash,
+    read_record,
+)

@@ -1,0 +1,53 @@
+"""Command-line options that several commands share."""
+
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from dbx_edge.runtime.bundle import BackendName, Precision
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.execution import check_device_name, profiles
+from dbx_edge.runtime.slides import check_mpp
+
+
+def _plausible_mpp(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
+    try:
+        check_mpp(value)
+    except InputError as error:
+        raise click.UsageError(str(error)) from error
+    return value
+
+
+class DeviceName(click.ParamType[str]):
+    name = "device"
+
+    def __init__(self, others: tuple[str, ...] = ("auto", "cpu")) -> None:
+        self._others = others
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return f"[{'|'.join([*self._others, 'cuda:N', *profiles()])}]"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            check_device_name(value.lower(), self._others)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+        return value.lower()
+
+
+mpp = click.option(
+    "--mpp", type=float, callback=_plausible_mpp, help="Pixel size in micrometres, for files that state none."
+)
+backend = click.option(
+    "--backend", type=click.Choice(get_args(BackendName)), help="Default: the fastest that is installed."
+)
+precision = click.option(
+    "--precision", type=click.Choice(get_args(Precision)), help="Default: the fastest that the gate allows."
+)
+screen = click.option(
+    "--screen",
+    metavar="STUDENT",
+    type=click.Path(path_type=Path),
+    help="A student's bundle scores every tile, and --model only the doubtful ones.",
+)

@@ -1,0 +1,76 @@
+"""How `dbx-run` tells a person, or with `--events` a program, what happens."""
+
+import json
+import sys
+import time
+
+import click
+
+from dbx_edge.runtime.cli.console import ConsoleReporter
+from dbx_edge.runtime.cohort import CohortReporter, Job, Outcome
+from dbx_edge.runtime.progress import Notice
+
+_PROGRESS_SECONDS = 0.5
+
+
+class TextReporter(ConsoleReporter, CohortReporter):
+    def finished(self, outcome: Outcome) -> None:
+        self.close()
+        job, summary = outcome.job, outcome.summary
+        if summary is None:
+            if outcome.cause:
+                self.note(f"Error: {outcome.cause}")
+            return
+        how = "done earlier" if outcome.resumed else f"in {summary.timings.slide_s:.1f} s"
+        parts = [f"{summary.tiles:,} tile{'s' * (summary.tiles > 1)} {how}" if summary.tiles else "no tissue found"]
+        if summary.mean_cellularity is not None:
+            mark = " (demonstration model)" * summary.is_demonstration
+            parts.append(f"mean cellularity {summary.mean_cellularity:.1f}%{mark}")
+        if (bed := summary.tumour_bed) and summary.tiles and bed.mean_cellularity is not None:
+            parts.append("tumour bed {:.2f} x {:.2f} mm at {:.0f}%".format(*bed.diameters_mm, bed.mean_cellularity))
+        if summary.probabilities:
+            parts[0] = "{} ({:.0%})".format(*max(summary.probabilities.items(), key=lambda pair: pair[1]))
+        if summary.screen:
+            parts.append(f"{summary.screen.teacher_tiles:,} by the teacher")
+        if outcome.cause:
+            parts.append(f"PARTIAL: {outcome.cause}")
+        click.echo(click.format_filename(f"{job.slide.path}: {', '.join(parts)} -> {job.folder}"))
+
+
+class EventReporter(CohortReporter):
+    """One JSON object a line on standard output, in ASCII, flushed at once."""
+
+    def __init__(self) -> None:
+        self._out = sys.stdout
+        self._slide: str | None = None
+        self._last_progress = 0.0
+
+    def emit(self, event: str, **fields: object) -> None:
+        self._out.write(json.dumps({"event": event, **fields}) + "\n")
+        self._out.flush()
+
+    def note(self, message: str) -> None:
+        self.emit("notice", message=message, code=message.code if isinstance(message, Notice) else None)
+
+    def advance(self, stage: str, done: int, total: int) -> None:
+        if done == total or time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
+            self._last_progress = time.monotonic()
+            self.emit("progress", slide=self._slide, done=done, total=total)
+
+    def ready(self) -> None:
+        self.emit("ready")
+
+    def started(self, job: Job) -> None:
+        self._slide = str(job.slide.path)
+        self.emit("started", slide=self._slide)
+
+    def finished(self, outcome: Outcome) -> None:
+        self.emit(
+            "slide",
+            slide=str(outcome.job.slide.path),
+            status=outcome.status,
+            resumed=outcome.resumed,
+            folder=str(outcome.job.folder) if outcome.summary else None,
+            cause=outcome.cause,
+            summary=outcome.summary.model_dump() if outcome.summary else None,
+        )

@@ -1,0 +1,143 @@
+"""`dbx-run`."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+
+import click
+
+from dbx_edge.runtime.bundle import BackendName, Precision
+from dbx_edge.runtime.cli import options
+from dbx_edge.runtime.cli.check import check
+from dbx_edge.runtime.cli.console import HELP_OPTIONS, command
+from dbx_edge.runtime.cli.reporters import EventReporter, TextReporter
+from dbx_edge.runtime.cohort import LOCAL, SETTLE_SECONDS, Cohort, LocalPool, Pool, RayPool, Settings, Watcher
+from dbx_edge.runtime.execution import Request
+from dbx_edge.runtime.results import INDEX, TABLE
+
+
+@click.command(context_settings=HELP_OPTIONS)
+@click.argument("slides", metavar="SLIDE_OR_FOLDER...", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--model", metavar="BUNDLE", type=click.Path(path_type=Path), help="Default: cells, the built-in model.")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each slide, and slides.csv.")
+@click.option("--device", type=options.DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
+@options.backend
+@options.precision
+@options.screen
+@click.option(
+    "--roi",
+    type=click.Path(exists=True, path_type=Path),
+    help="Score only inside this outline, and take it as the tumour bed. Or a folder of them, named as the slides are.",
+)
+@options.mpp
+@click.option("--override-mpp", is_flag=True, help="Use --mpp even where a slide states its own.")
+@click.option("--watch", is_flag=True, help="Go on scoring slides as they arrive in the folders, until stopped.")
+@click.option(
+    "--settle",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=SETTLE_SECONDS,
+    show_default=True,
+    help="With --watch, how long a slide's files must stay unchanged.",
+)
+@click.option(
+    "--ray",
+    metavar="[ADDRESS]",
+    is_flag=False,
+    flag_value=LOCAL,
+    help="Spread the slides over the Ray cluster at HOST:PORT, or over one started here.",
+)
+@click.option("--events", is_flag=True, help="Write JSON lines to standard output, for another program to read.")
+@click.option("--check", "checking", is_flag=True, help="Score nothing: examine this machine and the model.")
+@click.version_option(package_name="dbx-edge")
+def main(
+    slides: tuple[Path, ...],
+    model: Path | None,
+    out: Path | None,
+    device: str,
+    backend: BackendName | None,
+    precision: Precision | None,
+    screen: Path | None,
+    roi: Path | None,
+    mpp: float | None,
+    override_mpp: bool,
+    watch: bool,
+    settle: float,
+    ray: str | None,
+    events: bool,
+    checking: bool,
+) -> None:
+    """Score slides, and write a report, a table and GeoJSON for each. A rerun does only what is missing."""
+    request = Request(device, backend, precision)
+    if checking:
+        if slides or events:
+            raise click.UsageError("--check takes no slides and no --events. Give a bundle as --model.")
+        sys.exit(0 if _check(request, model, screen) else 1)
+    if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
+        raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
+    if not slides or out is None:
+        raise click.UsageError(f"Missing {'-o' if slides else 'a slide or folder'}.")
+    if override_mpp and mpp is None:
+        raise click.UsageError("--override-mpp needs --mpp.")
+    reporter = EventReporter() if events else TextReporter()
+    settings = Settings(model, request, mpp, override_mpp, screen)
+    open_pool: Callable[[], Pool] = (
+        partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
+    )
+    with _only_events(reporter), command():
+        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle) if watch else None, roi)
+        stopped = _run_until_stopped(cohort, open_pool)
+    counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
+    if isinstance(reporter, EventReporter):
+        reporter.emit("finished", stopped=stopped, **counts)
+    else:
+        reporter.close()
+        tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count) or "none"
+        ending = "Stopped; the same command carries on." if stopped else f"See {out / INDEX} and {TABLE}."
+        reporter.note(f"Slides: {tally}. {ending}")
+    sys.exit(0 if counts["complete"] == sum(counts.values()) else 1)
+
+
+def _run_until_stopped(cohort: Cohort, open_pool: Callable[[], Pool]) -> bool:
+    """A service manager's SIGTERM counts as Ctrl-C."""
+
+    def open_and_listen() -> Pool:
+        pool = open_pool()
+        # After the pool is open, since Ray sets a handler of its own.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return pool
+
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        cohort.run(open_and_listen)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return False
+
+
+@contextmanager
+def _only_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
+    """With --events, standard output carries the fatal error too, and nothing that a library prints."""
+    if not isinstance(reporter, EventReporter):
+        yield
+        return
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except click.ClickException as error:
+        reporter.emit("error", message=error.message)
+        raise
+
+
+def _check(request: Request, model: Path | None, screen: Path | None) -> bool:
+    sound = True
+    with command() as reporter:
+        for finding in check(request, model, reporter, screen):
+            click.echo(f"{finding.state:<8} {finding.subject:<13} {finding.text}")
+            sound = sound and finding.state != "PROBLEM"
+    return sound

@@ -1,0 +1,39 @@
+"""Which of a bundle's engines fit this machine."""
+
+import platform
+
+from dbx_edge.runtime.bundle import Bundle, EngineSet, VariantName
+from dbx_edge.runtime.errors import BundleError
+from dbx_edge.runtime.execution.gpu import trt
+from dbx_edge.runtime.execution.gpu.devices import Gpu
+
+
+def rebuild_advice(bundle: Bundle, variant: VariantName, gpu: Gpu, force: bool = False) -> str:
+    options = " --precision int8" * (variant == "int8") + " --rebuild" * force
+    options += " -o BUNDLE" * bundle.is_built_in
+    return f"Build them on this machine with `dbx-export {bundle.argument} --device {gpu.name}{options}`."
+
+
+def fitting_engines(bundle: Bundle, variant: VariantName, gpu: Gpu) -> EngineSet:
+    held = [engines for engines in bundle.manifest.engines if engines.variant == variant]
+    misfits = []
+    for engines in sorted(held, key=lambda engines: engines.flavour):
+        if (misfit := _misfit(engines, gpu)) is None:
+            return engines
+        misfits.append(misfit)
+    cause = f"that fit this machine: {'; '.join(misfits)}" if misfits else f"for {gpu.card}"
+    raise BundleError(f"{bundle.folder} has no {variant} engines {cause}. {rebuild_advice(bundle, variant, gpu)}")
+
+
+def _misfit(engines: EngineSet, gpu: Gpu) -> str | None:
+    if engines.flavour not in trt.installed_flavours():
+        return f"they need {engines.flavour}, which is not installed"
+    for what, built_for, here in (
+        (f"{engines.flavour} ", engines.version, trt.load(engines.flavour).version),
+        ("compute capability ", engines.compute_capability, gpu.card.compute_capability),
+        ("", engines.system, platform.system()),
+        ("", engines.card, gpu.card.kind),
+    ):
+        if built_for not in (None, here):
+            return f"they are for {what}{built_for}, and this is {here}"
+    return None

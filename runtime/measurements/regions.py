@@ -1,0 +1,93 @@
+"""Grows regions of tumour from confident tiles, and gathers those that lie close together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely import affinity
+from shapely.geometry.base import BaseGeometry
+
+from dbx_edge.runtime.measurements.components import clusters, label
+from dbx_edge.runtime.slides import TileGrid
+
+Map = NDArray[np.float64]
+"""A value for each tile, [rows,columns]."""
+
+SEED, GROWTH = 0.75, 0.5
+"""The probability of tumour that starts a region, and that lets a tile join one."""
+
+MIN_AREA_MM2, MIN_TILES = 0.06, 2
+"""A smaller region is a speck: three of the default tiles or fewer."""
+
+_FULL = 0.02
+
+LARGEST_GAP_MM, GAP_PER_WIDTH = 2.0, 3.0
+"""Two regions are one focus across a gap of up to so many widths of the smaller, and no more than the largest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    tiles: NDArray[np.int64]
+    outline_px: BaseGeometry
+    area_mm2: float
+
+    @property
+    def is_speck(self) -> bool:
+        return self.area_mm2 < MIN_AREA_MM2 or len(self.tiles) < MIN_TILES
+
+
+def grow_regions(grid: TileGrid, mpp: tuple[float, float], tumour: Map) -> list[Region]:
+    numbers = label(tumour >= GROWTH, diagonal=True).ravel()
+    tiles = np.flatnonzero(np.isin(numbers, numbers[tumour.ravel() >= SEED]))
+    tiles = tiles[np.argsort(numbers[tiles], kind="stable")]
+    x, y, width, height = grid.boxes(tiles).T
+    squares, areas = shapely.box(x, y, x + width, y + height), width * height * mpp[0] * mpp[1] / 1e6
+    parts = np.split(np.arange(len(tiles)), np.flatnonzero(np.diff(numbers[tiles])) + 1) if len(tiles) else []
+    return [Region(tiles[part], _merged(squares[part]), float(areas[part].sum())) for part in parts]
+
+
+def _merged(squares: NDArray[np.object_]) -> BaseGeometry:
+    if len(squares) == 1:
+        square: BaseGeometry = squares[0]
+        return square
+    # Tiles that touch only at a corner can leave a ring that touches itself.
+    return shapely.make_valid(shapely.coverage_union_all(squares), method="structure").simplify(0)
+
+
+def gather_foci(regions: list[Region], mpp: tuple[float, float]) -> list[list[Region]]:
+    """The one with the most tumour tissue is first. Specks join none."""
+    solid = [region for region in regions if not region.is_speck]
+    if not solid:
+        return []
+    outlines = np.array([affinity.scale(r.outline_px, mpp[0] / 1e3, mpp[1] / 1e3, origin=(0, 0)) for r in solid])
+    reach = np.minimum(LARGEST_GAP_MM, GAP_PER_WIDTH * np.sqrt([region.area_mm2 for region in solid]))
+    near, other = shapely.STRtree(outlines).query(outlines, "dwithin", reach)
+    links = np.column_stack([near, other])[reach[near] <= reach[other]]
+    foci: dict[int, list[Region]] = {}
+    for number, region in zip(clusters(len(solid), links.tolist()).tolist(), solid, strict=True):
+        foci.setdefault(number, []).append(region)
+    return sorted(foci.values(), key=lambda focus: -sum(region.area_mm2 for region in focus))
+
+
+def outline_focus(grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map) -> BaseGeometry:
+    """The convex hull of the tiles, each drawn in towards its fuller neighbours by as much as it is emptier.
+
+    A tile on the edge is only partly tumour. Taken whole, such tiles would add up to a tile's width all round.
+    """
+    row, column = np.divmod(tiles, grid.columns)
+    own = np.zeros((grid.rows + 2, grid.columns + 2))
+    own[row + 1, column + 1] = np.maximum(cellularity[row, column], 1e-6)
+    steps = np.array([(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)])
+    around = own[row[:, None] + 1 + steps[:, 1], column[:, None] + 1 + steps[:, 0]]
+    inward = around @ steps
+    inward /= np.maximum(np.linalg.norm(inward, axis=1, keepdims=True), 1e-9)
+    emptiness = 1 - own[row + 1, column + 1] / around.max(axis=1)
+    boxes = grid.boxes(tiles)
+    size = boxes[:, 2:]
+    centres = boxes[:, :2] + size / 2 + inward * emptiness[:, None] * size
+    # Where the edge runs aslant, a square's corner would stick out of it, and its sides' middles do not.
+    corners, sides = steps[np.abs(steps).sum(axis=1) == 2], steps[np.abs(steps).sum(axis=1) == 1]
+    reach = np.where(emptiness[:, None, None] < _FULL, corners, sides)
+    points = np.clip(centres[:, None] + reach * size[:, None] / 2, 0, grid.slide_px)
+    return shapely.MultiPoint(points.reshape(-1, 2)).convex_hull

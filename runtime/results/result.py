@@ -1,0 +1,52 @@
+"""A scored slide as the Python API gives it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dbx_edge.runtime.measurements import Measurements, Roi, TumourBed, measure_slide
+from dbx_edge.runtime.results.folder import ResultFolder
+from dbx_edge.runtime.results.summary import Source, Summary
+from dbx_edge.runtime.scoring import ScoredSlide
+
+
+@dataclass(frozen=True, eq=False)
+class SlideResult(ScoredSlide):
+    roi: Roi | None = None
+    source: Source | None = None
+
+    @cached_property
+    def measurements(self) -> Measurements:
+        return measure_slide(self, self.roi)
+
+    @cached_property
+    def typed_summary(self) -> Summary:
+        return Summary.of(self, self.measurements, self.source)
+
+    @property
+    def mean_cellularity(self) -> float | None:
+        """In percent, over the scored tiles by area. None, not 0, where there is no tissue."""
+        return self.measurements.mean_cellularity
+
+    @property
+    def class_fractions(self) -> dict[str, float | None]:
+        """Each class's share of the scored area, from 0 to 1."""
+        return self.measurements.class_fractions
+
+    @property
+    def tumour_bed(self) -> TumourBed | None:
+        return self.measurements.bed
+
+    @property
+    def notices(self) -> list[str]:
+        """What a reader of this result must be told."""
+        return self.typed_summary.notices
+
+    def summary(self) -> dict[str, Any]:
+        """The fields of `summary.json`."""
+        return self.typed_summary.model_dump()
+
+    def save(self, folder: Path | str) -> None:
+        """Write the result's files into `folder`, which is made if need be. Raises `OutputError` if that fails."""
+        ResultFolder(Path(folder)).write(self, self.measurements, self.typed_summary)

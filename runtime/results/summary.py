@@ -1,0 +1,200 @@
+"""`summary.json` as a type, for writing and for reading. docs/results.md says what each field means."""
+
+import platform
+from importlib.metadata import version
+from typing import Any, Literal, Self
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
+
+from dbx_edge.runtime.bundle import GateFigures, GateStatus, Status, Verdict
+from dbx_edge.runtime.measurements import CellCounts, Measurements
+from dbx_edge.runtime.results.notices import DEMONSTRATION, slide_notices
+from dbx_edge.runtime.scoring import ScoredSlide
+from dbx_edge.runtime.slides import TileState
+
+_CODES_OF_OLD_NOTICES = {
+    "For research use": "research-use",
+    "Demonstration model": "demonstration",
+    "FLAGGED": "student-flagged",
+    "The cascade is not proven": "cascade-unproven",
+    "A student ran without": "student-alone",
+    "The gate is inconclusive": "gate-inconclusive",
+    "has not been through the gate": "gate-ungated",
+    "never got all their pixels": "tiles-padded",
+    "not used, in ": "outline-part-unused",
+}
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+
+class Source(_Part):
+    """What a cohort needs to tell whether a result is still that of its slide, model and settings."""
+
+    location: str
+    stamp: str
+    sha256: str
+    recipe: str
+
+
+class FocusSummary(_Part):
+    area_mm2: float
+    diameters_mm: list[float]
+
+
+class BedSummary(FocusSummary):
+    mean_cellularity: float | None
+    uncounted_mm2: float
+    source: Literal["model", "roi"]
+
+
+class RoiSummary(_Part):
+    file: str
+
+
+class ModelSummary(_Part):
+    name: str
+    id: str = Field(validation_alias=AliasChoices("id", "model_id"))
+    status: Status
+
+
+class ScreenSummary(_Part):
+    model: ModelSummary
+    precision: str
+    student_tiles: int
+    teacher_tiles: int
+    audited_tiles: int
+    disagreements: int
+    distrusted: bool
+    flagged: bool
+    threshold: float | None
+    verdict: Verdict
+    reasons: list[str]
+
+
+class GateSummary(_Part):
+    verdict: GateStatus
+    data: str | None = None
+    reasons: list[str] = []
+    figures: GateFigures | None = None
+
+
+class Timings(_Part):
+    load_s: float
+    slide_s: float
+    reading_cpu_s: dict[str, float] = {}
+
+
+class Summary(_Part):
+    """A field that an earlier version did not write has a default."""
+
+    format: Literal[1] = 1
+    status: Literal["complete", "partial"]
+    slide: str
+    size_px: list[int]
+    bounds_origin_px: list[int] = [0, 0]
+    source: Source | None = None
+    mpp: float | None
+    mpp_xy: list[float] | None
+    tiles: int
+    unreadable_tiles: int
+    pen_tiles: int = 0
+    padded_tiles: int = 0
+    scored_area_mm2: float | None
+    class_fractions: dict[str, float | None]
+    class_areas_mm2: dict[str, float] | None = None
+    probabilities: dict[str, float] | None = None
+    mean_cellularity: float | None
+    tumour_bed: BedSummary | None = None
+    separate_foci: list[FocusSummary] | None = None
+    specks: int | None = None
+    cells: CellCounts | None = None
+    roi: RoiSummary | None = None
+    model: ModelSummary
+    screen: ScreenSummary | None = None
+    device: str
+    hardware: str
+    backend: str
+    precision: str
+    arithmetic: str
+    gate: GateSummary
+    versions: dict[str, str]
+    timings: Timings
+    notices: list[str]
+    notice_codes: list[str]
+    files: dict[str, str] = {}
+    """The SHA-256 of each other file, once the result is saved."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """Version 0.1.0 gave its notices no codes."""
+        if not isinstance(stored, dict) or "notice_codes" in stored:
+            return stored
+        known = _CODES_OF_OLD_NOTICES.items()
+        codes = [next((code for words, code in known if words in text), "") for text in stored.get("notices", ())]
+        return stored | {"notice_codes": codes}
+
+    @property
+    def is_demonstration(self) -> bool:
+        return DEMONSTRATION.code in self.notice_codes
+
+    @classmethod
+    def of(cls, slide: ScoredSlide, measured: Measurements, source: Source | None) -> Self:
+        mpp, area, fractions = slide.grid.mpp, measured.scored_area_mm2, measured.class_fractions
+        ran, notices = slide.provenance, slide_notices(slide, measured.roi)
+        found, unreadable = None if measured.roi else measured.findings, len(slide.tiles_in(TileState.UNREADABLE))
+        record = ran.record.model_dump(include={"data", "reasons", "figures"}) if ran.record else {}
+        reading = {stage: round(spent, 3) for stage, spent in slide.reading_seconds.items()}
+        fields = {
+            "status": "partial" if unreadable else "complete",
+            "slide": slide.slide,
+            "size_px": slide.grid.slide_px,
+            "bounds_origin_px": slide.bounds_origin_px,
+            "source": source,
+            "mpp": sum(mpp) / 2 if mpp else None,
+            "mpp_xy": mpp,
+            "tiles": len(slide.scored),
+            "unreadable_tiles": unreadable,
+            "pen_tiles": len(slide.tiles_in(TileState.INK)),
+            "padded_tiles": len(slide.padded),
+            "scored_area_mm2": area,
+            "class_fractions": fractions,
+            "class_areas_mm2": None if area is None else {k: area * (share or 0) for k, share in fractions.items()},
+            "mean_cellularity": measured.mean_cellularity,
+            "tumour_bed": measured.bed,
+            "separate_foci": found.separate_foci if found else None,
+            "specks": len(found.specks) if found else None,
+            "cells": measured.cell_counts,
+            "roi": measured.roi,
+            "model": slide.manifest,
+            "screen": _screen(slide),
+            **{name: getattr(ran.path, name) for name in ("device", "backend", "precision", "arithmetic")},
+            "hardware": ran.hardware,
+            "gate": {"verdict": ran.gate} | record,
+            "versions": {"dbx-edge": version("dbx-edge"), "python": platform.python_version()} | ran.versions,
+            "timings": Timings(
+                load_s=round(ran.load_seconds, 3), slide_s=round(slide.seconds, 3), reading_cpu_s=reading
+            ),
+            "notices": notices,
+            "notice_codes": [notice.code for notice in notices],
+        }
+        if mpp is None and slide.scored:
+            fields["probabilities"] = dict(zip(fractions, slide.probabilities[0].tolist(), strict=True))
+        return cls.model_validate(fields)
+
+
+def _screen(slide: ScoredSlide) -> dict[str, object] | None:
+    if (screening := slide.screening) is None:
+        return None
+    return {
+        "model": screening.manifest,
+        "precision": screening.path.precision,
+        "student_tiles": len(screening.by_student),
+        "teacher_tiles": len(slide.scored) - len(screening.by_student),
+        "audited_tiles": screening.audited,
+        "disagreements": screening.disagreed,
+        "distrusted": screening.distrusted,
+        "flagged": screening.flagged,
+    } | screening.record.model_dump(include={"threshold", "verdict", "reasons"})

@@ -1,0 +1,76 @@
+"""Writes `tiles.geojson` for QuPath, which counts from the corner of the scanned area."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from dbx_edge.runtime.measurements import Extent, Measurements
+from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.writers.colours import class_colours
+from dbx_edge.runtime.scoring import ScoredSlide
+
+Feature = dict[str, Any]
+BED, FOCUS, REGION = "Tumour bed", "Separate focus", "Tumour region"
+_COLOURS = {BED: (0, 0, 0), FOCUS: (213, 94, 0), REGION: (0, 114, 178)}
+
+
+def write_geojson(slide: ScoredSlide, measured: Measurements, summary: Summary, path: Path) -> None:
+    """A feature at a time, so that a large slide's are never all in memory."""
+    encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(f'{{"type":"FeatureCollection","notices":{encode(summary.notices)},"features":[')
+        for number, feature in enumerate(chain(_annotations(slide, measured, summary), _tiles(slide, summary))):
+            file.write(f"{',' * bool(number)}\n{encode(feature)}")
+        file.write("\n]}\n")
+
+
+def _tiles(slide: ScoredSlide, summary: Summary) -> Iterator[Feature]:
+    names = [tile_class.name for tile_class in slide.manifest.classes]
+    classes = [
+        {"name": name, "color": colour} for name, colour in zip(names, class_colours(slide).tolist(), strict=True)
+    ]
+    columns = {f"prob_{name}": values for name, values in zip(names, slide.probabilities.T, strict=True)}
+    columns |= {} if slide.cellularity is None else {"cellularity": slide.cellularity}
+    columns |= {"by_student": slide.by_student.astype("f4")} if slide.screening else {}
+    rows = zip(*(values.astype(float).round(5).tolist() for values in columns.values()), strict=True)
+    mark = {"demonstration": 1} if summary.is_demonstration else {}
+    boxes = (slide.boxes_px - (*slide.bounds_origin_px, 0, 0)).tolist()
+    for (x, y, width, height), called, row in zip(
+        boxes, slide.probabilities.argmax(axis=1).tolist(), rows, strict=True
+    ):
+        ring = [[x, y], [x + width, y], [x + width, y + height], [x, y + height], [x, y]]
+        measurements = dict(zip(columns, row, strict=True)) | mark
+        yield {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": [ring]},
+            "properties": {"objectType": "tile", "classification": classes[called], "measurements": measurements},
+        }
+
+
+def _annotations(slide: ScoredSlide, measured: Measurements, summary: Summary) -> Iterator[Feature]:
+    def annotation(kind: str, outline_px: BaseGeometry, measurements: Mapping[str, float | None]) -> Feature:
+        moved = shapely.transform(outline_px, lambda points: points - slide.bounds_origin_px)
+        properties = {
+            "objectType": "annotation",
+            "classification": {"name": kind, "color": _COLOURS[kind]},
+            "measurements": {name: value for name, value in measurements.items() if value is not None},
+        }
+        if summary.is_demonstration and kind != REGION and not measured.roi:
+            properties["name"] = f"{kind} (demonstration model)"
+        return {"type": "Feature", "geometry": shapely.geometry.mapping(moved), "properties": properties}
+
+    def sizes(extent: Extent) -> dict[str, float | None]:
+        length, width = extent.diameters_mm
+        return {"area_mm2": extent.area_mm2, "diameter_1_mm": length, "diameter_2_mm": width}
+
+    if (found := measured.findings) is None:
+        return
+    if found.bed:
+        yield annotation(BED, found.bed.outline_px, sizes(found.bed) | {"mean_cellularity": found.bed.mean_cellularity})
+    yield from (annotation(FOCUS, focus.outline_px, sizes(focus)) for focus in found.separate_foci)
+    yield from (annotation(REGION, region.outline_px, {"area_mm2": region.area_mm2}) for region in found.regions)

@@ -1,0 +1,112 @@
+"""Draws `heatmap.png`: the slide beside its scores, with a legend and a scale bar; and its thumbnail."""
+
+import textwrap
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from dbx_edge.runtime.measurements import Measurements
+from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.writers.colours import UNREADABLE, ramp, tile_colours
+from dbx_edge.runtime.results.writers.pages import encoded
+from dbx_edge.runtime.scoring import ScoredSlide
+from dbx_edge.runtime.slides import TileState
+
+_LONGEST_PX, _THUMBNAIL_PX = 1200, (160, 112)
+_OPACITY = 0.8
+_MARGIN, _LINE, _MIN_PANEL, _LEGEND = 20, 24, 440, 300
+_INK, _ALERT = (30, 30, 30), (175, 30, 30)
+
+
+def overlay(slide: ScoredSlide, overview: Image.Image) -> Image.Image:
+    """An overview of the whole grid in grey, with each scored tile in its colour."""
+    grid = slide.grid
+    colours = np.zeros((len(grid), 4), np.uint8)
+    colours[list(slide.scored), :3] = tile_colours(slide)
+    colours[list(slide.scored), 3] = round(255 * _OPACITY)
+    colours[list(slide.tiles_in(TileState.UNREADABLE))] = (*UNREADABLE, 255)
+    picture = overview.convert("L").convert("RGB")
+    layer = Image.fromarray(colours.reshape(grid.rows, grid.columns, 4))
+    layer = layer.resize(picture.size, Image.Resampling.NEAREST)
+    picture.paste(layer, mask=layer)
+    return picture
+
+
+def _fitted(slide: ScoredSlide, room_px: tuple[int, int]) -> Image.Image:
+    """The overview within this size, in its true proportions: an image that is taken whole need not be square."""
+    grid, picture = slide.grid, Image.fromarray(slide.overview)
+    span = np.multiply(grid.tile_px, (grid.columns, grid.rows)) * (slide.grid.mpp or 1)
+    width, height = np.maximum(1, np.rint(span * min(*np.divide(room_px, span), max(picture.size) / span.max())))
+    return picture.resize((int(width), int(height)), Image.Resampling.BOX)
+
+
+def write_thumbnail(slide: ScoredSlide, _measured: Measurements, _summary: Summary, path: Path) -> None:
+    small = _fitted(slide, _THUMBNAIL_PX)
+    path.write_bytes(encoded(overlay(slide, small) if len(slide.grid) > 1 else small))
+
+
+def write_heatmap(slide: ScoredSlide, _measured: Measurements, summary: Summary, path: Path) -> None:
+    grid = slide.grid
+    overview = _fitted(slide, (_LONGEST_PX, _LONGEST_PX))
+    cell = np.divide(overview.size, (grid.columns, grid.rows))
+    width, height = np.maximum(1, np.rint(cell * grid.slide_px / grid.tile_px)).astype(int).tolist()
+    panel = max(width, _MIN_PANEL)
+    page_width = 2 * panel + 3 * _MARGIN
+    lines = [
+        (line, _INK if position < 2 else _ALERT)
+        for position, text in enumerate([slide.slide, _headline(slide, summary), *summary.notices])
+        for line in textwrap.wrap(_printable(text), page_width // 9)
+    ]
+    top = 2 * _MARGIN + _LINE * len(lines)
+    page = Image.new("RGB", (page_width, top + height + 2 * _MARGIN + 3 * _LINE), "white")
+    pen = ImageDraw.Draw(page)
+    pen.font = ImageFont.load_default(16)
+    for row, (line, colour) in enumerate(lines):
+        pen.text((_MARGIN, _MARGIN + row * _LINE), line, colour)
+    right = panel + 2 * _MARGIN
+    for left, picture in ((_MARGIN, overview), (right, overlay(slide, overview))):
+        page.paste(picture.crop((0, 0, width, height)), (left, top))
+        pen.rectangle((left - 1, top - 1, left + width, top + height), outline=(170, 170, 170))
+    below = top + height + _MARGIN
+    if slide.grid.mpp:
+        _draw_scale_bar(pen, _MARGIN, below, grid.tile_px[0] * slide.grid.mpp[0] / cell[0], panel // 3)
+    _draw_legend(pen, right, below, slide)
+    page.save(path, "PNG", compress_level=2)
+
+
+def _headline(slide: ScoredSlide, summary: Summary) -> str:
+    mean = summary.mean_cellularity
+    found = f"{len(slide.scored):,} tiles scored" if slide.scored else "No tissue found"
+    figure = "" if mean is None else f", mean cellularity {mean:.1f}%"
+    lost = f", {summary.unreadable_tiles:,} unreadable" if summary.unreadable_tiles else ""
+    return f"{found}{figure}{lost}. Model {slide.manifest.name}, {slide.provenance.path}."
+
+
+def _printable(text: str) -> str:
+    """Pillow's built-in font has little beyond ASCII: drop accents, and mark what is left."""
+    letters = (letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
+    return "".join(letters).encode("ascii", "replace").decode()
+
+
+def _draw_scale_bar(pen: ImageDraw.ImageDraw, x: int, y: int, um_per_px: float, longest_px: int) -> None:
+    lengths = [step * 10**power for power in range(6) for step in (1, 2, 5)]
+    length_um = max((length for length in lengths if length <= longest_px * um_per_px), default=1)
+    pen.rectangle((x, y, x + round(length_um / um_per_px), y + 4), _INK)
+    pen.text((x, y + 10), f"{length_um / 1000:g} mm", _INK)
+
+
+def _draw_legend(pen: ImageDraw.ImageDraw, x: int, y: int, slide: ScoredSlide) -> None:
+    for offset, colour in enumerate(ramp(np.linspace(0, 1, _LEGEND, dtype=np.float32)).tolist()):
+        pen.line((x + offset, y, x + offset, y + 14), tuple(colour))
+    labels = [f"{percent}%" for percent in range(0, 101, 25)]
+    if slide.cellularity is None:
+        labels = [_printable(tile_class.name) for tile_class in slide.manifest.classes]
+    for position, label in enumerate(labels):
+        pen.text((x + _LEGEND * position / (len(labels) - 1), y + 18), label, _INK, anchor="ma")
+    meaning = "Class" if slide.cellularity is None else "Cellularity"
+    pen.text((x, y + 2 * _LINE), f"{meaning} of each tile. Grey and white were not scored.", _INK)
+    if slide.tiles_in(TileState.UNREADABLE):
+        pen.rectangle((x + _LEGEND + 25, y, x + _LEGEND + 39, y + 14), UNREADABLE)
+        pen.text((x + _LEGEND + 45, y - 2), "unreadable", _INK)

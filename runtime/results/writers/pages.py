@@ -1,0 +1,39 @@
+"""Fills the HTML templates. Everything in them is escaped, and a page can load nothing and run only its own script."""
+
+import base64
+import functools
+import hashlib
+import io
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+from PIL import Image
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader(__package__)
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+
+
+def render(name: str, **values: object) -> bytes:
+    """`NAME.html` with `NAME.js` inside it."""
+    script = resources.files(__package__).joinpath(f"templates/{name}.js").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    page = _templates().get_template(f"{name}.html").render(script=Markup(script), policy=policy, **values)
+    # A file's name need not be valid Unicode.
+    return page.encode(errors="replace")
+
+
+def encoded(picture: Image.Image) -> bytes:
+    """PNG if it has transparency, and else JPEG."""
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG" if picture.mode == "RGBA" else "JPEG", quality=80)
+    return buffer.getvalue()
+
+
+def data_url(picture: bytes) -> str:
+    kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

@@ -1,0 +1,124 @@
+"""Gathers a slide's tiles and their answers, from a file or a scan alike."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.bundle import Manifest
+from dbx_edge.runtime.errors import SlideError
+from dbx_edge.runtime.execution import Provenance
+from dbx_edge.runtime.scoring.cascade import Screening
+from dbx_edge.runtime.scoring.cell_maps import Cells
+from dbx_edge.runtime.scoring.fusion import Answers
+from dbx_edge.runtime.scoring.gallery import Gallery, GalleryTile
+from dbx_edge.runtime.scoring.overview import Overview
+from dbx_edge.runtime.scoring.seams import place_cells
+from dbx_edge.runtime.slides import Tile, TileGrid, TileState, check_brightfield
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredSlide:
+    """What became of each tile of a slide. Arrays with a row for each scored tile are in the order of `scored`."""
+
+    slide: str
+    """The file's or the scan's name."""
+    grid: TileGrid
+    manifest: Manifest
+    provenance: Provenance
+    seconds: float
+    states: NDArray[np.uint8]
+    """The `TileState` of each tile of the grid."""
+    probabilities: Floats
+    """Each scored tile's, [tiles,classes]."""
+    cellularity: Floats | None
+    """Each scored tile's, in percent. None if the model's classes have none."""
+    cells: Cells | None
+    """Records of `x` and `y` in level-0 pixels, `class` (a position in `CELL_CLASSES`) and `score`.
+    None if the model finds no cells."""
+    overview: Pixels
+    galleries: Mapping[str, tuple[GalleryTile, ...]]
+    screening: Screening | None = None
+    padded: tuple[int, ...] = ()
+    """The scored tiles of a scan that never got all their pixels."""
+    bounds_origin_px: tuple[int, int] = (0, 0)
+    reading_seconds: Mapping[str, float] = field(default_factory=dict)
+    """The processor time of each stage of reading a file, over all threads."""
+
+    def tiles_in(self, state: TileState) -> tuple[int, ...]:
+        """The grid's indices of the tiles in this state, rising."""
+        return tuple(np.flatnonzero(self.states == state).tolist())
+
+    @cached_property
+    def scored(self) -> tuple[int, ...]:
+        return self.tiles_in(TileState.TISSUE)
+
+    @cached_property
+    def boxes_px(self) -> NDArray[np.int64]:
+        """Each scored tile's x, y, width and height in level-0 pixels, cut off at the slide's edge."""
+        return self.grid.boxes(self.scored)
+
+    @cached_property
+    def by_student(self) -> NDArray[np.bool_]:
+        """For each scored tile, whether the answer is a student's."""
+        return np.isin(self.scored, list(self.screening.by_student if self.screening else ()))
+
+    @property
+    def flagged(self) -> bool:
+        """Whether a scan holds scores of a student that was then found not to suit the slide."""
+        return self.screening is not None and self.screening.flagged
+
+
+class Collector:
+    """Any thread may add tiles. One at a time may pass them to the model, and add the answers."""
+
+    def __init__(self, grid: TileGrid, manifest: Manifest, wanted: NDArray[np.bool_] | None = None) -> None:
+        """`wanted` marks the tiles to score, if not all are. A tile that is never added is glass."""
+        self.grid, self._manifest, self._wanted = grid, manifest, wanted
+        self._states = np.zeros(len(grid), np.uint8)
+        if wanted is not None:
+            self._states[~wanted] = TileState.OUTSIDE
+        self._overview, self._gallery = Overview(grid), Gallery()
+        self._probabilities = np.zeros((len(grid), len(manifest.classes)), np.float32)
+        self._percents = np.zeros(len(grid), np.float32)
+        self._cells: dict[int, Cells] = {}
+        self.answered = 0
+
+    def wants(self, index: int) -> bool:
+        return self._wanted is None or bool(self._wanted[index])
+
+    def add_tile(self, tile: Tile) -> None:
+        self._states[tile.index] = tile.state
+        self._overview.paint(tile)
+
+    def to_be_scored(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
+        """Tiles must pass through here on their way to the model, so that the galleries can keep some."""
+        return self._gallery.watch(tiles)
+
+    def add_answers(self, indices: Sequence[int], answers: Answers) -> None:
+        """Of a tile that is scored twice, the later answer holds."""
+        self._probabilities[list(indices)] = answers.probabilities
+        if answers.cellularity is not None:
+            self._percents[list(indices)] = answers.cellularity
+        if answers.cells is not None:
+            self._cells.update(zip(indices, answers.cells, strict=True))
+        self._gallery.add(indices, answers)
+        self.answered += len(indices)
+
+    def finish(self, name: str, provenance: Provenance, seconds: float, screening: Screening | None) -> ScoredSlide:
+        check_brightfield(name, self._overview.pixels)
+        manifest, scored = self._manifest, self._states == TileState.TISSUE
+        if TileState.UNREADABLE in self._states and not scored.any():
+            raise SlideError(f"No tissue in {name} could be decoded. Check that it was copied whole.")
+        has_percents = all(tile_class.cellularity is not None for tile_class in manifest.classes)
+        return ScoredSlide(
+            *(name, self.grid, manifest, provenance, seconds, self._states, self._probabilities[scored]),
+            cellularity=self._percents[scored] if has_percents else None,
+            cells=place_cells(self._cells, self.grid, manifest.tiling.size_um) if manifest.finds_cells else None,
+            overview=self._overview.pixels,
+            galleries=self._gallery.tiles(),
+            screening=screening,
+        )

@@ -1,0 +1,45 @@
+"""Keeps the pixels of a slide's most cellular and least certain tiles, while the rest stream past."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.scoring.fusion import Answers, margins
+
+SIZE = 8
+MOST_CELLULAR, LEAST_CERTAIN = "Most cellular", "Least certain"
+
+
+@dataclass(frozen=True, eq=False)
+class GalleryTile:
+    index: int
+    pixels: Pixels
+
+
+class Gallery:
+    """For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._awaiting: dict[int, Pixels] = {}
+        self._best: dict[str, list[tuple[float, int, Pixels]]] = {}
+
+    def watch(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
+        """Pass the tiles on, and hold each until its score comes."""
+        for index, pixels in tiles:
+            self._awaiting[index] = pixels
+            yield index, pixels
+
+    def add(self, indices: Sequence[int], answers: Answers) -> None:
+        pixels, percents = [self._awaiting.pop(index) for index in indices], answers.cellularity
+        ranks = {} if percents is None else {MOST_CELLULAR: -percents}
+        ranks[LEAST_CERTAIN] = margins(answers.probabilities)
+        for title, rank in ranks.items():
+            held = [entry for entry in self._best.get(title, ()) if entry[1] not in indices]
+            entries = [*held, *zip(rank.tolist(), indices, pixels, strict=True)]
+            self._best[title] = heapq.nsmallest(SIZE, entries, key=lambda entry: entry[:2])
+
+    def tiles(self) -> dict[str, tuple[GalleryTile, ...]]:
+        return {
+            title: tuple(GalleryTile(index, pixels) for _, index, pixels in best) for title, best in self._best.items()
+        }

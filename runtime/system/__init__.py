@@ -1,0 +1,14 @@
+"""What the runtime asks of the machine: optional packages, the cache, and files that are written whole or not at all.
+Nothing here knows of slides or models."""
+
+from dbx_edge.runtime.system import extras
+from dbx_edge.runtime.system.extras import silence_telemetry
+from dbx_edge.runtime.system.storage import (
+    cache_folder,
+    check_vacant,
+    new_file,
+    new_folder,
+    remove_leftovers,
+    sha256,
+    write_text,
+)

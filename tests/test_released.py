@@ -1,0 +1,102 @@
+"""What released versions stored must open whole. `released/README.md` says how those files were made."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.calibration.phantom_slide import write_slide
+from dbx_edge.export.exporter import export
+from dbx_edge.models.checkpoint import Checkpoint
+from dbx_edge.models.weights import load_model
+from dbx_edge.runtime import Analyzer, BundleError
+from dbx_edge.runtime.bundle.folder import Bundle
+from dbx_edge.runtime.bundle.permission import gate_statuses
+from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.results.folder import ResultFolder
+from tests.runtime.cohorts import contents, rows, save_cohort
+from tests.runtime.test_devices import chosen
+from tests.samples import ROOT, change_manifest, edit_manifest, invoke
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(ROOT / "tests" / "released" / "0.1.0", tmp_path / "released")
+
+
+def test_a_bundle_runs_on_its_proven_int8_and_gives_the_scores_that_it_gave(released, tmp_path):
+    before = contents(released / "bundle")
+    write_slide(Phantom(5, (1000.0, 800.0)), tmp_path / "section.svs")
+    with Analyzer(released / "bundle", "cpu") as analyzer:
+        result = analyzer.analyze(tmp_path / "section.svs")
+    assert (result.summary()["precision"], result.summary()["gate"]["verdict"]) == ("int8", "passed")
+    with (released / "results/section.svs/tiles.csv").open(newline="") as file:
+        then = {(int(row["minx"]), int(row["miny"])): float(row["cellularity"]) for row in csv.DictReader(file)}
+    tiles = zip(result.boxes_px.tolist(), result.cellularity, strict=True)
+    now = {(x, y): score for (x, y, *size), score in tiles if size == [256, 256]}
+    shared = now.keys() & then.keys()
+    assert len(shared) > 25
+    assert max(abs(now[place] - then[place]) for place in shared) < 1
+    assert contents(released / "bundle") == before
+
+
+def test_a_changed_bundle_moves_to_the_new_format_with_its_verdicts(released):
+    verdicts = gate_statuses(Bundle.open(released / "bundle"), "int8")
+    change_manifest(released / "bundle")
+    assert json.loads((released / "bundle/manifest.json").read_text())["format"] == 2
+    assert gate_statuses(Bundle.open(released / "bundle"), "int8") == verdicts != {}
+
+
+def test_an_old_manifest_that_was_edited_is_refused_and_a_new_temperature_still_voids_its_gate(released):
+    edit_manifest(released / "bundle", lambda manifest: manifest["fusion"].update(temperature=0.3))
+    assert "fp32" in chosen(released / "bundle", "cpu")
+    edit_manifest(released / "bundle", lambda manifest: manifest["tiling"].update(size_um=328))
+    with pytest.raises(BundleError, match="not those of its checkpoint"):
+        Bundle.open(released / "bundle")
+
+
+def test_a_cards_verdict_in_an_old_manifest_still_holds(stand_in, engine_bundle):
+    def as_format_1(manifest):
+        on_card = {"backend": "tensorrt", "device": "3060", "variant": "int8", "arithmetic": "fp32"}
+        record = manifest["gate"][-1] | {"path": on_card, "temperature": manifest["fusion"]["temperature"]}
+        del manifest["seal"], record["judged"]
+        manifest.update(format=1, gate=[record])
+
+    edit_manifest(engine_bundle, as_format_1)
+    stand_in()
+    assert chosen(engine_bundle) == "tensorrt int8 on 3060"
+
+
+def test_a_student_keeps_its_threshold_and_its_verdict(released):
+    (stored,) = json.loads((released / "student/manifest.json").read_text())["screens"]
+    with Analyzer(released / "bundle", "cpu", screen=released / "student") as analyzer:
+        assert (analyzer.screen.threshold, list(analyzer.screen.record.reasons)) == (
+            stored["threshold"],
+            stored["reasons"],
+        )
+
+
+def test_a_checkpoint_gives_the_outputs_that_it_gave_and_keeps_its_identity(released):
+    checkpoint, bundle = Checkpoint.open(released / "checkpoint"), Bundle.open(released / "bundle")
+    (tiles, outputs), model = bundle.probes(), load_model(checkpoint)
+    np.testing.assert_allclose(model.heads(*model.embed(torch.from_numpy(tiles))), outputs["head"], atol=1e-3)
+    assert export(str(checkpoint.folder), bundle.folder).manifest.model_id == checkpoint.identity()
+
+
+def test_a_result_is_read_whole_and_keeps_its_row_when_slides_are_added(released, tmp_path):
+    folder, (row,) = ResultFolder(released / "results/section.svs"), rows(released / "results")
+    stored, summary = json.loads((folder.path / "summary.json").read_text()), folder.read()
+    read = summary.model_dump(exclude_unset=True)
+    assert (read.pop("notice_codes"), read) == (["demonstration", "research-use"], stored)
+    assert folder.is_whole(summary)
+    before = contents(folder.path)
+    invoke(main, save_cohort(tmp_path / "new", 1), "--model", released / "bundle", "-o", released / "results")
+    assert (rows(released / "results")[1], contents(folder.path)) == (row, before)
+
+
+def test_the_version_is_not_that_of_a_release_which_cannot_read_its_bundles():
+    assert "0.1.0" not in invoke(main, "--version").stdout
