@@ -78,7 +78,9 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         contenders |= {name: partial(worker.call, "round") for name, worker in alone.items()}
         if plan.against:
             other = Isolated(SlideContender, plan.against, plan.request, plan.slide, plan.mpp)
-            contenders[f"{plan.against}, {workers.enter_context(other).call('facts')[0]}"] = partial(other.call, "round")
+            contenders[f"{plan.against}, {workers.enter_context(other).call('facts')[0]}"] = partial(
+                other.call, "round"
+            )
         if gpu is None:
             contenders[_PEAK] = partial(workers.enter_context(Isolated(PeakContender, path)).call, "round")
         if plan.baseline:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -12,6 +13,12 @@ from dbx_edge.calibration.sample import Sample
 from dbx_edge.export.exporter import export
 from dbx_edge.runtime.bundle.schema import Tiling
 from tests import samples
+
+# UMAP takes far longer to compile than to run on the tests' few tiles.
+os.environ["NUMBA_DISABLE_JIT"] = "1"
+
+# Tracing makes millions of small objects, and collecting them so often takes a tenth of its time.
+gc.set_threshold(50_000)
 
 pytest_plugins = ["tests.stand_in.fixtures"]
 pytest.register_assert_rewrite("tests.runtime.contract", "tests.runtime.cuda_contract")

@@ -32,6 +32,7 @@ def test_the_starter_ships_only_its_heads_and_is_a_demonstration():
     assert all(spec.revision and not spec.sharing_limit for spec in checkpoint.description.encoders.values())
 
 
+@pytest.mark.slow
 def test_the_starters_fp32_is_within_1e_4_of_pytorch(starter, sample):
     model = load_model(Checkpoint.starter())
     with Analyzer(starter, "cpu", precision="fp32") as analyzer:

@@ -1,6 +1,6 @@
 """Measures the tumour bed, and the foci apart from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.measurements.components import label
-from dbx_edge.runtime.measurements.regions import Map, Region, gather_foci, grow_regions, outline_focus
+from dbx_edge.runtime.measurements.regions import Map, Region, RegionRule, gather_foci, grow_regions, outline_focus
 from dbx_edge.runtime.measurements.roi import Roi, grid_shares
 from dbx_edge.runtime.slides import TileGrid
 
 
 @dataclass(frozen=True, eq=False)
 class Tissue:
-    """The slide as maps. Where nothing was scored, `tumour` and `cellularity` are 0."""
+    """The slide as maps. Where nothing was scored, `evidence` and `cellularity` are 0."""
 
     grid: TileGrid
     mpp: tuple[float, float]
@@ -24,9 +24,10 @@ class Tissue:
     """Tissue, scored or not. It can enclose fat."""
     hidden: NDArray[np.bool_]
     """Unreadable, or under pen."""
-    tumour: Map
-    """The probability of any tumour."""
+    evidence: Map
+    """Of tumour, in the terms of `rule`."""
     cellularity: Map
+    rule: RegionRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ class Findings:
 
 def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     grid = tissue.grid
-    regions = grow_regions(grid, tissue.mpp, tissue.tumour)
+    regions = grow_regions(grid, tissue.mpp, tissue.evidence, tissue.cellularity, tissue.rule)
     solid = tuple(region for region in regions if not region.is_speck)
     if roi:
         inside = tuple(_clipped(region, roi.outline_px) for region in solid)
@@ -80,7 +81,7 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
 def _clipped(region: Region, outline_px: BaseGeometry) -> Region:
     parts = shapely.get_parts(region.outline_px.intersection(outline_px))
     inside = shapely.union_all([part for part in parts if part.area])
-    return Region(region.tiles, inside, region.area_mm2 * inside.area / region.outline_px.area)
+    return replace(region, outline_px=inside, area_mm2=region.area_mm2 * inside.area / region.outline_px.area)
 
 
 def measure_extent(outline_px: BaseGeometry, mpp: tuple[float, float]) -> Extent:

@@ -14,9 +14,6 @@ from dbx_edge.runtime.slides import TileGrid
 Map = NDArray[np.float64]
 """A value for each tile, [rows,columns]."""
 
-SEED, GROWTH = 0.75, 0.5
-"""The probability of tumour that starts a region, and that lets a tile join one."""
-
 MIN_AREA_MM2, MIN_TILES = 0.06, 2
 """A smaller region is a speck: three of the default tiles or fewer."""
 
@@ -26,25 +23,48 @@ LARGEST_GAP_MM, GAP_PER_WIDTH = 2.0, 3.0
 """Two regions are one focus across a gap of up to so many widths of the smaller, and no more than the largest."""
 
 
+@dataclass(frozen=True)
+class RegionRule:
+    seed: float
+    """The evidence of tumour at which a tile starts a region."""
+    growth: float
+    """The evidence at which a tile joins one."""
+    min_tumour_mm2: float
+    """A region whose tumour cells cover less is a speck."""
+
+
+BY_PROBABILITY = RegionRule(seed=0.75, growth=0.5, min_tumour_mm2=0)
+"""For a classifier. The evidence is its probability of any tumour."""
+
+BY_CELLULARITY = RegionRule(seed=10, growth=5, min_tumour_mm2=0.016)
+"""For a model that finds cells. The evidence is the percentage, to which each false cell adds about 2."""
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     tiles: NDArray[np.int64]
     outline_px: BaseGeometry
     area_mm2: float
-
-    @property
-    def is_speck(self) -> bool:
-        return self.area_mm2 < MIN_AREA_MM2 or len(self.tiles) < MIN_TILES
+    is_speck: bool
 
 
-def grow_regions(grid: TileGrid, mpp: tuple[float, float], tumour: Map) -> list[Region]:
-    numbers = label(tumour >= GROWTH, diagonal=True).ravel()
-    tiles = np.flatnonzero(np.isin(numbers, numbers[tumour.ravel() >= SEED]))
+def grow_regions(
+    grid: TileGrid, mpp: tuple[float, float], evidence: Map, cellularity: Map, rule: RegionRule
+) -> list[Region]:
+    numbers = label(evidence >= rule.growth, diagonal=True).ravel()
+    tiles = np.flatnonzero(np.isin(numbers, numbers[evidence.ravel() >= rule.seed]))
     tiles = tiles[np.argsort(numbers[tiles], kind="stable")]
     x, y, width, height = grid.boxes(tiles).T
     squares, areas = shapely.box(x, y, x + width, y + height), width * height * mpp[0] * mpp[1] / 1e6
     parts = np.split(np.arange(len(tiles)), np.flatnonzero(np.diff(numbers[tiles])) + 1) if len(tiles) else []
-    return [Region(tiles[part], _merged(squares[part]), float(areas[part].sum())) for part in parts]
+    tumour_mm2 = areas * cellularity.ravel()[tiles] / 100
+
+    def region(part: NDArray[np.int64]) -> Region:
+        area = float(areas[part].sum())
+        is_speck = area < MIN_AREA_MM2 or len(part) < MIN_TILES or tumour_mm2[part].sum() < rule.min_tumour_mm2
+        return Region(tiles[part], _merged(squares[part]), area, bool(is_speck))
+
+    return [region(part) for part in parts]
 
 
 def _merged(squares: NDArray[np.object_]) -> BaseGeometry:

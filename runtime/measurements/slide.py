@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.measurements.bed import Findings, Tissue, TumourBed, find_tumour
+from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.scoring import CELL_CLASSES, Cells, ScoredSlide
 from dbx_edge.runtime.slides import TileState
@@ -71,7 +72,9 @@ def _tissue(slide: ScoredSlide, mpp: tuple[float, float]) -> Tissue:
     tumour[states == TileState.TISSUE] = slide.probabilities[:, percents > percents.min()].sum(axis=1)
     cellularity[states == TileState.TISSUE] = slide.cellularity
     solid = np.isin(states, (TileState.TISSUE, TileState.UNREADABLE, TileState.OUTSIDE_TISSUE))
-    return Tissue(slide.grid, mpp, solid, np.isin(states, (TileState.UNREADABLE, TileState.INK)), tumour, cellularity)
+    hidden = np.isin(states, (TileState.UNREADABLE, TileState.INK))
+    evidence, rule = (tumour, BY_PROBABILITY) if slide.cells is None else (cellularity, BY_CELLULARITY)
+    return Tissue(slide.grid, mpp, solid, hidden, evidence, cellularity, rule)
 
 
 def _count_cells(cells: Cells, bed: TumourBed | None) -> CellCounts:

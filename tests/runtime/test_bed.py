@@ -9,6 +9,7 @@ from shapely import affinity
 
 from dbx_edge.runtime.measurements.bed import Tissue, find_tumour, measure_extent
 from dbx_edge.runtime.measurements.components import label
+from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY
 from dbx_edge.runtime.measurements.roi import Roi, grid_shares
 from dbx_edge.runtime.slides.grid import TileGrid
 
@@ -18,7 +19,9 @@ CELLS = shapely.box(*np.array([(x, y, x + 1, y + 1) for y in range(64) for x in 
 
 def tissue(percents, scored=True, unreadable=False):
     scored, unreadable = (np.broadcast_to(mask, percents.shape) for mask in (scored, unreadable))
-    return Tissue(GRID, MPP, scored | unreadable, unreadable, (percents > 0) * 1.0 * scored, percents * scored)
+    return Tissue(
+        GRID, MPP, scored | unreadable, unreadable, (percents > 0) * 1.0 * scored, percents * scored, BY_PROBABILITY
+    )
 
 
 def painted(*parts):
@@ -78,7 +81,7 @@ def test_enclosed_fat_counts_as_tumour_free_but_open_glass_and_unreadable_tiles_
 
 def test_doubtful_tiles_join_a_confident_one_but_start_no_region():
     percents = painted((shapely.box(5, 5, 10, 10), 20))
-    doubtful = Tissue(GRID, MPP, percents >= 0, percents < 0, (percents > 0) * 0.6, percents)
+    doubtful = Tissue(GRID, MPP, percents >= 0, percents < 0, (percents > 0) * 0.6, percents, BY_PROBABILITY)
     assert find_tumour(doubtful).bed is None
     doubtful.tumour[7, 7] = 0.9
     assert find_tumour(doubtful).bed.area_mm2 == pytest.approx(25 * TILE_MM**2)
@@ -114,3 +117,23 @@ def test_any_map_gives_valid_outlines_and_a_mean_within_its_values(percents, see
     if found.bed:
         assert 0 < found.bed.mean_cellularity <= percents.max()
         assert found.bed.diameters_mm[0] >= found.bed.diameters_mm[1] - 1e-9 > 0
+
+
+def by_cells(percents):
+    return find_tumour(Tissue(GRID, MPP, percents >= 0, percents < 0, percents, percents, BY_CELLULARITY))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_stray_false_cells_neither_make_a_bed_nor_stretch_one(seed):
+    stray = np.random.default_rng(seed).poisson(0.9, (64, 64)) * 2.0
+    stray[:2, :2] = 12
+    assert by_cells(stray).bed is None
+    found = by_cells(np.maximum(stray, painted((ellipse(20, 12), 60))))
+    assert found.bed.diameters_mm == pytest.approx((20 * TILE_MM, 12 * TILE_MM), abs=3 * TILE_MM)
+    assert (len(found.specks) > 0, found.separate_foci) == (True, ())
+
+
+def test_sparse_tumour_over_a_wide_area_is_a_bed():
+    percents = painted((ellipse(20, 12), 7))
+    percents[32, 32] = 12
+    assert by_cells(percents).bed.mean_cellularity == pytest.approx(7, abs=1)

@@ -133,7 +133,9 @@ def test_a_scan_whose_later_tissue_misleads_the_student_is_flagged(exported, twi
         sound = backend._infer
 
         def misled(tiles, wanted):
-            return {name: logits * (20 if tiles.mean() > limit else -20) for name, logits in sound(tiles, wanted).items()}
+            return {
+                name: logits * (20 if tiles.mean() > limit else -20) for name, logits in sound(tiles, wanted).items()
+            }
 
         monkeypatch.setattr(backend, "_infer", misled)
         with pair.scan((256 * 60, 256), 0.5, on_scores=scored.put) as scan:

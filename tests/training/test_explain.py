@@ -35,7 +35,13 @@ def maps_of(model, branch, tile):
     return saliency_maps(model.encoder(branch), tile, logits, HIGH)
 
 
-UNSPECIFIC = pytest.mark.xfail(reason="it drops negative gradients, and so follows this ResNet's strongest features")
+def assert_in_the_corner(map_of):
+    for turns in (0, 1):
+        quarters = np.rot90(map_of(cornered(turns)), -turns).reshape(2, 112, 2, 112).sum(axis=(1, 3)).ravel()
+        assert (quarters.argmax(), quarters[0] > 0.3 * quarters.sum()) == (0, True)
+
+
+BLIND = pytest.mark.xfail(reason="this branch was fitted on real tissue, and gives all phantoms nearly the same logits")
 
 
 @pytest.mark.parametrize(
@@ -44,15 +50,20 @@ UNSPECIFIC = pytest.mark.xfail(reason="it drops negative gradients, and so follo
         ("embedding", "Grad-CAM"),
         ("embedding", "Grad-CAM++"),
         ("embedding", "Attention"),
-        ("vision", "Grad-CAM"),
-        pytest.param("vision", "Grad-CAM++", marks=UNSPECIFIC),
+        pytest.param("vision", "Grad-CAM", marks=BLIND),
+        pytest.param("vision", "Grad-CAM++", marks=BLIND),
     ],
 )
 def test_the_maps_fall_in_the_corner_that_has_the_tumour(branch, method, starter):
-    for turns in (0, 1):
-        values = np.rot90(maps_of(starter, branch, cornered(turns))[method], -turns)
-        quarters = values.reshape(2, 112, 2, 112).sum(axis=(1, 3)).ravel()
-        assert (quarters.argmax(), quarters[0] > 0.3 * quarters.sum()) == (0, True)
+    assert_in_the_corner(lambda tile: maps_of(starter, branch, tile)[method])
+
+
+def test_grad_cam_finds_the_corner_for_a_cnn_whose_head_tells_phantoms_apart(starter):
+    encoder = starter.encoder("vision")
+    tiles = [Phantom(5, even_cellularity=share).render((0, 0), (224, 224), 128 / 224) for share in (0, 100)]
+    with torch.no_grad():
+        centres = encoder(torch.tensor(np.stack(tiles)))
+    assert_in_the_corner(lambda tile: saliency_maps(encoder, tile, lambda vector: vector @ centres.T, 1)["Grad-CAM"])
 
 
 @pytest.mark.parametrize("branch", ["embedding", "vision"])

@@ -128,7 +128,7 @@ def test_a_single_backbone_is_tuned_exported_and_scores_whole_images(patches, ti
         patches, "-o", tmp_path / "c", "--recipe", "single", "--backbone", tiny_encoders[1], "--epochs", 6, "--batch", 8
     )
     bundle = export(str(tmp_path / "c"), tmp_path / "b").folder
-    assert json.loads((bundle / "manifest.json").read_text())["tiling"].keys().isdisjoint({"size_um", "size_px"})
+    assert json.loads((bundle / "manifest.json").read_text())["tiling"]["whole"]
     assert not list(bundle.rglob("held_out.npz"))
     dataset = read_dataset(Source(patches))
     expected = load_model(Checkpoint.open(tmp_path / "c"))(torch.tensor(dataset.pixels)).numpy()

@@ -147,7 +147,7 @@ def test_a_vote_is_the_mean_of_its_members_probabilities(patches, tiny_encoders,
     vote = fitted(patches, tmp_path / "c", "--recipe", "vote", *members, "--views", 2, "--epochs", 5)
     model, pixels = load_model(vote), torch.tensor(tiles.pixels[:8])
     mean = torch.stack(
-        [head(part).softmax(1) for head, part in zip(model.heads, model.embed(pixels), strict=True)]
+        [head(part).softmax(1) for head, part in zip(model.heads.members, model.embed(pixels), strict=True)]
     ).mean(0)
     with Analyzer(export(str(vote.folder), tmp_path / "b").folder, "cpu", precision="fp32") as analyzer:
         np.testing.assert_allclose(

@@ -10,7 +10,7 @@ from tests.samples import invoke, save_masked_images, save_patches
 
 @pytest.fixture
 def _no_projections(monkeypatch):
-    """UMAP takes half a minute to compile, so only one test runs it."""
+    """The projections are slow, so only one test runs them."""
     monkeypatch.setattr(curves, "MIN_PROJECTED", 10**6)
 
 
