@@ -35,8 +35,9 @@ class Bundle:
         """`cells` is the built-in model, unless a folder of that name exists."""
         folder = _resolved(Path(folder))
         if not is_bundle(folder):
+            cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
             raise BundleError(
-                f"{folder} is not a bundle: it has no {MANIFEST}. "
+                f"{folder} is not a bundle: {cause}. "
                 "Make one from a checkpoint with `dbx-export`, or name no model to use the built-in one."
             )
         with versioned_json(folder / MANIFEST, BUNDLE_FORMAT, BundleError, _MEND) as stored:

@@ -12,6 +12,7 @@ DEMONSTRATION = Notice(
 )
 MODEL_LIMIT = "model-limit"
 
+_NO_TISSUE = Notice("no-tissue", "No tile was scored. If the slide holds tissue, check that its pixels arrived.")
 _GATE_NOTICES = {
     "inconclusive": "The gate is inconclusive for {}: it is not proven to give FP32's answers on real tissue.",
     "ungated": "{} has passed its self-test, but has not been through the gate.",
@@ -47,6 +48,7 @@ def slide_notices(slide: ScoredSlide, roi: Roi | None) -> list[Notice]:
         *[Notice("student-flagged", flag)] * slide.flagged,
         *model_notices(slide.manifest, slide.provenance, slide.screening),
         *[Notice("tiles-padded", padding)] * bool(slide.padded),
+        *[_NO_TISSUE] * (not slide.scored),
         *(roi.notices if roi else ()),
         RESEARCH_USE,
     ]

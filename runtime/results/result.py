@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dbx_edge.runtime.measurements import Measurements, Roi, TumourBed, measure_slide
+from dbx_edge.runtime.progress import Notice
 from dbx_edge.runtime.results.folder import ResultFolder
 from dbx_edge.runtime.results.summary import Source, Summary
 from dbx_edge.runtime.scoring import ScoredSlide
@@ -39,9 +40,10 @@ class SlideResult(ScoredSlide):
         return self.measurements.bed
 
     @property
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         """What a reader of this result must be told."""
-        return self.typed_summary.notices
+        summary = self.typed_summary
+        return [Notice(code, text) for code, text in zip(summary.notice_codes, summary.notices, strict=True)]
 
     def summary(self) -> dict[str, Any]:
         """The fields of `summary.json`."""

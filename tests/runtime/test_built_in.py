@@ -146,3 +146,9 @@ def test_seams_add_no_cells(analyzer):
     cells = np.concatenate([analyzer.analyze(f, mpp=0.5).cells for f in (PUBLIC_DATA / "regions").glob("*[0-9].jpg")])
     from_seam = np.abs((np.concatenate([cells["x"], cells["y"]]) + 128) % 256 - 128)
     assert np.mean(from_seam < 12) == pytest.approx(24 / 256, rel=0.12)
+
+
+def test_a_scan_that_got_no_pixels_says_so_with_a_code(analyzer):
+    with analyzer.scan((700, 600), 0.5) as scan:
+        pass
+    assert "no-tissue" in [notice.code for notice in scan.result.notices]

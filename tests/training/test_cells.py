@@ -132,7 +132,8 @@ def test_dots_are_read_however_the_file_was_saved(text, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("5 9 1\n7 3", "line 2 is not"), ("5 9 4", "class of 1, 2 or 3"), ("15 9 1", "y comes first")]
+    ("text", "cause"),
+    [("5 9 1\n7 3", "line 2 is not"), ("5 9 4", "class of 1, 2 or 3"), ("15 9 1", "y comes first"), ("\n", "no dots")],
 )
 def test_a_bad_file_of_dots_is_refused_with_its_line(text, cause, tmp_path):
     (tmp_path / "a.txt").write_text(text)

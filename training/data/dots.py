@@ -82,7 +82,9 @@ def read_m2c(file: Path, size_px: tuple[int, int]) -> Dots:
             )
         # Its coordinates were rounded down, and lie on average one pixel above and left of the nuclei's centres.
         rows.append((x + 1, y + 1, _M2C_CLASSES[int(kind)]))
-    table = np.array(list(dict.fromkeys(rows)), np.float64).reshape(-1, 3)
+    if not rows:
+        raise InputError(f"{file} holds no dots, which would teach that its image has no nuclei. Export it again.")
+    table = np.array(list(dict.fromkeys(rows)), np.float64)
     return Dots(table[:, :2], table[:, 2].astype(np.int64))
 
 
