@@ -39,7 +39,6 @@ def once(tmp_path_factory):
     """`once(name, build)` gives a path that `build(path)` has filled, in whichever test process asked first."""
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
-    root = __import__("pathlib").Path(os.environ.get("DEVROOT", root))  # DEV
 
     def shared(name, build):
         path, done = root / "shared" / name, root / "shared" / f"{name}.done"

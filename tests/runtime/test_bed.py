@@ -83,7 +83,7 @@ def test_doubtful_tiles_join_a_confident_one_but_start_no_region():
     percents = painted((shapely.box(5, 5, 10, 10), 20))
     doubtful = Tissue(GRID, MPP, percents >= 0, percents < 0, (percents > 0) * 0.6, percents, BY_PROBABILITY)
     assert find_tumour(doubtful).bed is None
-    doubtful.tumour[7, 7] = 0.9
+    doubtful.evidence[7, 7] = 0.9
     assert find_tumour(doubtful).bed.area_mm2 == pytest.approx(25 * TILE_MM**2)
 
 
