@@ -28,6 +28,8 @@ class TextReporter(ConsoleReporter, CohortReporter):
             parts.append(f"mean cellularity {summary.mean_cellularity:.1f}%{mark}")
         if (bed := summary.tumour_bed) and summary.tiles and bed.mean_cellularity is not None:
             parts.append("tumour bed {:.2f} x {:.2f} mm at {:.0f}%".format(*bed.diameters_mm, bed.mean_cellularity))
+        elif summary.specks:
+            parts.append(f"{summary.specks:,} speck{'s' * (summary.specks > 1)} of tumour, too small for a bed")
         if summary.probabilities:
             parts[0] = "{} ({:.0%})".format(*max(summary.probabilities.items(), key=lambda pair: pair[1]))
         if summary.screen:

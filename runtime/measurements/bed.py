@@ -1,6 +1,6 @@
 """Measures the tumour bed, and the foci apart from it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.measurements.components import label
-from dbx_edge.runtime.measurements.regions import Map, Region, RegionRule, gather_foci, grow_regions, outline_focus
+from dbx_edge.runtime.measurements.regions import (
+    Map,
+    Points,
+    Region,
+    RegionRule,
+    gather_foci,
+    grow_regions,
+    outline_focus,
+)
 from dbx_edge.runtime.measurements.roi import Roi, grid_shares
 from dbx_edge.runtime.slides import TileGrid
 
@@ -28,6 +36,7 @@ class Tissue:
     """Of tumour, in the terms of `rule`."""
     cellularity: Map
     rule: RegionRule
+    tumour_cells_px: Points = field(default_factory=lambda: np.empty((0, 2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +77,10 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     foci = [np.concatenate([region.tiles for region in focus]) for focus in gather_foci(regions, tissue.mpp)]
     if not foci:
         return Findings(None, (), (), tuple(regions))
-    outline, *others = (outline_focus(grid, tiles, tissue.cellularity) for tiles in foci)
+    outline, *others = (
+        outline_focus(grid, tiles, tissue.cellularity, cells_px)
+        for tiles, cells_px in zip(foci, _cells_of(tissue, foci), strict=True)
+    )
     shares = grid_shares(outline, grid)
     return Findings(
         _measure_bed(tissue, outline, shares, foci[0]),
@@ -76,6 +88,17 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
         tuple(measure_extent(other, tissue.mpp) for other in others if not outline.covers(other)),
         tuple(region for region in regions if region.is_speck and shares[region.tiles].max() < 0.5),
     )
+
+
+def _cells_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[Points]:
+    """The tumour cells in the tiles of each focus."""
+    grid, owners = tissue.grid, np.full(len(tissue.grid), len(foci))
+    for number, tiles in enumerate(foci):
+        owners[tiles] = number
+    column, row = np.minimum(tissue.tumour_cells_px // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
+    owner = owners[row * grid.columns + column]
+    ends = np.bincount(owner, minlength=len(foci))[: len(foci)].cumsum()
+    return np.split(tissue.tumour_cells_px[np.argsort(owner)], ends)[:-1]
 
 
 def _clipped(region: Region, outline_px: BaseGeometry) -> Region:

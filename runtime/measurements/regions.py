@@ -14,6 +14,9 @@ from dbx_edge.runtime.slides import TileGrid
 Map = NDArray[np.float64]
 """A value for each tile, [rows,columns]."""
 
+Points = NDArray[np.float64]
+"""[N,2], as x and y."""
+
 MIN_AREA_MM2, MIN_TILES = 0.06, 2
 """A smaller region is a speck: three of the default tiles or fewer."""
 
@@ -90,8 +93,8 @@ def gather_foci(regions: list[Region], mpp: tuple[float, float]) -> list[list[Re
     return sorted(foci.values(), key=lambda focus: -sum(region.area_mm2 for region in focus))
 
 
-def outline_focus(grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map) -> BaseGeometry:
-    """The convex hull of the tiles, each drawn in towards its fuller neighbours by as much as it is emptier.
+def outline_focus(grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map, cells_px: Points) -> BaseGeometry:
+    """The convex hull of the cells and the tiles. A tile is drawn in towards its fuller neighbours as it is emptier.
 
     A tile on the edge is only partly tumour. Taken whole, such tiles would add up to a tile's width all round.
     """
@@ -110,4 +113,4 @@ def outline_focus(grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map) ->
     corners, sides = steps[np.abs(steps).sum(axis=1) == 2], steps[np.abs(steps).sum(axis=1) == 1]
     reach = np.where(emptiness[:, None, None] < _FULL, corners, sides)
     points = np.clip(centres[:, None] + reach * size[:, None] / 2, 0, grid.slide_px)
-    return shapely.MultiPoint(points.reshape(-1, 2)).convex_hull
+    return shapely.LineString(np.vstack([points.reshape(-1, 2), cells_px])).convex_hull

@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 from dbx_edge.runtime.measurements.bed import Findings, Tissue, TumourBed, find_tumour
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY
 from dbx_edge.runtime.measurements.roi import Roi
-from dbx_edge.runtime.scoring import CELL_CLASSES, Cells, ScoredSlide
+from dbx_edge.runtime.scoring import CELL_CLASSES, TUMOUR, Cells, ScoredSlide
 from dbx_edge.runtime.slides import TileState
 
 
@@ -73,8 +73,11 @@ def _tissue(slide: ScoredSlide, mpp: tuple[float, float]) -> Tissue:
     cellularity[states == TileState.TISSUE] = slide.cellularity
     solid = np.isin(states, (TileState.TISSUE, TileState.UNREADABLE, TileState.OUTSIDE_TISSUE))
     hidden = np.isin(states, (TileState.UNREADABLE, TileState.INK))
-    evidence, rule = (tumour, BY_PROBABILITY) if slide.cells is None else (cellularity, BY_CELLULARITY)
-    return Tissue(slide.grid, mpp, solid, hidden, evidence, cellularity, rule)
+    if slide.cells is None:
+        return Tissue(slide.grid, mpp, solid, hidden, tumour, cellularity, BY_PROBABILITY)
+    cells = slide.cells[slide.cells["class"] == TUMOUR]
+    cells_px = np.column_stack([cells["x"], cells["y"]]).astype(np.float64)
+    return Tissue(slide.grid, mpp, solid, hidden, cellularity, cellularity, BY_CELLULARITY, cells_px)
 
 
 def _count_cells(cells: Cells, bed: TumourBed | None) -> CellCounts:

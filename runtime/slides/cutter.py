@@ -21,7 +21,7 @@ from dbx_edge.runtime.slides.tissue import TileState
 
 _LEVEL_TOLERANCE = 1.02
 _COARSE_PX = 16
-_SLIVER = 1 / 32
+_SHRED = 1 / 32
 """Where the slide's edge leaves less of a tile, its mirror images make stripes that look like a pen's."""
 
 _NO_PIXELS: Pixels = np.empty((0, 0, 3), np.uint8)
@@ -47,9 +47,9 @@ def examine(grid: TileGrid, index: int, pixels: Pixels, tiling: Tiling, clock: S
         pixels = resize(_filled_out(grid, grid.box(index)[:2], pixels), tiling)
     with clock.timing("finding tissue"):
         state = tissue.classify_tile(pixels)
-    is_sliver = math.prod(grid.box(index)[2:]) < _SLIVER * math.prod(grid.tile_px)
+    is_shred = math.prod(grid.coverage(index)) < _SHRED
     # A person chose an image that is taken whole, so it is scored unless it is blank.
-    never_ink = grid.mpp is None or is_sliver
+    never_ink = grid.mpp is None or is_shred
     return Tile(index, TileState.TISSUE if state is TileState.INK and never_ink else state, pixels)
 
 

@@ -137,3 +137,15 @@ def test_sparse_tumour_over_a_wide_area_is_a_bed():
     percents = painted((ellipse(20, 12), 7))
     percents[32, 32] = 12
     assert by_cells(percents).bed.mean_cellularity == pytest.approx(7, abs=1)
+
+
+def test_a_bed_holds_all_the_cells_of_its_tiles_so_that_uneven_tumour_keeps_its_mean():
+    percents = np.zeros((64, 64))
+    percents[10:12, 10:13] = [[80, 30, 30], [30, 30, 30]]
+    cells = np.random.default_rng(0).uniform((2560, 2560), (3328, 3072), (400, 2))
+    with_a_stray = np.vstack([cells, (9000, 9000)])
+    bed = find_tumour(
+        Tissue(GRID, MPP, percents >= 0, percents < 0, percents, percents, BY_CELLULARITY, with_a_stray)
+    ).bed
+    assert shapely.intersects_xy(bed.outline_px, with_a_stray).tolist() == [True] * 400 + [False]
+    assert bed.mean_cellularity == pytest.approx(percents.sum() / 6, abs=2)
