@@ -21,6 +21,8 @@ from dbx_edge.runtime.measurements.regions import (
 from dbx_edge.runtime.measurements.roi import Roi, grid_shares
 from dbx_edge.runtime.slides import TileGrid
 
+_NUCLEUS_RADIUS_UM = 4.0
+
 
 @dataclass(frozen=True, eq=False)
 class Tissue:
@@ -78,7 +80,7 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     if not foci:
         return Findings(None, (), (), tuple(regions))
     outline, *others = (
-        outline_focus(grid, tiles, tissue.cellularity, cells_px)
+        outline_focus(grid, tiles, tissue.cellularity, _around(cells_px, tissue))
         for tiles, cells_px in zip(foci, _cells_of(tissue, foci), strict=True)
     )
     shares = grid_shares(outline, grid)
@@ -99,6 +101,13 @@ def _cells_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[Points]:
     owner = owners[row * grid.columns + column]
     ends = np.bincount(owner, minlength=len(foci))[: len(foci)].cumsum()
     return np.split(tissue.tumour_cells_px[np.argsort(owner)], ends)[:-1]
+
+
+def _around(cells_px: Points, tissue: Tissue) -> Points:
+    """Points whose hull holds these nuclei whole, so that no centre lies on the outline."""
+    outermost = shapely.get_coordinates(shapely.LineString(np.repeat(cells_px, 2, axis=0)).convex_hull)
+    reach = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)]) * _NUCLEUS_RADIUS_UM / tissue.mpp
+    return np.asarray(np.clip((outermost[:, None] + reach).reshape(-1, 2), 0, tissue.grid.slide_px))
 
 
 def _clipped(region: Region, outline_px: BaseGeometry) -> Region:

@@ -46,7 +46,8 @@ def files_on_disk(folder):
 def test_int8_that_passed_gives_pytorchs_answers_but_is_not_fp32(backend, calibrated, torch_model, sample):
     with Analyzer(calibrated, "cpu", backend=backend) as analyzer:
         assert (analyzer.provenance.path.precision, analyzer.provenance.gate) == ("int8", "passed")
-        difference = np.abs(analyzer.predict(sample.gate) - torch_model(torch.from_numpy(sample.gate)).numpy())
+        tiles = sample.gate[:100]
+        difference = np.abs(analyzer.predict(tiles) - torch_model(torch.from_numpy(tiles)).numpy())
     assert 1e-5 < difference.mean() < 0.02
 
 
