@@ -17,7 +17,7 @@ from dbx_edge.runtime.cli import HELP_OPTIONS, command
 from dbx_edge.runtime.errors import OutputError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.slides import PHANTOM_MARK, TileGrid
-from dbx_edge.runtime.system import extras, new_file, write_text
+from dbx_edge.runtime.system import new_file, write_text
 
 _STORED_TILE_PX = 256
 _DOWNSAMPLE = 4
@@ -26,7 +26,6 @@ _LABELLED_TISSUE = 10
 
 def write_slide(phantom: Phantom, path: Path, mpp: float = 0.5, reporter: Reporter = SILENT) -> None:
     """Write an Aperio-style file with JPEG tiles and three levels."""
-    extras.load("imagecodecs", "calibrate")
     width, height = _size_px(phantom, mpp)
     grid = TileGrid((width, height), (_STORED_TILE_PX, _STORED_TILE_PX))
     smaller = Image.new("RGB", (max(1, width // _DOWNSAMPLE), max(1, height // _DOWNSAMPLE)))

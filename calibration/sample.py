@@ -104,7 +104,7 @@ class _Source:
     def take(self, count: int, reporter: Reporter) -> Iterator[Pixels]:
         taken = 0
         try:
-            with TileCutter(self._file, self._tiling, self._mpp) as cutter:
+            with TileCutter(self._file, self._tiling, self._mpp, scene=1) as cutter:
                 self.is_phantom = cutter.slide.is_phantom
                 if self._order is None:
                     size = 0 if self.is_phantom and self._real_only else len(cutter.grid)

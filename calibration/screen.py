@@ -18,7 +18,7 @@ from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.execution import Provenance, Request, load_fastest, run_graphs
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.scoring import AUDIT_SHARE, CLEAR_MARGIN, check_pair, fuse, margins
-from dbx_edge.runtime.slides import find_slide_files
+from dbx_edge.runtime.slides import list_slides
 
 SCREEN_TILES = 2000
 MIN_SPEEDUP = 1.1
@@ -83,7 +83,7 @@ def expected_speedup(teacher_share: float, student_ms: float, teacher_ms: float)
 
 
 def held_out_files(student: Bundle, data: Sequence[Path], reporter: Reporter) -> list[Path]:
-    slides = find_slide_files(data)
+    slides = list_slides(data).whole().slides
     fitted = FittedTiles.read(student.checkpoint_folder()) if student.manifest.checkpoint else None
     seen = set(fitted.slides if fitted else ())
     kept = [slide.path for slide in slides if not seen or slide_fingerprint(slide) not in seen]

@@ -44,6 +44,9 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
     help="Copy a bundle to -o with just this precision (bf16 runs on the fp32 graphs).",
 )
 @click.option("--rebuild", is_flag=True, help="Build the engines even if the bundle has ones that should fit.")
+@click.option(
+    "--any-stain", is_flag=True, help="The model knows stains other than H&E: leave out no tile for its stain."
+)
 @click.option("--classes", metavar="A,B,...", callback=_names, help="A foreign model's, in the order of its outputs.")
 @click.option("--cellularity", metavar="X,Y,...", callback=_numbers, help="Each of those classes', in percent.")
 @click.option("--mpp", type=click.FloatRange(*PLAUSIBLE_MPP), help="The pixel size that its tiles are cut at.")
@@ -61,6 +64,7 @@ def main(
     precision: Literal["fp16", "int8"] | None,
     only: Precision | None,
     rebuild: bool,
+    any_stain: bool,
     **settings: Any,
 ) -> None:
     """Make a bundle for dbx-run, or add engines to one.
@@ -79,5 +83,9 @@ def main(
         # bfloat16 is a way to run the FP32 graphs.
         variant = "fp32" if only == "bf16" else only
         click.echo(
-            describe(export(source, out, devices, precision, variant, reporter, rebuild, InputSettings(**settings)))
+            describe(
+                export(
+                    source, out, devices, precision, variant, reporter, rebuild, InputSettings(**settings), any_stain
+                )
+            )
         )

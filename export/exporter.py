@@ -29,6 +29,7 @@ def export(
     reporter: Reporter = SILENT,
     rebuild: bool = False,
     settings: InputSettings = NO_SETTINGS,
+    any_stain: bool = False,
 ) -> Bundle:
     """Export a checkpoint, a foreign model, `starter` or `paper-untrained`, or add to a bundle."""
     if settings != NO_SETTINGS and not is_foreign(Path(source)) and Path(source).suffix != ".onnx":
@@ -49,6 +50,10 @@ def export(
     else:
         folder = out or Path(f"{Path(source).resolve().name.removesuffix('.onnx')}-bundle")
         make_bundle(source, folder, ("bf16", "fp16"), reporter, settings)
+    if any_stain:
+        manifest = Bundle.open(folder).manifest
+        tiling = manifest.tiling.model_copy(update={"any_stain": True})
+        Bundle.store(folder, manifest.model_copy(update={"tiling": tiling}))
     if variant == "int8" and "int8" not in Bundle.open(folder).manifest.variants:
         Bundle.open(folder).variant("fp32")
         reporter.note("Calibrating INT8 on phantom tiles. To prove it on real tissue, run dbx-calibrate --data.")

@@ -1,7 +1,9 @@
 """What a scanner embeds: the bundle format, slides, the pipeline, the backends, results and `dbx-run`.
 It imports no other part of dbx-edge, and never torch."""
 
-from dbx_edge.runtime.analyzer import Analyzer
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from dbx_edge.runtime.errors import (
     BackendError,
     BundleError,
@@ -14,8 +16,11 @@ from dbx_edge.runtime.errors import (
     ScanTimeoutError,
     SlideError,
 )
-from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.stream import Scan, ScanBacklog, ScanLimits, TileScores
+
+if TYPE_CHECKING:
+    from dbx_edge.runtime.analyzer import Analyzer
+    from dbx_edge.runtime.results import SlideResult
+    from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanBacklog, ScanLimits, TileScores
 
 __all__ = [
     "Analyzer",
@@ -23,6 +28,7 @@ __all__ = [
     "BundleError",
     "DbxError",
     "InputError",
+    "LeftOutTile",
     "MissingExtraError",
     "OutputError",
     "Scan",
@@ -35,3 +41,11 @@ __all__ = [
     "SlideResult",
     "TileScores",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The heavy names load on first use, so that a command can listen for Ctrl-C before they do."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = {"Analyzer": "analyzer", "SlideResult": "results"}.get(name, "stream")
+    return getattr(importlib.import_module(f"{__name__}.{home}"), name)

@@ -17,12 +17,12 @@ from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import BackendName, Bundle, Precision
 from dbx_edge.runtime.errors import BundleError, InputError
 from dbx_edge.runtime.execution import Request, load_fastest, read_ahead, tuning_for
-from dbx_edge.runtime.measurements import Roi, cells_inside, read_roi
+from dbx_edge.runtime.measurements import Roi, are_inside, read_roi
 from dbx_edge.runtime.progress import SILENT, Notice, Reporter
 from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.scoring import Answers, Cascade, Collector, Deliver, Scorer, load_screen, screen_record
-from dbx_edge.runtime.slides import Tile, TileCutter, TileGrid, TileState, resize, scan_grid
-from dbx_edge.runtime.stream import Scan, ScanLimits, TileScores
+from dbx_edge.runtime.slides import Tile, TileCutter, TileGrid, TileState, resize, scan_grid, scene_name
+from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
 
 MAX_READERS = 8
 
@@ -104,7 +104,13 @@ class Analyzer:
         return probabilities
 
     def analyze(
-        self, slide: Path | str, *, mpp: float | None = None, override_mpp: bool = False, roi: Path | str | None = None
+        self,
+        slide: Path | str,
+        *,
+        mpp: float | None = None,
+        override_mpp: bool = False,
+        roi: Path | str | None = None,
+        scene: int | None = None,
     ) -> SlideResult:
         """Score a slide's tissue.
 
@@ -113,9 +119,10 @@ class Analyzer:
             mpp: Its µm per pixel, if it states none.
             override_mpp: Use `mpp` even if it states its own.
             roi: An annotation file, whose outline limits scoring and is taken as the tumour bed.
+            scene: Which scanned area to score, from 1, if the file holds several.
         """
-        name, started = Path(slide).name, time.perf_counter()
-        with TileCutter(Path(slide), self.manifest.tiling, mpp, override_mpp) as cutter:
+        name, started = scene_name(Path(slide), scene), time.perf_counter()
+        with TileCutter(Path(slide), self.manifest.tiling, mpp, override_mpp, scene) as cutter:
             grid, origin_px = cutter.grid, cutter.slide.bounds_origin_px
             if mpp and grid.mpp and not math.isclose(mpp, grid.mpp[0], rel_tol=0.05):
                 text = f"{name} states {grid.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}."
@@ -146,6 +153,7 @@ class Analyzer:
         name: str = "scan",
         roi: Path | str | None = None,
         on_scores: Callable[[TileScores], object] | None = None,
+        on_left_out: Callable[[LeftOutTile], object] | None = None,
         limits: ScanLimits = ScanLimits(),  # noqa: B008 - it is frozen
     ) -> Scan:
         """Start scoring a slide whose strips are still to come.
@@ -156,6 +164,7 @@ class Analyzer:
             name: What the result calls the slide.
             roi: An annotation file in the scan's own pixels, as for `analyze`.
             on_scores: Called on the scan's scorer thread with each batch of scored tiles.
+            on_left_out: Called on a reader thread with each tile that will not be scored, such as a blurred one.
             limits: How much memory the scan may take, and what happens beyond it.
         """
         self._scorer.check_open()
@@ -163,7 +172,9 @@ class Analyzer:
         collector, outline = self._start(str(name), scan_grid(name, size, mpp, tiling), roi, (0, 0))
         conclude = partial(self._finish, str(name), collector, outline, cascade, started)
         self._scans.add(
-            scan := Scan(cascade or self._scorer, collector, tiling, self._readers, limits, on_scores, conclude)
+            scan := Scan(
+                cascade or self._scorer, collector, tiling, self._readers, limits, on_scores, on_left_out, conclude
+            )
         )
         return scan
 
@@ -210,5 +221,6 @@ class Analyzer:
         seconds = time.perf_counter() - started
         slide = collector.finish(name, self.provenance, seconds, cascade.screening() if cascade else None)
         if roi and slide.cells is not None:
-            slide = replace(slide, cells=cells_inside(slide.cells, roi.outline_px))
+            inside = are_inside(slide.cells, roi.outline_px)
+            slide = replace(slide, cells=slide.cells[inside], cells_outside=slide.cells[~inside])
         return SlideResult(**vars(slide), roi=roi)

@@ -13,6 +13,10 @@ class OutputError(DbxError):
     """A result cannot be written where it was asked for."""
 
 
+class OutputFullError(OutputError):
+    """The folder is full or read-only, so no other result could be written there either."""
+
+
 class MissingExtraError(DbxError):
     """An optional dependency is not installed."""
 

@@ -196,5 +196,6 @@ def save_m2c(folder, patients=6):
 def rescored(result, grid, probabilities, **changes):
     """A result of another grid, whose first tiles have these probabilities and whose others are glass."""
     states = np.where(np.arange(len(grid)) < len(probabilities), TileState.TISSUE, TileState.GLASS).astype(np.uint8)
+    changes = {"tissue_shares": (states == TileState.TISSUE).astype(np.float32)} | changes
     scores = {"probabilities": probabilities, "cellularity": cellularity(result.manifest.classes, probabilities)}
     return dataclasses.replace(result, grid=grid, states=states, galleries={}, **scores | changes)

@@ -19,7 +19,7 @@ MAY_IMPORT = {
 }
 OPTIONAL = (
     "torch timm transformers torchvision onnx onnx_ir onnxscript onnxruntime openvino tensorrt_rtx "
-    "tensorrt_rtx_bindings pynvml cuda imagecodecs safetensors huggingface_hub sklearn scipy matplotlib umap ray"
+    "tensorrt_rtx_bindings pynvml cuda safetensors huggingface_hub sklearn scipy matplotlib umap ray"
 )
 
 
@@ -57,7 +57,7 @@ def test_the_runtime_is_these_parts_and_each_imports_only_those_before_it():
     held = {
         path.stem for path in (ROOT / "runtime").iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()
     }
-    assert held == {"__init__", *FLOW}
+    assert held == {"__init__", "__main__", *FLOW}
     for position, part in enumerate(FLOW):
         ours = {name.split(".")[2] for name in imports_of(f"runtime/{part}") if name.startswith("dbx_edge.")}
         assert ours <= set(FLOW[: position + 1]), part

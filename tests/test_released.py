@@ -17,7 +17,7 @@ from dbx_edge.runtime import Analyzer, BundleError
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.permission import gate_statuses
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.results.folder import ResultFolder
+from dbx_edge.runtime.results import ResultFolder
 from tests.runtime.cohorts import contents, rows, save_cohort
 from tests.runtime.test_devices import chosen
 from tests.samples import ROOT, change_manifest, edit_manifest, invoke
@@ -95,7 +95,8 @@ def test_a_result_is_read_whole_and_keeps_its_row_when_slides_are_added(released
     assert folder.is_whole(summary)
     before = contents(folder.path)
     invoke(main, save_cohort(tmp_path / "new", 1), "--model", released / "bundle", "-o", released / "results")
-    assert (rows(released / "results")[1], contents(folder.path)) == (row, before)
+    assert rows(released / "results")[1].items() >= row.items()
+    assert contents(folder.path) == before
 
 
 def test_the_version_is_not_that_of_a_release_which_cannot_read_its_bundles():

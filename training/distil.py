@@ -21,7 +21,7 @@ from dbx_edge.runtime.bundle import FITTED_TILES, Bundle, Manifest
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.scoring import CLEAR_MARGIN, check_can_teach, margins
-from dbx_edge.runtime.slides import find_slide_files, fingerprint
+from dbx_edge.runtime.slides import fingerprint, list_slides
 from dbx_edge.runtime.system import check_vacant
 from dbx_edge.training.data.dataset import Indices
 from dbx_edge.training.data.splits import HELD_OUT_SHARE, Split
@@ -68,7 +68,7 @@ def distil(
 ) -> Checkpoint:
     check_vacant(out)
     bundle = Bundle.open(teacher)
-    manifest, slides = bundle.manifest, find_slide_files(data)
+    manifest, slides = bundle.manifest, list_slides(data).whole().slides
     check_can_teach(bundle)
     if manifest.tiling.input_px % settings.shrink:
         raise InputError(f"--shrink {settings.shrink} does not divide the input of {manifest.tiling.input_px} px.")

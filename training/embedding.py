@@ -1,9 +1,10 @@
 """Embeds each view of each tile once, in a cache keyed by content, so that fitting heads never runs an encoder."""
 
 import hashlib
+import os
 import sqlite3
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,13 +15,15 @@ from dbx_edge.models.encoder_spec import EncoderSpec
 from dbx_edge.models.encoders import Encoder, build_encoder
 from dbx_edge.models.hub import resolve_encoder
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.errors import ModelError, OutputError
+from dbx_edge.runtime.errors import InputError, ModelError, OutputError
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.system import cache_folder
 from dbx_edge.training import augment
 from dbx_edge.training.data.spool import Spool
 
 _BATCH = 16
+CACHE_GB = 10.0
+"""For all networks together, unless one run needs more. `DBX_EDGE_CACHE_GB` changes it."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ def cached_outputs(
         / f"{hashlib.sha256(f'{augment.VERSION} {what}'.encode()).hexdigest()[:32]}.sqlite"
     )
     file.parent.mkdir(parents=True, exist_ok=True)
+    limit_bytes = _limit_bytes()
     try:
         with closing(sqlite3.connect(file, timeout=600)) as store:
             store.execute("CREATE TABLE IF NOT EXISTS outputs (key TEXT PRIMARY KEY, value BLOB)")
@@ -92,9 +96,39 @@ def cached_outputs(
                 keys = (views.key(tile, number) for number in range(views.count))
                 rows = [store.execute("SELECT value FROM outputs WHERE key = ?", [key]).fetchone()[0] for key in keys]
                 spool.append(np.stack([np.frombuffer(row, np.float32) for row in rows]))
+            if file.stat().st_size > limit_bytes:
+                _keep_only(store, views)
+        _drop_oldest(file, limit_bytes)
     except sqlite3.Error as error:
         raise OutputError(f"The cache {file} cannot be used ({error}). Check the free space, or delete it.") from error
     return spool.finish()
+
+
+def _limit_bytes() -> float:
+    try:
+        return float(os.environ.get("DBX_EDGE_CACHE_GB") or CACHE_GB) * 1e9
+    except ValueError as error:
+        raise InputError("DBX_EDGE_CACHE_GB is not a number. Set it to gigabytes, such as 50.") from error
+
+
+def _keep_only(store: sqlite3.Connection, views: Views) -> None:
+    used = {views.key(tile, number) for tile in range(len(views.pixels)) for number in range(views.count)}
+    store.create_function("is_used", 1, used.__contains__)
+    with store:
+        dropped = store.execute("DELETE FROM outputs WHERE NOT is_used(key)").rowcount
+    if dropped:
+        store.execute("VACUUM")
+
+
+def _drop_oldest(in_use: Path, limit_bytes: float) -> None:
+    """Delete other networks' caches, those longest unused first, until all fit."""
+    in_use.touch()
+    # Another run may be doing the same, or on Windows may hold a file open.
+    with suppress(OSError):
+        room = limit_bytes - in_use.stat().st_size
+        for file in sorted(set(in_use.parent.glob("*.sqlite")) - {in_use}, key=lambda file: -file.stat().st_mtime):
+            if (room := room - file.stat().st_size) < 0:
+                file.unlink()
 
 
 def _fill(

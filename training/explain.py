@@ -22,10 +22,7 @@ from dbx_edge.training.reports.plots import importance_plot, overlays
 from dbx_edge.training.saliency import saliency_maps
 
 MAX_IMAGES = 200
-_ATTENTION = (
-    "Attention is that of a transformer's last block, and is for no class in particular. "
-    "A Swin's can favour the corners whatever the image."
-)
+_ATTENTION = "Attention is that of a ViT's last block, and is for no class in particular."
 
 
 class Explained(Record):

@@ -57,7 +57,14 @@ def blocks(_context: click.Context, _option: click.Parameter, value: str | None)
 
 
 def out(metavar: str) -> Callable[[Command], Command]:
-    return click.option("-o", "--out", metavar=metavar, required=True, type=click.Path(path_type=Path))
+    def needed(context: click.Context, option: click.Parameter, value: Path | None) -> Path:
+        """A dry run writes nothing. Its flag is eager, so that it is known here."""
+        if value is None and not context.params.get("dry_run"):
+            raise click.MissingParameter(ctx=context, param=option)
+        return value or Path()
+
+    kind = click.Path(path_type=Path)
+    return click.option("-o", "--out", metavar=metavar, type=kind, callback=needed, help="Where to write it.")
 
 
 reading = _all_of(
@@ -137,7 +144,9 @@ training = _all_of(
     ),
     click.option("--views", type=click.IntRange(1, 64), default=8, help="Of each tile, for frozen encoders."),
     click.option("--seed", type=click.IntRange(0, 2**32), default=0),
-    click.option("--dry-run", is_flag=True, help="Show the tiles and patients of each class and split, and stop."),
+    click.option(
+        "--dry-run", is_flag=True, is_eager=True, help="Show the tiles and patients of each class and split, and stop."
+    ),
 )
 
 

@@ -15,8 +15,6 @@ from dbx_edge.models.blocks import last_blocks
 from dbx_edge.models.encoders import Encoder
 from dbx_edge.runtime.arrays import Floats
 
-METHODS = {"Grad-CAM": GradCAM, "Grad-CAM++": GradCAMPlusPlus}
-
 
 class _Scored(nn.Module):
     """One encoder under the rest of the model, taking normalised images as the library expects."""
@@ -36,19 +34,23 @@ def saliency_maps(encoder: Encoder, tile: Tensor, logits: Callable[[Tensor], Ten
     """Each method's map from 0 to 1, at the tile's size. `logits` is the model as a function of this embedding."""
     images = encoder.normalised(tile[None]).contiguous().requires_grad_()
     scored, maps = _Scored(encoder, logits), {}
-    with _tapping(encoder, images, scored.tap):
-        for name, method in METHODS.items():
+    # On Swin and on CNNs, Grad-CAM++ and attention point to the wrong place even where Grad-CAM is right.
+    with _tapping(encoder, images, scored.tap) as is_plain_vit:
+        for name, method in [("Grad-CAM", GradCAM), *[("Grad-CAM++", GradCAMPlusPlus)] * is_plain_vit]:
             with method(scored, [scored.tap]) as cam:
                 maps[name] = cam(images, [lambda output: output[called]])[0]
-    if (attention := _attention(encoder, images)) is not None:
+    if is_plain_vit and (attention := _attention(encoder, images)) is not None:
         larger = functional.interpolate(attention[None, None], tile.shape[:2], mode="bilinear")[0, 0].numpy()
         maps["Attention"] = (larger - larger.min()) / max(float(np.ptp(larger)), 1e-12)
     return maps
 
 
 @contextmanager
-def _tapping(encoder: Encoder, images: Tensor, tap: nn.Module) -> Iterator[None]:
-    """Route the last features that have a place in the tile through `tap`, as [N,channels,H,W]."""
+def _tapping(encoder: Encoder, images: Tensor, tap: nn.Module) -> Iterator[bool]:
+    """Route the last features that have a place in the tile through `tap`, as [N,channels,H,W].
+
+    Yields whether they are a plain ViT's tokens.
+    """
     outputs: list[tuple[nn.Module, Tensor]] = []
     with ExitStack() as hooks, torch.no_grad():
         for module in encoder.trunk.modules():
@@ -67,13 +69,13 @@ def _tapping(encoder: Encoder, images: Tensor, tap: nn.Module) -> Iterator[None]
         passed: Tensor = tap(output.movedim(3, 1)).movedim(1, 3) if channels_last else tap(output)
         return passed.clone()
 
-    if tokens and not channels_last:
+    if is_plain_vit := bool(tokens) and not channels_last:
         hook = _token_layer(encoder, tokens).register_forward_hook(through_tokens)
     else:
         last = [module for module, output in tensors if output.ndim == 4 and output.shape[2] > 1][-1]
         hook = last.register_forward_hook(through_map)
     with hook:
-        yield
+        yield is_plain_vit
 
 
 def _token_layer(encoder: Encoder, norms: list[nn.LayerNorm]) -> nn.Module:

@@ -227,8 +227,9 @@ class Manifest(Record):
         """Of all that decides an answer and is in no file but the manifest."""
         wiring = {"graphs": {"__all__": {"name", "source", "on_cpu"}}}
         deciding: dict[str, Any] = dict.fromkeys(("classes", "cutoffs", "tiling", "fusion"), True) | wiring
+        unjudged = {"tiling": {"any_stain"}}
         # Without defaults, so that a field which a later version adds leaves the hash as it is.
-        return json_hash(self.model_dump(mode="json", include=deciding, exclude_defaults=True))
+        return json_hash(self.model_dump(mode="json", include=deciding, exclude=unjudged, exclude_defaults=True))
 
     def evidence(self, variant: VariantName, engines: EngineSet | None = None) -> tuple[str, ...]:
         """The hashes of all that decides a variant's answers: the settings, its graphs, and the engines that run."""

@@ -48,6 +48,8 @@ class Tiling(Record):
     icc_profile: Literal["ignored"] = "ignored"
     whole: bool = False
     """Each image is one sample, resized whatever its size and shape. The sizes above then serve only for phantoms."""
+    any_stain: bool = Field(default=False, repr=False)
+    """The model knows stains other than H&E, so no tile is left out for its stain."""
 
     @property
     def mpp(self) -> float:

@@ -11,6 +11,8 @@ from dbx_edge.runtime.cohort import CohortReporter, Job, Outcome
 from dbx_edge.runtime.progress import Notice
 
 _PROGRESS_SECONDS = 0.5
+_SAID_AT_ONCE = ("several-pieces",)
+"""Notices of a result that change what its line means. Those about an outline come when it is read."""
 
 
 class TextReporter(ConsoleReporter, CohortReporter):
@@ -22,7 +24,8 @@ class TextReporter(ConsoleReporter, CohortReporter):
                 self.note(f"Error: {outcome.cause}")
             return
         how = "done earlier" if outcome.resumed else f"in {summary.timings.slide_s:.1f} s"
-        parts = [f"{summary.tiles:,} tile{'s' * (summary.tiles > 1)} {how}" if summary.tiles else "no tissue found"]
+        nothing = "no tile could be scored" if summary.cause else "no tissue found"
+        parts = [f"{summary.tiles:,} tile{'s' * (summary.tiles > 1)} {how}" if summary.tiles else nothing]
         if summary.mean_cellularity is not None:
             mark = " (demonstration model)" * summary.is_demonstration
             parts.append(f"mean cellularity {summary.mean_cellularity:.1f}%{mark}")
@@ -36,7 +39,12 @@ class TextReporter(ConsoleReporter, CohortReporter):
             parts.append(f"{summary.screen.teacher_tiles:,} by the teacher")
         if outcome.cause:
             parts.append(f"PARTIAL: {outcome.cause}")
-        click.echo(click.format_filename(f"{job.slide.path}: {', '.join(parts)} -> {job.folder}"))
+        click.echo(
+            click.format_filename(f"{job.slide.path.with_name(job.slide.name)}: {', '.join(parts)} -> {job.folder}")
+        )
+        for code, text in zip(summary.notice_codes, summary.notices, strict=True):
+            if code in _SAID_AT_ONCE and not outcome.resumed:
+                self.note(text)
 
 
 class EventReporter(CohortReporter):

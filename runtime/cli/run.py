@@ -16,7 +16,6 @@ from dbx_edge.runtime.cli.console import HELP_OPTIONS, command
 from dbx_edge.runtime.cli.reporters import EventReporter, TextReporter
 from dbx_edge.runtime.cohort import LOCAL, SETTLE_SECONDS, Cohort, LocalPool, Pool, RayPool, Settings, Watcher
 from dbx_edge.runtime.execution import Request
-from dbx_edge.runtime.results import INDEX, TABLE
 
 
 @click.command(context_settings=HELP_OPTIONS)
@@ -88,7 +87,7 @@ def main(
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )
     with _only_events(reporter), command():
-        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle) if watch else None, roi)
+        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi)
         stopped = _run_until_stopped(cohort, open_pool)
     counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
     if isinstance(reporter, EventReporter):
@@ -96,7 +95,11 @@ def main(
     else:
         reporter.close()
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count) or "none"
-        ending = "Stopped; the same command carries on." if stopped else f"See {out / INDEX} and {TABLE}."
+        ending = (
+            "Stopped; the same command carries on."
+            if stopped
+            else f"See {cohort.tables[0]} and {cohort.tables[1].name}."
+        )
         reporter.note(f"Slides: {tally}. {ending}")
     sys.exit(0 if counts["complete"] == sum(counts.values()) else 1)
 

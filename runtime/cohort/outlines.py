@@ -7,22 +7,24 @@ from pathlib import Path
 
 from dbx_edge.runtime.cohort.jobs import Job
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.measurements import ANNOTATION_SUFFIXES, AnnotationIndex
-from dbx_edge.runtime.slides import files_below
+from dbx_edge.runtime.measurements import AnnotationIndex, owning_folders
 
 
-def with_outlines(jobs: Sequence[Job], roi: Path | None) -> list[Job]:
+def with_outlines(jobs: Sequence[Job], roi: Path | None, is_watching: bool) -> list[Job]:
     """A slide that has none, or must share one, will fail: scored whole, it would pass for an outlined one."""
     if roi is None or not jobs:
         return list(jobs)
-    if not roi.is_dir():
+    if not (roi.is_dir() or is_watching):
         if len(jobs) > 1:
             raise InputError(
                 f"{roi.name} can outline one slide, not {len(jobs):,}. Give --roi a folder with one for each."
             )
         return [replace(jobs[0], roi=roi.absolute())]
-    index = AnnotationIndex(files_below(roi.absolute(), ANNOTATION_SUFFIXES))
-    outlined = [_outlined(job, index, roi) for job in jobs]
+    try:
+        index = AnnotationIndex(roi.absolute())
+    except InputError as error:
+        return [replace(job, failure=str(error)) for job in jobs]
+    outlined = [_outlined(job, index, roi, is_watching) for job in jobs]
     uses = Counter(job.roi for job in outlined)
     advice = "Name each after its slide's whole file name, in a folder named as the slide's is."
     return [
@@ -33,11 +35,18 @@ def with_outlines(jobs: Sequence[Job], roi: Path | None) -> list[Job]:
     ]
 
 
-def _outlined(job: Job, index: AnnotationIndex, folder: Path) -> Job:
-    slide = job.slide.path
+def _outlined(job: Job, index: AnnotationIndex, folder: Path, is_watching: bool) -> Job:
     try:
-        file = index.find(slide)
+        file = index.find(job.slide.path, job.slide.scene)
     except InputError as error:
         return replace(job, failure=str(error))
-    missing = f"{folder} has no outline for {slide.name}. Add {slide.stem}.geojson or {slide.stem}.xml."
-    return replace(job, roi=file, failure=None if file else missing)
+    wanted = f"{job.shown_path}.geojson, or .xml"
+    if file is None:
+        return replace(job, failure=f"{folder} has no outline for {job.shown_path}. Add {wanted}.")
+    # Its namesake in another folder may yet arrive, and be the one that the outline was drawn on.
+    unnamed = set(owning_folders(Path(job.shown_path))) - {part.casefold() for part in file.parent.parts}
+    if is_watching and unnamed:
+        return replace(
+            job, failure=f"{file} may be for another folder's {job.slide.name}. Save it as {folder / wanted}."
+        )
+    return replace(job, roi=file, roi_was_matched=True)

@@ -121,7 +121,9 @@ class RayPool:
     def start(self, job: Job) -> None:
         slot = next(slot for slot in self._slots if slot.call is None)
         members = tuple(member.absolute() for member in job.slide.members)
-        sent = dataclasses.replace(job, slide=SlideFiles(members[0], members), folder=job.folder.absolute())
+        sent = dataclasses.replace(
+            job, slide=SlideFiles(members[0], members, job.slide.scene), folder=job.folder.absolute()
+        )
         slot.job, slot.call = job, slot.actor.process.remote(sent)
 
     def collect(self) -> list[Outcome]:

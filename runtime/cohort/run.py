@@ -3,19 +3,19 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
 
-from dbx_edge.runtime.cohort.jobs import Job, Outcome
+from dbx_edge.runtime.cohort.jobs import Job, Outcome, shown_paths
 from dbx_edge.runtime.cohort.outlines import with_outlines
-from dbx_edge.runtime.cohort.watch import Watcher
+from dbx_edge.runtime.cohort.watch import Watcher, passed_over_notice
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
-from dbx_edge.runtime.errors import InputError, OutputError
+from dbx_edge.runtime.errors import InputError, OutputError, OutputFullError
 from dbx_edge.runtime.progress import Notice, Reporter
-from dbx_edge.runtime.results import OutputFolder
-from dbx_edge.runtime.slides import find_slide_files
+from dbx_edge.runtime.results import INDEX, TABLE, OutputFolder
+from dbx_edge.runtime.slides import SlideFiles, list_slides
 
 POLL_SECONDS = 1.0
 _TABLE_SECONDS = 10.0
@@ -77,81 +77,117 @@ class Cohort:
         roi: Path | None = None,
     ) -> None:
         """Without a watcher, the slides are those that `inputs` hold now."""
-        self._reporter, self._watcher, self._roi = reporter, watcher, roi
-        self._out = OutputFolder(out)
+        self._inputs, self._reporter, self._watcher, self._roi = set(inputs), reporter, watcher, roi
         self._queue: deque[Job] = deque()
-        self._open: set[Path] = set()
+        self._open: dict[Path, Job] = {}
         self._statuses: dict[Path, str] = {}
+        """Both by the slide's folder."""
         self._polled = self._written = -math.inf
-        self._table_is_stale = False
+        self._table_is_stale, self._table_is_held = True, False
         if watcher is not None:
-            if missing := [path for path in inputs if not path.is_dir()]:
-                raise InputError(f"--watch takes folders, and {missing[0]} is not one. Create it, or check the path.")
-            if roi and not roi.is_dir():
-                raise InputError("With --watch, --roi takes a folder with an outline for each slide.")
-            if out.resolve() in (path.resolve() for path in inputs):
-                raise OutputError(f"{out} is watched, so results cannot go there. Give -o a folder of its own.")
-            return
-        slides = find_slide_files(inputs, skip=out)
-        if not slides:
-            raise InputError(f"No slides or images were found in {', '.join(map(str, inputs))}. Check the path.")
-        self._add(list(map(Job, slides, self._out.assign(slides))))
+            _check_watchable(inputs, out, roi)
+        slides = [] if watcher else _slides_in(inputs, out, reporter)
+        self._out = OutputFolder(out, reporter)
+        try:
+            self._add(dict.fromkeys(slides))
+            for folder in filter(Path.is_dir, inputs):
+                self._out.forget_failures(folder)
+        except BaseException:
+            self._out.close()
+            raise
 
     @property
     def counts(self) -> Counter[str]:
         """How many of this run's slides have each status."""
         return Counter(self._statuses.values())
 
+    @property
+    def tables(self) -> tuple[Path, Path]:
+        """The cohort's page and its table."""
+        return self._out.tables[INDEX], self._out.tables[TABLE]
+
     def run(self, open_pool: Callable[[], Pool]) -> None:
         """Until all are done or, when watching, until interrupted. `slides.csv` is written however it ends."""
-        with closing(open_pool()) as pool:
+        with closing(self._out), closing(open_pool()) as pool:
             # At once, so that a kill cannot leave an earlier run's rows for slides that are about to be redone.
             self._refresh_table()
             self._reporter.ready()
             try:
-                while self._open or self._watcher:
-                    self._look_for_slides()
-                    while self._queue and pool.has_room:
-                        self._reporter.started(self._queue[0])
-                        pool.start(self._queue.popleft())
-                    outcomes = pool.collect()
-                    for outcome in outcomes:
-                        self._record(outcome)
-                    self._refresh_table()
-                    for outcome in outcomes:
-                        self._reporter.finished(outcome)
-            finally:
+                self._work(pool)
+            except BaseException:
+                # What stopped the run is the error to show.
+                with suppress(OutputError):
+                    self._out.write_tables()
+                raise
+            if self._table_is_stale:
                 self._out.write_tables()
 
-    def _add(self, jobs: Sequence[Job]) -> None:
-        jobs = with_outlines(jobs, self._roi)
-        self._queue.extend(jobs)
-        for job in jobs:
+    def _work(self, pool: Pool) -> None:
+        while self._open or self._watcher:
+            self._look_for_slides()
+            while self._queue and pool.has_room:
+                self._reporter.started(self._queue[0])
+                pool.start(self._queue.popleft())
+            outcomes = pool.collect()
+            for outcome in outcomes:
+                self._record(outcome)
+            self._refresh_table()
+            for outcome in outcomes:
+                self._reporter.finished(outcome)
+
+    def _add(self, stamps: Mapping[SlideFiles, str | None]) -> None:
+        settled = {scene: stamp for slide, stamp in stamps.items() for scene in slide.scenes()}
+        slides = list(settled)
+        folders = self._out.assign(slides)
+        paths = shown_paths(slides, self._inputs, lambda number, path: self._out.shows(path, folders[number]))
+        jobs = list(map(Job, slides, folders, paths, settled.values()))
+        for job in with_outlines(jobs, self._roi, self._watcher is not None):
+            self._queue.append(job)
             self._record(Outcome(job, "pending"))
-            self._open.add(job.slide.path)
+            self._open[job.folder] = job
 
     def _record(self, outcome: Outcome) -> None:
-        self._open.discard(outcome.job.slide.path)
-        self._statuses[outcome.job.slide.path] = outcome.status
-        self._out.record(
-            outcome.job.folder, outcome.job.slide.path.name, outcome.status, outcome.summary, outcome.cause
-        )
-        self._table_is_stale = True
+        job = outcome.job
+        given = next((folder for folder in job.slide.path.parents if folder in self._inputs), job.slide.path.parent)
+        columns = {"folder": job.folder.name, "path": job.shown_path, "status": outcome.status, "cause": outcome.cause}
+        self._out.record(job.slide, given, columns, outcome.summary)
+        self._open.pop(job.folder, None)
+        self._statuses[job.folder], self._table_is_stale = outcome.status, True
 
     def _look_for_slides(self) -> None:
         if self._watcher and time.monotonic() - self._polled >= POLL_SECONDS:
-            found = self._watcher.poll(busy=self._open)
-            folders = self._out.assign([slide for slide, _ in found])
-            self._add([Job(slide, folder, stamp) for (slide, stamp), folder in zip(found, folders, strict=True)])
+            self._add(dict(self._watcher.poll(busy={job.slide.path for job in self._open.values()})))
             self._polled = time.monotonic()
 
     def _refresh_table(self) -> None:
-        """Whenever there is nothing to do, and now and then otherwise: the table grows for months."""
-        if self._table_is_stale and (not self._open or time.monotonic() - self._written >= _TABLE_SECONDS):
-            self._written, self._table_is_stale = time.monotonic(), False
+        """Whenever there is nothing to do, and now and then otherwise."""
+        is_idle = not (self._open or self._table_is_held)
+        if self._table_is_stale and (is_idle or time.monotonic() - self._written >= _TABLE_SECONDS):
+            self._written = time.monotonic()
             try:
                 self._out.write_tables()
+                self._table_is_stale = self._table_is_held = False
+            except OutputFullError:
+                raise
             except OutputError as error:
-                self._reporter.note(
-                    Notice("table-not-written", f"{error} It will be tried again after the next slide.")
-                )
+                if not self._table_is_held:
+                    self._reporter.note(Notice("table-not-written", f"{error} It will be tried again."))
+                self._table_is_held = True
+
+
+def _check_watchable(inputs: Sequence[Path], out: Path, roi: Path | None) -> None:
+    if missing := [path for path in inputs if not path.is_dir()]:
+        raise InputError(f"--watch takes folders, and {missing[0]} is not one. Create it, or check the path.")
+    if roi and not roi.is_dir():
+        raise InputError("With --watch, --roi takes a folder with an outline for each slide.")
+    if out.resolve() in (path.resolve() for path in inputs):
+        raise OutputError(f"{out} is watched, so results cannot go there. Give -o a folder of its own.")
+
+
+def _slides_in(inputs: Sequence[Path], out: Path, reporter: Reporter) -> list[SlideFiles]:
+    listing = list_slides(inputs, skip=out, masks=False).whole()
+    if listing.passed_over:
+        reporter.note(passed_over_notice(listing.passed_over))
+    if not listing.slides:
+        raise InputError(f"No slides or images were found in {', '.join(map(str, inputs))}. Check the path.")
+    return listing.slides

@@ -1,6 +1,8 @@
 """Notices the slides in watched folders that have finished arriving."""
 
 import contextlib
+import math
+import os
 import sys
 import time
 from collections.abc import Collection, Sequence
@@ -9,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from dbx_edge.runtime.slides import SlideFiles, find_slide_files
+from dbx_edge.runtime.progress import SILENT, Notice, Reporter, some
+from dbx_edge.runtime.slides import SlideFiles, list_slides
 
 SETTLE_SECONDS = 5.0
 
@@ -24,20 +27,30 @@ class _Seen:
 class Watcher:
     """A slide is finished once its files have been still for a while, and no program holds one open to write."""
 
-    def __init__(self, inputs: Sequence[Path], out: Path, settle_s: float = SETTLE_SECONDS) -> None:
+    def __init__(
+        self, inputs: Sequence[Path], out: Path, settle_s: float = SETTLE_SECONDS, reporter: Reporter = SILENT
+    ) -> None:
         self._inputs, self._out, self._settle_s = inputs, out, settle_s
         self._seen: dict[Path, _Seen] = {}
+        self._reporter = reporter
+        self._unlisted: dict[Path, str] = {}
+        self._passed_over: dict[Path, float] = {}
+        """When each file that is no slide was first seen. Infinite once it has been named."""
 
     def poll(self, busy: Collection[Path] = ()) -> list[tuple[SlideFiles, str]]:
         """The slides that are newly finished, with their stamps. One that changes later comes again."""
+        gone = {folder: "it is not there" for folder in self._inputs if not os.access(folder, os.F_OK)}
         try:
-            slides = find_slide_files(self._inputs, skip=self._out)
+            listing = list_slides((folder for folder in self._inputs if folder not in gone), self._out, masks=False)
         except OSError:
             # A file went away while its folder was being listed.
             return []
         now, before, still = time.monotonic(), self._seen, []
-        self._seen = {}
-        for slide in slides:
+        self._tell_of_folders(gone | listing.unlisted)
+        self._tell_of_files(listing.passed_over, now)
+        # What is out of sight for a while is not offered again when it comes back.
+        self._seen = {path: seen for path, seen in before.items() if any(map(path.is_relative_to, self._unlisted))}
+        for slide in listing.slides:
             with contextlib.suppress(OSError):
                 stamp, seen = slide.stamp(), before.get(slide.path)
                 seen = self._seen[slide.path] = seen if seen and seen.stamp == stamp else _Seen(stamp, now)
@@ -48,6 +61,27 @@ class Watcher:
         for slide in finished:
             self._seen[slide.path].offered = True
         return [(slide, self._seen[slide.path].stamp) for slide in finished]
+
+    def _tell_of_folders(self, unlisted: dict[Path, str]) -> None:
+        for folder in unlisted.keys() - self._unlisted.keys():
+            text = f"The folder {folder} cannot be listed ({unlisted[folder]}). Its slides wait, and the watch goes on."
+            self._reporter.note(Notice("folder-unlisted", text))
+        for folder in self._unlisted.keys() - unlisted.keys():
+            if os.access(folder, os.F_OK):
+                self._reporter.note(Notice("folder-back", f"The folder {folder} is being watched again."))
+        self._unlisted = unlisted
+
+    def _tell_of_files(self, files: Sequence[Path], now: float) -> None:
+        """Only after a while, since a slide's first bytes or its main file may be still to come."""
+        self._passed_over = {file: self._passed_over.get(file, now) for file in files}
+        if settled := [file for file, since in self._passed_over.items() if now - since > self._settle_s]:
+            self._reporter.note(passed_over_notice(settled))
+            self._passed_over |= dict.fromkeys(settled, math.inf)
+
+
+def passed_over_notice(files: Sequence[Path]) -> Notice:
+    what = "1 file that is no slide" if len(files) == 1 else f"{len(files):,} files that are no slides"
+    return Notice("files-passed-over", f"Passed over {what}: {some([file.name for file in files])}.")
 
 
 if sys.platform == "win32":

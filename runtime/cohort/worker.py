@@ -8,11 +8,10 @@ from pathlib import Path
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.cohort.jobs import Job, Outcome
-from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, SlideError
+from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, OutputFullError, SlideError
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.progress import Notice, Reporter
-from dbx_edge.runtime.results import ResultFolder, Source, model_notices
-from dbx_edge.runtime.slides import check_opens_safely
+from dbx_edge.runtime.results import REPLACED, OutlineUse, ResultFolder, Source, check_writable, model_notices
 from dbx_edge.runtime.system import sha256
 
 
@@ -28,7 +27,7 @@ class Settings:
 
 class SlideWorker:
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
-        asked, self._settings = settings.request, settings
+        asked, self._settings, self._reporter = settings.request, settings, reporter
         self._analyzer = Analyzer(
             settings.model,
             asked.device,
@@ -41,7 +40,7 @@ class SlideWorker:
         manifest, ran, screen = self._analyzer.manifest, self._analyzer.provenance, self._analyzer.screen
         reporter.note(Notice("running", f"Running {ran.path} ({ran.hardware}). Gate: {ran.gate}."))
         recipe = [version("dbx-edge"), manifest.model_id, manifest.status, settings.mpp, settings.override_mpp]
-        recipe += [str(ran.path), *ran.evidence]
+        recipe += [str(ran.path), *ran.evidence, manifest.tiling.any_stain]
         if screen:
             text = f"Each tile goes first to the student {screen.manifest.name!r}, on {screen.path}."
             reporter.note(Notice("running-student", text))
@@ -55,11 +54,11 @@ class SlideWorker:
         self._recipe = json_hash(recipe)[:16]
 
     def process(self, job: Job) -> Outcome:
-        """A bad slide is an outcome. A broken device is raised, since every later slide would fail on it too."""
+        """A bad slide is an outcome. A broken device or a full disk is raised, since later slides would fail too."""
         try:
             return self._process(job)
         except DbxError as error:
-            if isinstance(error, BackendError) and not isinstance(error, NotFiniteError):
+            if isinstance(error, BackendError | OutputFullError) and not isinstance(error, NotFiniteError):
                 raise
             return Outcome(job, "failed", cause=str(error))
         except OSError as error:
@@ -81,21 +80,31 @@ class SlideWorker:
         folder = ResultFolder(job.folder)
         earlier = folder.read()
         was = earlier.source if earlier else None
-        is_done = was and earlier and (was.recipe, earlier.status) == (recipe, "complete") and folder.is_whole(earlier)
+        is_done = was and earlier and was.recipe == recipe and folder.is_whole(earlier)
         content = was.sha256 if was and is_done and was.stamp == stamp else slide.content_hash()
+        out = job.folder.parent
         if earlier and not (was and was.sha256 == content):
             # A scanner may use a file name again. The earlier slide's result must not be lost, or taken for this one's.
-            folder.set_aside()
-        elif is_done:
-            return Outcome(job, "complete", earlier, resumed=True)
-        check_opens_safely(slide.path)
+            self._tell_of(folder.set_aside(out / REPLACED), job)
+        elif earlier and is_done:
+            return Outcome(job, earlier.status, earlier, earlier.cause, resumed=True)
+        check_writable(out)
+        if use := OutlineUse(out, job.roi, content) if job.roi and job.roi_was_matched else None:
+            use.check()
         asked = self._settings
-        result = self._analyzer.analyze(slide.path, mpp=asked.mpp, override_mpp=asked.override_mpp, roi=job.roi)
+        result = self._analyzer.analyze(
+            slide.path, mpp=asked.mpp, override_mpp=asked.override_mpp, roi=job.roi, scene=slide.scene
+        )
         if slide.stamp() != stamp:
             raise SlideError(f"{slide.path.name} changed while it was being scored. Score it once it is whole.")
         source = Source(location=slide.location(), stamp=stamp, sha256=content, recipe=recipe)
         result = dataclasses.replace(result, source=source)
-        result.save(job.folder)
         summary = result.typed_summary
-        cause = f"{summary.unreadable_tiles:,} tiles are unreadable. Copy or scan the slide again."
-        return Outcome(job, summary.status, summary, cause if summary.unreadable_tiles else None)
+        self._tell_of(folder.write(result, result.measurements, summary, out / REPLACED), job)
+        if use:
+            use.record()
+        return Outcome(job, summary.status, summary, summary.cause)
+
+    def _tell_of(self, kept: Path | None, job: Job) -> None:
+        if kept:
+            self._reporter.note(Notice("result-replaced", f"The earlier result of {job.shown_path} is kept in {kept}."))

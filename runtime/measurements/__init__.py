@@ -1,8 +1,12 @@
-"""From a scored slide and a pathologist's outline to the tumour bed, means and counts.
+"""From a scored slide and a pathologist's outline to the tumour bed, means and counts, and what they leave out.
 Outlines are in level-0 pixels, and sizes in millimetres."""
 
-from dbx_edge.runtime.measurements.annotations.files import ANNOTATION_SUFFIXES, AnnotationIndex, read_annotations
+from dbx_edge.runtime.measurements.annotations.files import ANNOTATION_SUFFIXES, read_annotations
+from dbx_edge.runtime.measurements.annotations.index import AnnotationIndex, owning_folders
+from dbx_edge.runtime.measurements.annotations.qupath import OWN_LABELS
 from dbx_edge.runtime.measurements.annotations.shapes import Annotations, Shape, share_inside
 from dbx_edge.runtime.measurements.bed import Extent, TumourBed
+from dbx_edge.runtime.measurements.components import Place
+from dbx_edge.runtime.measurements.gaps import Gap
 from dbx_edge.runtime.measurements.roi import Roi, read_roi
-from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, cells_inside, measure_slide
+from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, are_inside, measure_slide

@@ -21,6 +21,7 @@ MIN_AREA_MM2, MIN_TILES = 0.06, 2
 """A smaller region is a speck: three of the default tiles or fewer."""
 
 _FULL = 0.02
+_NUCLEUS_RADIUS_UM = 4.0
 
 LARGEST_GAP_MM, GAP_PER_WIDTH = 2.0, 3.0
 """Two regions are one focus across a gap of up to so many widths of the smaller, and no more than the largest."""
@@ -78,22 +79,25 @@ def _merged(squares: NDArray[np.object_]) -> BaseGeometry:
     return shapely.make_valid(shapely.coverage_union_all(squares), method="structure").simplify(0)
 
 
-def gather_foci(regions: list[Region], mpp: tuple[float, float]) -> list[list[Region]]:
-    """The one with the most tumour tissue is first. Specks join none."""
+def gather_foci(regions: list[Region], mpp: tuple[float, float], pieces: NDArray[np.int64]) -> list[list[Region]]:
+    """The one with the most tumour tissue is first. Specks join none, and none spans two of the tiles' `pieces`."""
     solid = [region for region in regions if not region.is_speck]
     if not solid:
         return []
     outlines = np.array([affinity.scale(r.outline_px, mpp[0] / 1e3, mpp[1] / 1e3, origin=(0, 0)) for r in solid])
     reach = np.minimum(LARGEST_GAP_MM, GAP_PER_WIDTH * np.sqrt([region.area_mm2 for region in solid]))
     near, other = shapely.STRtree(outlines).query(outlines, "dwithin", reach)
-    links = np.column_stack([near, other])[reach[near] <= reach[other]]
+    piece = pieces[[region.tiles[0] for region in solid]]
+    links = np.column_stack([near, other])[(reach[near] <= reach[other]) & (piece[near] == piece[other])]
     foci: dict[int, list[Region]] = {}
     for number, region in zip(clusters(len(solid), links.tolist()).tolist(), solid, strict=True):
         foci.setdefault(number, []).append(region)
     return sorted(foci.values(), key=lambda focus: -sum(region.area_mm2 for region in focus))
 
 
-def outline_focus(grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map, cells_px: Points) -> BaseGeometry:
+def outline_focus(
+    grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map, cells_px: Points, mpp: tuple[float, float]
+) -> BaseGeometry:
     """The convex hull of the cells and the tiles. A tile is drawn in towards its fuller neighbours as it is emptier.
 
     A tile on the edge is only partly tumour. Taken whole, such tiles would add up to a tile's width all round.
@@ -112,5 +116,7 @@ def outline_focus(grid: TileGrid, tiles: NDArray[np.int64], cellularity: Map, ce
     # Where the edge runs aslant, a square's corner would stick out of it, and its sides' middles do not.
     corners, sides = steps[np.abs(steps).sum(axis=1) == 2], steps[np.abs(steps).sum(axis=1) == 1]
     reach = np.where(emptiness[:, None, None] < _FULL, corners, sides)
-    points = np.clip(centres[:, None] + reach * size[:, None] / 2, 0, grid.slide_px)
-    return shapely.LineString(np.vstack([points.reshape(-1, 2), cells_px])).convex_hull
+    # Each nucleus is held whole, so that no centre lies on the outline.
+    outermost = shapely.get_coordinates(shapely.LineString(np.repeat(cells_px, 2, axis=0)).convex_hull)
+    points = (centres[:, None] + reach * size[:, None] / 2, outermost[:, None] + sides * _NUCLEUS_RADIUS_UM / mpp)
+    return shapely.LineString(np.clip(np.vstack([p.reshape(-1, 2) for p in points]), 0, grid.slide_px)).convex_hull

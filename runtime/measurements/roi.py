@@ -1,4 +1,4 @@
-"""A pathologist's outline, which limits scoring and is taken as the tumour bed."""
+"""A pathologist's outline, which limits scoring: the tumour bed, less the areas to be left out."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements.annotations.files import read_annotations
+from dbx_edge.runtime.measurements.annotations.meanings import Meaning, meaning_of
 from dbx_edge.runtime.measurements.annotations.shapes import Shape, share_inside
 from dbx_edge.runtime.progress import Notice, some
 from dbx_edge.runtime.slides import TileGrid
@@ -19,47 +20,77 @@ from dbx_edge.runtime.slides import TileGrid
 class Roi:
     file: str
     outline_px: BaseGeometry
+    """What is scored."""
     shares: NDArray[np.float64]
     """For each tile of the grid, its share inside."""
     notices: tuple[Notice, ...]
-
-
-def is_bed(shape: Shape) -> bool:
-    return (shape.label or "").casefold() in ("tumour bed", "tumor bed")
+    is_bed: bool = True
+    """False if the file marks no bed. The model then finds one in what is scored."""
 
 
 def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int, int]) -> Roi:
-    """The file's areas that are labelled as the tumour bed, or else all of them."""
+    """The bed is the file's areas that are labelled so, or else those whose labels do not rule it out."""
     if grid.mpp is None:
         raise InputError("This model takes images whole, so it cannot score an outline. Leave out --roi.")
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give an outline from QuPath, Sedeen, ASAP or ImageScope.")
     shapes = read_annotations(file).on(slide, grid.slide_px, bounds_origin_px)
     frame = shapely.box(0, 0, *grid.slide_px)
-    drawn = [shape for shape in shapes if shape.geometry.area]
-    areas = [shape for shape in drawn if is_bed(shape)] or drawn
-    outline = shapely.union_all([shape.geometry for shape in areas]).intersection(frame)
+    drawn: dict[Meaning, list[Shape]] = {meaning: [] for meaning in Meaning}
+    for shape in (shape for shape in shapes if shape.geometry.area):
+        if not (shape.is_tile and shape.by_model):
+            drawn[meaning_of(shape)].append(shape)
+    if not any(shape.geometry.area for shape in shapes):
+        raise InputError(f"The outline in {file.name} encloses no area. Draw one.")
+    bed, cuts = drawn[Meaning.BED] or drawn[Meaning.UNSAID], drawn[Meaning.LEFT_OUT]
+    outline = shapely.union_all([shape.geometry for shape in bed]).intersection(frame) if bed else frame
     if not outline.area:
-        cause = (
-            f"lies outside {slide}. Give it the slide that it was drawn on" if areas else "encloses no area. Draw one"
+        raise InputError(f"The outline in {file.name} lies outside {slide}. Give it the slide that it was drawn on.")
+    if cuts and not (outline := outline.difference(shapely.union_all([shape.geometry for shape in cuts]))).area:
+        raise InputError(
+            f"Nothing of {slide} is left to score, since {file.name} leaves out {_listed(cuts)}. "
+            "Label the area to score `Tumour bed`, with no star."
         )
-        raise InputError(f"The outline in {file.name} {cause}.")
-    omitted = {
+    unused = {
         "Areas other than the tumour bed are not used": [
-            shape.name for shape in drawn if is_bed(areas[0]) and not is_bed(shape)
+            *drawn[Meaning.NOT_BED],
+            *(drawn[Meaning.UNSAID] if drawn[Meaning.BED] else ()),
         ],
-        "Points and lines are not used": [shape.name for shape in shapes if not shape.geometry.area],
+        "Points and lines are not used": [shape for shape in shapes if not shape.geometry.area],
         "What lies outside the slide is not used": [
-            shape.name for shape in areas if shape.geometry.difference(frame).area > 0.01 * shape.geometry.area
+            shape for shape in bed if shape.geometry.difference(frame).area > 0.01 * shape.geometry.area
         ],
     }
-    notices = tuple(
-        Notice("outline-part-unused", f"{cause}, in {file.name}: {some(names)}.")
-        for cause, names in omitted.items()
-        if names
-    )
-    outline = shapely.union_all([part for part in shapely.get_parts(outline) if part.area])
-    return Roi(file.name, outline, grid_shares(outline, grid), notices)
+    notices = [
+        Notice("outline-part-unused", f"{cause}, in {file.name}: {_listed(held)}.")
+        for cause, held in unused.items()
+        if held
+    ]
+    if cuts:
+        notices.append(
+            Notice("outline-left-out", f"{file.name} leaves these areas out of every figure: {_listed(cuts)}.")
+        )
+    if not bed:
+        notices.append(Notice("outline-no-bed", f"{file.name} marks no tumour bed, so any bed here is the model's."))
+    elif not drawn[Meaning.BED]:
+        labels = some(list(dict.fromkeys(shape.label or "no label" for shape in bed)), 10)
+        text = (
+            f"No area in {file.name} is labelled Tumour bed, so the bed is all the areas with these labels: {labels}."
+        )
+        notices.append(Notice("outline-all-areas", text))
+    outline = only_areas(outline)
+    return Roi(file.name, outline, grid_shares(outline, grid), tuple(notices), bool(bed))
+
+
+def _listed(shapes: list[Shape]) -> str:
+    return some([f"{s.name} ({s.label})" if s.label not in (None, s.name) else s.name for s in shapes])
+
+
+def only_areas(geometry: BaseGeometry) -> BaseGeometry:
+    """Without the lines and points that are left where two outlines touch."""
+    if geometry.geom_type in ("Polygon", "MultiPolygon"):
+        return geometry
+    return shapely.union_all([part for part in shapely.get_parts(geometry) if part.area])
 
 
 def grid_shares(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:

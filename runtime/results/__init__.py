@@ -1,7 +1,9 @@
 """What a user is given: the typed summary, its notices, and the files and pages.
-`folder` is the only code that writes in an output folder."""
+No other code writes in an output folder."""
 
-from dbx_edge.runtime.results.folder import INDEX, SUMMARY, TABLE, TILES_TABLE, OutputFolder, ResultFolder
 from dbx_edge.runtime.results.notices import DEMONSTRATION, RESEARCH_USE, model_notices
+from dbx_edge.runtime.results.outline_uses import OutlineUse
+from dbx_edge.runtime.results.output_folder import INDEX, TABLE, OutputFolder, check_writable
 from dbx_edge.runtime.results.result import SlideResult
+from dbx_edge.runtime.results.result_folder import REPLACED, SUMMARY, TILES_TABLE, ResultFolder
 from dbx_edge.runtime.results.summary import Source, Summary

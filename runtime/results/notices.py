@@ -2,9 +2,10 @@
 
 from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.execution import Provenance
-from dbx_edge.runtime.measurements import Roi
-from dbx_edge.runtime.progress import Notice
+from dbx_edge.runtime.measurements import Gap, Measurements
+from dbx_edge.runtime.progress import Notice, some
 from dbx_edge.runtime.scoring import ScoredSlide, Screen, Screening
+from dbx_edge.runtime.slides import TileState
 
 RESEARCH_USE = Notice("research-use", "For research use. Not a medical device.")
 DEMONSTRATION = Notice(
@@ -13,6 +14,22 @@ DEMONSTRATION = Notice(
 MODEL_LIMIT = "model-limit"
 
 _NO_TISSUE = Notice("no-tissue", "No tile was scored. If the slide holds tissue, check that its pixels arrived.")
+_SWAPPED = Notice(
+    "colours-swapped",
+    "The nuclei are redder than the stroma, so red and blue seem to be swapped. "
+    "Convert the file again, or push RGB and not BGR.",
+)
+_GAPS = {
+    TileState.UNREADABLE: ("unreadable", "Copy or scan the slide again"),
+    TileState.BLURRED: ("out of focus", "Refocus, and scan again"),
+    TileState.OTHER_STAIN: (
+        "not stained with H&E",
+        "Scan the H&E section alone, or leave the rest out with an outline",
+    ),
+    TileState.UNSCANNED: ("not scanned, though tissue runs up to the gap", "Push the missing strips"),
+    TileState.INK: ("under pen or ink", "Clean the glass and scan again, or leave that part out with an outline"),
+}
+"""What each kind of tile is, and the remedy."""
 _GATE_NOTICES = {
     "inconclusive": "The gate is inconclusive for {}: it is not proven to give FP32's answers on real tissue.",
     "ungated": "{} has passed its self-test, but has not been through the gate.",
@@ -35,20 +52,48 @@ def model_notices(manifest: Manifest, provenance: Provenance, student: Screen | 
     return found
 
 
-def slide_notices(slide: ScoredSlide, roi: Roi | None) -> list[Notice]:
+def faults(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
+    """Why the figures cannot be used. With any of these, a result is partial."""
     flag = (
-        f"FLAGGED: the student disagreed with its teacher too often, after it had scored {slide.by_student.sum():,} "
+        f"The student disagreed with its teacher too often, after it had scored {slide.by_student.sum():,} "
         "tiles. Score the slide's file again."
     )
-    padding = (
-        f"{len(slide.padded):,} of the {len(slide.scored):,} scored tiles never got all their pixels, and were "
-        "padded with glass. If strips of tissue were lost, the scores are too low."
-    )
     return [
+        *(_gap_notice(gap) for gap in measured.gaps if gap.matters),
+        *[_SWAPPED] * slide.seems_swapped,
         *[Notice("student-flagged", flag)] * slide.flagged,
-        *model_notices(slide.manifest, slide.provenance, slide.screening),
-        *[Notice("tiles-padded", padding)] * bool(slide.padded),
-        *[_NO_TISSUE] * (not slide.scored),
-        *(roi.notices if roi else ()),
-        RESEARCH_USE,
     ]
+
+
+def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
+    """The faults first."""
+    found = [*faults(slide, measured), *(_gap_notice(gap) for gap in measured.gaps if not gap.matters)]
+    if slide.padded:
+        text = f"{len(slide.padded):,} of the {len(slide.scored):,} scored tiles never got all their pixels"
+        found.append(Notice("tiles-padded", f"{text}, and were padded with glass."))
+    if slide.unreplaced:
+        text = f"Only a part of {_tiles(len(slide.unreplaced))} was scanned again, too late to be joined to the rest"
+        found.append(Notice("rescan-incomplete", f"{text}. The earlier pixels hold there. Push whole tiles."))
+    if not slide.scored and not any(gap.matters for gap in measured.gaps):
+        found.append(_NO_TISSUE)
+    if (tumour := measured.findings) and tumour.pieces:
+        own, *others = map(str, tumour.pieces)
+        text = f"Tumour lies on {len(tumour.pieces):,} separate pieces of tissue, which may be cuts of one block."
+        text += f" The bed is on the piece at {own}. Separate foci are on those at: {some([f'({o})' for o in others])}."
+        found.append(Notice("several-pieces", text))
+    if tumour and tumour.specks and not tumour.bed:
+        text = f"Tumour was found in {_tiles(tumour.tumour_tiles)}, too few for a bed. Look at the specks"
+        found.append(Notice("specks-only", f"{text} before you call this slide free of tumour."))
+    found += measured.roi.notices if measured.roi else ()
+    return [*found, *model_notices(slide.manifest, slide.provenance, slide.screening), RESEARCH_USE]
+
+
+def _tiles(count: int) -> str:
+    return f"{count:,} tile{'s' * (count != 1)}"
+
+
+def _gap_notice(gap: Gap) -> Notice:
+    (what, remedy), code = _GAPS[gap.state], f"tiles-{gap.state.word.replace('_', '-')}"
+    where = some([f"({place})" for place in gap.places], 3)
+    text = f"{_tiles(gap.tiles)} of tissue {'is' if gap.tiles == 1 else 'are'} {what}, at {where}."
+    return Notice(code, f"{text} {remedy}." if gap.matters else f"{text} That little is left out of the figures.")

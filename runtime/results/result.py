@@ -7,7 +7,7 @@ from typing import Any
 
 from dbx_edge.runtime.measurements import Measurements, Roi, TumourBed, measure_slide
 from dbx_edge.runtime.progress import Notice
-from dbx_edge.runtime.results.folder import ResultFolder
+from dbx_edge.runtime.results.result_folder import REPLACED, ResultFolder
 from dbx_edge.runtime.results.summary import Source, Summary
 from dbx_edge.runtime.scoring import ScoredSlide
 
@@ -24,6 +24,11 @@ class SlideResult(ScoredSlide):
     @cached_property
     def typed_summary(self) -> Summary:
         return Summary.of(self, self.measurements, self.source)
+
+    @property
+    def status(self) -> str:
+        """`complete` if the figures can be used, and else `partial`. The summary's `cause` says why."""
+        return self.typed_summary.status
 
     @property
     def mean_cellularity(self) -> float | None:
@@ -49,6 +54,9 @@ class SlideResult(ScoredSlide):
         """The fields of `summary.json`."""
         return self.typed_summary.model_dump()
 
-    def save(self, folder: Path | str) -> None:
-        """Write the result's files into `folder`, which is made if need be. Raises `OutputError` if that fails."""
-        ResultFolder(Path(folder)).write(self, self.measurements, self.typed_summary)
+    def save(self, folder: Path | str) -> Path | None:
+        """Write the result's files into `folder`, which is made if need be. Raises `OutputError` if that fails.
+
+        An earlier result there moves to a new folder in `folder/replaced`, which is returned.
+        """
+        return ResultFolder(Path(folder)).write(self, self.measurements, self.typed_summary, Path(folder, REPLACED))

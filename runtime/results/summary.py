@@ -8,9 +8,13 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from dbx_edge.runtime.bundle import GateFigures, GateStatus, Status, Verdict
 from dbx_edge.runtime.measurements import CellCounts, Measurements
-from dbx_edge.runtime.results.notices import DEMONSTRATION, slide_notices
+from dbx_edge.runtime.results.notices import DEMONSTRATION, faults, slide_notices
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import TileState
+
+RESULT_FORMAT = 1
+MOST_PLACES = 100
+"""Of each state, in `left_out`."""
 
 _CODES_OF_OLD_NOTICES = {
     "For research use": "research-use",
@@ -22,6 +26,13 @@ _CODES_OF_OLD_NOTICES = {
     "has not been through the gate": "gate-ungated",
     "never got all their pixels": "tiles-padded",
     "not used, in ": "outline-part-unused",
+}
+_COUNTS = {
+    "unreadable_tiles": TileState.UNREADABLE,
+    "pen_tiles": TileState.INK,
+    "blurred_tiles": TileState.BLURRED,
+    "other_stain_tiles": TileState.OTHER_STAIN,
+    "unscanned_tiles": TileState.UNSCANNED,
 }
 
 
@@ -47,6 +58,15 @@ class BedSummary(FocusSummary):
     mean_cellularity: float | None
     uncounted_mm2: float
     source: Literal["model", "roi"]
+
+
+class PlaceSummary(_Part):
+    tiles: int
+    box_px: list[int]
+
+
+class LeftOut(PlaceSummary):
+    state: str
 
 
 class RoiSummary(_Part):
@@ -91,6 +111,7 @@ class Summary(_Part):
 
     format: Literal[1] = 1
     status: Literal["complete", "partial"]
+    cause: str | None = None
     slide: str
     size_px: list[int]
     bounds_origin_px: list[int] = [0, 0]
@@ -100,7 +121,11 @@ class Summary(_Part):
     tiles: int
     unreadable_tiles: int
     pen_tiles: int = 0
+    blurred_tiles: int | None = None
+    other_stain_tiles: int | None = None
+    unscanned_tiles: int | None = None
     padded_tiles: int = 0
+    left_out: list[LeftOut] = []
     scored_area_mm2: float | None
     class_fractions: dict[str, float | None]
     class_areas_mm2: dict[str, float] | None = None
@@ -109,6 +134,8 @@ class Summary(_Part):
     tumour_bed: BedSummary | None = None
     separate_foci: list[FocusSummary] | None = None
     specks: int | None = None
+    tumour_tiles: int | None = None
+    pieces: list[PlaceSummary] = []
     cells: CellCounts | None = None
     roi: RoiSummary | None = None
     model: ModelSummary
@@ -129,12 +156,13 @@ class Summary(_Part):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, stored: Any) -> Any:
-        """Version 0.1.0 gave its notices no codes."""
+        """Version 0.1.0 gave its notices no codes, and a partial result no cause."""
         if not isinstance(stored, dict) or "notice_codes" in stored:
             return stored
         known = _CODES_OF_OLD_NOTICES.items()
         codes = [next((code for words, code in known if words in text), "") for text in stored.get("notices", ())]
-        return stored | {"notice_codes": codes}
+        cause = {"cause": "Some tiles are unreadable. Copy or scan the slide again."}
+        return stored | {"notice_codes": codes} | (cause if stored.get("unreadable_tiles") else {})
 
     @property
     def is_demonstration(self) -> bool:
@@ -143,12 +171,13 @@ class Summary(_Part):
     @classmethod
     def of(cls, slide: ScoredSlide, measured: Measurements, source: Source | None) -> Self:
         mpp, area, fractions = slide.grid.mpp, measured.scored_area_mm2, measured.class_fractions
-        ran, notices = slide.provenance, slide_notices(slide, measured.roi)
-        found, unreadable = None if measured.roi else measured.findings, len(slide.tiles_in(TileState.UNREADABLE))
+        ran, notices = slide.provenance, slide_notices(slide, measured)
+        found, causes = None if measured.roi and measured.roi.is_bed else measured.findings, faults(slide, measured)
         record = ran.record.model_dump(include={"data", "reasons", "figures"}) if ran.record else {}
         reading = {stage: round(spent, 3) for stage, spent in slide.reading_seconds.items()}
         fields = {
-            "status": "partial" if unreadable else "complete",
+            "status": "partial" if causes else "complete",
+            "cause": " ".join(causes) or None,
             "slide": slide.slide,
             "size_px": slide.grid.slide_px,
             "bounds_origin_px": slide.bounds_origin_px,
@@ -156,8 +185,10 @@ class Summary(_Part):
             "mpp": sum(mpp) / 2 if mpp else None,
             "mpp_xy": mpp,
             "tiles": len(slide.scored),
-            "unreadable_tiles": unreadable,
-            "pen_tiles": len(slide.tiles_in(TileState.INK)),
+            **{field: len(slide.tiles_in(state)) for field, state in _COUNTS.items()},
+            "left_out": [
+                {"state": gap.state.word, **vars(place)} for gap in measured.gaps for place in gap.places[:MOST_PLACES]
+            ],
             "padded_tiles": len(slide.padded),
             "scored_area_mm2": area,
             "class_fractions": fractions,
@@ -166,6 +197,8 @@ class Summary(_Part):
             "tumour_bed": measured.bed,
             "separate_foci": found.separate_foci if found else None,
             "specks": len(found.specks) if found else None,
+            "tumour_tiles": measured.findings.tumour_tiles if measured.findings else None,
+            "pieces": found.pieces if found else [],
             "cells": measured.cell_counts,
             "roi": measured.roi,
             "model": slide.manifest,

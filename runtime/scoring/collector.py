@@ -17,7 +17,16 @@ from dbx_edge.runtime.scoring.fusion import Answers
 from dbx_edge.runtime.scoring.gallery import Gallery, GalleryTile
 from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.scoring.seams import place_cells
-from dbx_edge.runtime.slides import Tile, TileGrid, TileState, check_brightfield
+from dbx_edge.runtime.slides import (
+    SIDES,
+    Hues,
+    Tile,
+    TileGrid,
+    TileState,
+    check_brightfield,
+    is_another_stain,
+    seems_swapped,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +50,19 @@ class ScoredSlide:
     None if the model finds no cells."""
     overview: Pixels
     galleries: Mapping[str, tuple[GalleryTile, ...]]
+    tissue_shares: Floats
+    """For each tile of the grid, how much of it is tissue, whether or not it could be scored."""
+    seems_swapped: bool = False
+    """Whether red and blue seem to have changed places."""
     screening: Screening | None = None
+    cells_outside: Cells | None = None
+    """Those of the scored tiles that lie outside an outline."""
     padded: tuple[int, ...] = ()
     """The scored tiles of a scan that never got all their pixels."""
+    cut_short: tuple[int, ...] = ()
+    """The tiles of a scan whose tissue runs up to pixels of theirs that never came."""
+    unreplaced: tuple[int, ...] = ()
+    """The tiles of a scan that keep their earlier answer, since only a part of each was pushed again."""
     bounds_origin_px: tuple[int, int] = (0, 0)
     reading_seconds: Mapping[str, float] = field(default_factory=dict)
     """The processor time of each stage of reading a file, over all threads."""
@@ -84,6 +103,8 @@ class Collector:
         self._overview, self._gallery = Overview(grid), Gallery()
         self._probabilities = np.zeros((len(grid), len(manifest.classes)), np.float32)
         self._percents = np.zeros(len(grid), np.float32)
+        self._shares, self._sides = np.zeros(len(grid), np.float32), np.zeros(len(grid), np.uint8)
+        self._hues: dict[int, Hues] = {}
         self._cells: dict[int, Cells] = {}
         self.answered = 0
 
@@ -91,8 +112,30 @@ class Collector:
         return self._wanted is None or bool(self._wanted[index])
 
     def add_tile(self, tile: Tile) -> None:
-        self._states[tile.index] = tile.state
+        """Of a tile that is added twice, the later pixels hold."""
+        self._states[tile.index], self._shares[tile.index] = tile.state, tile.tissue_share
+        self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
+        if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN):
+            self._hues[tile.index] = tile.hues
+        else:
+            self._hues.pop(tile.index, None)
         self._overview.paint(tile)
+
+    def add_unscanned(self, missing: NDArray[np.bool_]) -> None:
+        """Of the tiles that a scan never got, mark those that tissue runs up to, and those in line beyond them."""
+        shape = (self.grid.rows, self.grid.columns)
+        open_ground = (missing & (self._states == TileState.GLASS)).reshape(shape)
+        for side, (across, down) in enumerate(SIDES):
+            # Turned so that this side faces down the rows.
+            turn = np.s_[:: across or down]
+            cut, blank, states = (
+                (held.T if across else held)[turn]
+                for held in ((self._sides >> side & 1).reshape(shape), open_ground, self._states.reshape(shape))
+            )
+            reached = np.zeros(cut.shape[1], bool)
+            for row in range(1, len(cut)):
+                reached = (reached | (cut[row - 1] > 0)) & blank[row]
+                states[row, reached] = TileState.UNSCANNED
 
     def to_be_scored(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
         """Tiles must pass through here on their way to the model, so that the galleries can keep some."""
@@ -113,12 +156,22 @@ class Collector:
         manifest, scored = self._manifest, self._states == TileState.TISSUE
         if TileState.UNREADABLE in self._states and not scored.any():
             raise SlideError(f"No tissue in {name} could be decoded. Check that it was copied whole.")
+        hues = np.array(list(self._hues.values()), np.float32).reshape(-1, len(Hues._fields))
+        if is_another_stain(hues):
+            raise SlideError(
+                f"{name} is not H&E: it has almost no eosin, like an immunostain. Give the H&E slide. If this is "
+                f"one, {'check that red and blue are not swapped, or ' * seems_swapped(hues)}use a model that was "
+                "exported with --any-stain."
+            )
+        cells = {index: found for index, found in self._cells.items() if scored[index]}
         has_percents = all(tile_class.cellularity is not None for tile_class in manifest.classes)
         return ScoredSlide(
             *(name, self.grid, manifest, provenance, seconds, self._states, self._probabilities[scored]),
             cellularity=self._percents[scored] if has_percents else None,
-            cells=place_cells(self._cells, self.grid, manifest.tiling.size_um) if manifest.finds_cells else None,
+            cells=place_cells(cells, self.grid, manifest.tiling.size_um) if manifest.finds_cells else None,
             overview=self._overview.pixels,
-            galleries=self._gallery.tiles(),
+            galleries=self._gallery.tiles(scored),
+            tissue_shares=self._shares,
+            seems_swapped=seems_swapped(hues),
             screening=screening,
         )

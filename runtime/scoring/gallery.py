@@ -4,6 +4,9 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.scoring.fusion import Answers, margins
 
@@ -21,25 +24,28 @@ class Gallery:
     """For one thread at a time."""
 
     def __init__(self) -> None:
-        self._awaiting: dict[int, Pixels] = {}
+        self._awaiting: dict[int, list[Pixels]] = {}
+        """A list, since a tile may be scanned again before its first score has come."""
         self._best: dict[str, list[tuple[float, int, Pixels]]] = {}
 
     def watch(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
         """Pass the tiles on, and hold each until its score comes."""
         for index, pixels in tiles:
-            self._awaiting[index] = pixels
+            self._awaiting.setdefault(index, []).append(pixels)
             yield index, pixels
 
     def add(self, indices: Sequence[int], answers: Answers) -> None:
-        pixels, percents = [self._awaiting.pop(index) for index in indices], answers.cellularity
+        pixels, percents = [self._awaiting[index].pop(0) for index in indices], answers.cellularity
+        self._awaiting = {index: held for index, held in self._awaiting.items() if held}
         ranks = {} if percents is None else {MOST_CELLULAR: -percents}
         ranks[LEAST_CERTAIN] = margins(answers.probabilities)
         for title, rank in ranks.items():
-            held = [entry for entry in self._best.get(title, ()) if entry[1] not in indices]
-            entries = [*held, *zip(rank.tolist(), indices, pixels, strict=True)]
-            self._best[title] = heapq.nsmallest(SIZE, entries, key=lambda entry: entry[:2])
+            new = zip(rank.tolist(), indices, pixels, strict=True)
+            latest = {entry[1]: entry for entry in (*self._best.get(title, ()), *new)}
+            self._best[title] = heapq.nsmallest(SIZE, latest.values(), key=lambda entry: entry[:2])
 
-    def tiles(self) -> dict[str, tuple[GalleryTile, ...]]:
+    def tiles(self, scored: NDArray[np.bool_]) -> dict[str, tuple[GalleryTile, ...]]:
         return {
-            title: tuple(GalleryTile(index, pixels) for _, index, pixels in best) for title, best in self._best.items()
+            title: tuple(GalleryTile(index, pixels) for _, index, pixels in best if scored[index])
+            for title, best in self._best.items()
         }

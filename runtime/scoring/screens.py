@@ -20,7 +20,7 @@ def check_can_teach(teacher: Bundle) -> None:
 
 def check_pair(student: Bundle, teacher: Bundle) -> None:
     def answers(manifest: Manifest) -> object:
-        return manifest.classes, manifest.tiling
+        return manifest.classes, manifest.tiling.model_dump(exclude={"any_stain"})
 
     check_can_teach(teacher)
     if teacher.manifest.screen_for(student.manifest) or teacher.manifest.is_student > student.manifest.is_student:

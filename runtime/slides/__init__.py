@@ -4,26 +4,35 @@ Training, calibration and inference all cut tiles with this code."""
 from dbx_edge.runtime.slides.brightfield import check_brightfield
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.contract import GLASS, PHANTOM_MARK, Slide
-from dbx_edge.runtime.slides.cutter import Tile, TileCutter, examine, fingerprint, outside_tile
+from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
+from dbx_edge.runtime.slides.examination import Tile, examine, outside_tile
 from dbx_edge.runtime.slides.files import (
+    MASK_SUFFIX,
     SLIDE_SUFFIXES,
+    Listing,
     SlideFiles,
-    check_opens_safely,
     files_below,
-    find_slide_files,
     find_slides,
-    open_slide,
+    is_mask,
+    list_slides,
+    location_of,
+    scene_name,
 )
 from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.readers.opening import open_slide
 from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize
-from dbx_edge.runtime.slides.scale import COARSEST, PLAUSIBLE_MPP, check_mpp, is_plausible, pixel_size, scan_grid
+from dbx_edge.runtime.slides.scale import COARSEST, PLAUSIBLE_MPP, check_mpp, is_believable, pixel_size, scan_grid
+from dbx_edge.runtime.slides.stain import Hues, is_another_stain, knows_other_stains, seems_swapped
 from dbx_edge.runtime.slides.tissue import (
     BLOCKS,
     GLASS_BLOCK,
     INK_BLOCK,
     SIDE_PX,
+    SIDES,
+    SMEAR_BLOCK,
     TISSUE_BLOCK,
     TileState,
     classify_tile,
     features,
+    runs_up_to,
 )

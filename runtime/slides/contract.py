@@ -9,6 +9,12 @@ from dbx_edge.runtime.arrays import Pixels
 GLASS = (255, 255, 255)
 """What stands in for pixels that were not scanned."""
 
+CACHE_BYTES = 32 << 20
+"""For the decoded tiles that a reader keeps."""
+
+MAX_DECODED_PIXELS = 170_000_000
+"""The most that a reader holds at once, for a file that is not tiled."""
+
 PHANTOM_MARK = "dbx-edge phantom"
 """In a slide's description, says that it shows no real tissue."""
 

@@ -1,8 +1,6 @@
 """Cuts a slide into tiles of the model's physical size."""
 
 import hashlib
-import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -13,17 +11,13 @@ from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
 from dbx_edge.runtime.slides import tissue
 from dbx_edge.runtime.slides.clock import StageClock
-from dbx_edge.runtime.slides.files import open_slide
-from dbx_edge.runtime.slides.grid import TileGrid
-from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize
+from dbx_edge.runtime.slides.examination import COARSE_PX, Tile, examine, filled_out, outside_tile
+from dbx_edge.runtime.slides.readers.opening import open_slide
+from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.slides.scale import slide_grid
 from dbx_edge.runtime.slides.tissue import TileState
 
 _LEVEL_TOLERANCE = 1.02
-_COARSE_PX = 16
-_SHRED = 1 / 32
-"""Where the slide's edge leaves less of a tile, its mirror images make stripes that look like a pen's."""
-
 _NO_PIXELS: Pixels = np.empty((0, 0, 3), np.uint8)
 
 
@@ -32,58 +26,24 @@ def fingerprint(tile: Pixels) -> str:
     return hashlib.sha256(tile.tobytes()).hexdigest()[:16]
 
 
-@dataclass(frozen=True)
-class Tile:
-    """Tissue is at the graphs' input size. The pixels of any other tile may be a coarser view, or empty."""
-
-    index: int
-    state: TileState
-    pixels: Pixels
-
-
-def examine(grid: TileGrid, index: int, pixels: Pixels, tiling: Tiling, clock: StageClock) -> Tile:
-    """Decide what a tile's pixels show. Files and scans agree because both come here."""
-    with clock.timing("resizing"):
-        pixels = resize(_filled_out(grid, grid.box(index)[:2], pixels), tiling)
-    with clock.timing("finding tissue"):
-        state = tissue.classify_tile(pixels)
-    is_shred = math.prod(grid.coverage(index)) < _SHRED
-    # A person chose an image that is taken whole, so it is scored unless it is blank.
-    never_ink = grid.mpp is None or is_shred
-    return Tile(index, TileState.TISSUE if state is TileState.INK and never_ink else state, pixels)
-
-
-def outside_tile(index: int, pixels: Pixels) -> Tile:
-    is_stained = pixels.size > 0 and tissue.looks_stained(averaged(pixels, _COARSE_PX))
-    return Tile(index, TileState.OUTSIDE_TISSUE if is_stained else TileState.OUTSIDE, pixels)
-
-
-def _filled_out(grid: TileGrid, origin_px: tuple[int, ...], pixels: Pixels) -> Pixels:
-    """A tile, at any level, with what lies beyond the slide's edge replaced by the mirror image of the rest."""
-    size = (pixels.shape[1], len(pixels))
-    width, height = (
-        max(1, (slide - start) * side // tile)
-        for slide, start, side, tile in zip(grid.slide_px, origin_px, size, grid.tile_px, strict=True)
-    )
-    return mirrored(pixels[:height, :width], size)
-
-
 class TileCutter:
     """An open slide and its grid. Any number of threads may cut tiles."""
 
-    def __init__(self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False) -> None:
+    def __init__(
+        self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False, scene: int | None = None
+    ) -> None:
         self._tiling, self.clock = tiling, StageClock()
-        self.slide = open_slide(path)
+        self.slide = open_slide(path, scene)
         try:
             self.grid = slide_grid(self.slide, path.name, tiling, mpp, override_mpp)
         except BaseException:
             self.slide.close()
             raise
-        self._level, self._coarse_level = self._coarsest_level(tiling.size_px), self._coarsest_level(_COARSE_PX)
+        self._level, self._coarse_level = self._coarsest_level(tiling.size_px), self._coarsest_level(COARSE_PX)
 
     def read_at(self, origin_px: tuple[int, int]) -> Pixels:
         """The tile at this level-0 position, at the graphs' input size. It need not lie on the grid."""
-        return resize(_filled_out(self.grid, origin_px, self._read(origin_px, self._level)), self._tiling)
+        return resize(filled_out(self.grid, origin_px, self._read(origin_px, self._level)), self._tiling)
 
     def read(self, index: int) -> Pixels:
         return self.read_at(self.grid.box(index)[:2])
@@ -94,11 +54,11 @@ class TileCutter:
         try:
             with self.clock.timing("decoding"):
                 coarse = self._coarse_view(origin_px) if self._coarse_level > self._level else _NO_PIXELS
-                if coarse.size and tissue.is_blank(_filled_out(self.grid, origin_px, coarse)):
+                if coarse.size and tissue.is_blank(filled_out(self.grid, origin_px, coarse)):
                     return Tile(index, TileState.GLASS, coarse)
                 pixels = self._read(origin_px, self._level)
         except UnreadableRegionError:
-            return Tile(index, TileState.UNREADABLE, _NO_PIXELS)
+            return Tile(index, TileState.UNREADABLE, _NO_PIXELS, tissue_share=1)
         return examine(self.grid, index, pixels, self._tiling, self.clock)
 
     def cut_outside(self, index: int) -> Tile:

@@ -1,28 +1,21 @@
-"""Finds slides, with all the files that make up each, and opens them."""
+"""Finds slides, with all the files that make up each."""
 
 import functools
 import hashlib
 import os
-import subprocess
-import sys
-import warnings
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import openslide
-
-from dbx_edge.runtime.errors import InputError, SlideError
-from dbx_edge.runtime.slides import jpeg_tiles, tiff
-from dbx_edge.runtime.slides.contract import Slide
-from dbx_edge.runtime.slides.flat import FlatImage
-from dbx_edge.runtime.slides.pyramid import PyramidSlide
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.slides.readers.dicom import dicom_series
+from dbx_edge.runtime.slides.readers.opening import SCANNER_SUFFIXES, UNSUPPORTED_SUFFIXES, container_of, count_scenes
 from dbx_edge.runtime.system import sha256
 
-_SCANNER_SUFFIXES = frozenset({".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".czi", ".dcm"})
-_PLAIN_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp"})
-SLIDE_SUFFIXES = _SCANNER_SUFFIXES | _PLAIN_SUFFIXES | {".tif", ".tiff"}
-OPEN_SECONDS = 120
+SLIDE_SUFFIXES = SCANNER_SUFFIXES | UNSUPPORTED_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
+MASK_SUFFIX = "_mask"
+_UNFINISHED = frozenset({".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp"})
+_RESULT_FILES = frozenset({"heatmap.png", "thumbnail.jpg", "tiles.geojson", "summary.json"})
 
 
 @dataclass(frozen=True)
@@ -30,6 +23,12 @@ class SlideFiles:
     path: Path
     """The file that is opened, and that names the result."""
     members: tuple[Path, ...]
+    scene: int | None = None
+    """Which of the file's scenes, from 1, if it has several."""
+
+    @property
+    def name(self) -> str:
+        return scene_name(self.path, self.scene)
 
     def stamp(self) -> str:
         """Changes whenever a file is touched, and costs no reading."""
@@ -38,81 +37,109 @@ class SlideFiles:
 
     def location(self) -> str:
         """Stands for the slide's path, whose folders may be named for a patient."""
-        return hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:8]
+        return location_of(self.path)
 
     def content_hash(self) -> str:
         """A single file's SHA-256, or the SHA-256 of those of several."""
         hashes = [sha256(member) for member in self.members]
         return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
-
-def open_slide(path: Path) -> Slide:
-    if not path.is_file():
-        raise SlideError(f"{path} is not a file. Check the path.")
-    vendor = openslide.OpenSlide.detect_format(path)
-    if vendor in tiff.VENDORS:
-        tiff.check_tiff(path)
-    if vendor:
-        return (jpeg_tiles.JpegTileSlide if vendor in jpeg_tiles.VENDORS else PyramidSlide)(path)
-    # Pillow must not get these: a MIRAX file, for one, is itself a JPEG of the slide's thumbnail.
-    if path.suffix.lower() == ".mrxs":
-        raise SlideError(f"{path.name} lacks its folder {path.stem}, or the Slidedat.ini in it. Copy that beside it.")
-    if path.suffix.lower() in _SCANNER_SUFFIXES:
-        raise SlideError(f"{path.name} cannot be read as a whole-slide file. Check that it was copied whole.")
-    return FlatImage(path)
+    def scenes(self) -> list["SlideFiles"]:
+        """A slide for each of the file's scenes."""
+        count = count_scenes(self.path)
+        return [SlideFiles(self.path, self.members, n + 1) for n in range(count)] if count > 1 else [self]
 
 
-def check_opens_safely(path: Path) -> None:
-    """Open the file once in a process of its own: some files crash or hang OpenSlide."""
-    if path.suffix.lower() in _PLAIN_SUFFIXES:
-        return
-    code = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"
-    command = [sys.executable, "-P", "-c", code, str(path)]
-    try:
-        ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=OPEN_SECONDS)
-    except subprocess.TimeoutExpired as error:
-        raise SlideError(
-            f"{path.name} did not open in {OPEN_SECONDS} s. Check the file, its folder and its disk."
-        ) from error
-    # 1 is an ordinary exception, which opening the slide will explain.
-    if ended.returncode not in (0, 1):
-        raise SlideError(f"{path.name} is malformed: it crashes OpenSlide. Export it from the scanner again.")
+@dataclass
+class Listing:
+    slides: list[SlideFiles] = field(default_factory=list)
+    passed_over: list[Path] = field(default_factory=list)
+    """The files below the folders that are part of no slide."""
+    unlisted: dict[Path, str] = field(default_factory=dict)
+    """The folders that could not be listed, each with its cause."""
+
+    def whole(self) -> "Listing":
+        """Otherwise a cohort would seem complete without some of its slides."""
+        for folder, cause in self.unlisted.items():
+            raise InputError(f"The folder {folder} cannot be listed ({cause}). Check its permissions.")
+        return self
+
+
+def scene_name(path: Path, scene: int | None) -> str:
+    return path.name if scene is None else f"{path.name} scene {scene}"
+
+
+def location_of(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:8]
+
+
+def is_mask(file: Path) -> bool:
+    return file.stem.lower().endswith(MASK_SUFFIX)
 
 
 def find_slides(paths: Iterable[Path]) -> list[Path]:
-    return [slide.path for slide in find_slide_files(paths)]
+    return [slide.path for slide in list_slides(paths).whole().slides]
 
 
-def find_slide_files(paths: Iterable[Path], skip: Path | None = None) -> list[SlideFiles]:
-    """Files as given, and the slides and images below folders but `skip`. Each comes once, in a stable order."""
-    series = functools.cache(_dicom_series)
+def list_slides(paths: Iterable[Path], skip: Path | None = None, masks: bool = True) -> Listing:
+    """Files as given, and the slides and images below folders but `skip`. Each comes once, in a stable order.
+
+    Without `masks`, `NAME_mask.png` is passed over where `NAME` lies beside it.
+    """
+    listing, series = Listing(), functools.cache(_series_in)
     found: dict[Path, SlideFiles] = {}
     for path in paths:
-        for file in files_below(path, SLIDE_SUFFIXES, skip) if path.is_dir() else [path]:
-            members = series(file.parent).get(file, (file,)) if file.suffix.lower() == ".dcm" else _members(file)
+        files = [path]
+        if path.is_dir():
+            files = list(_walk(path, skip, listing.unlisted))
+            listing.passed_over += files
+            files = list(filter(_is_slide, files))
+            masked = set() if masks else {(file.parent, f"{file.stem}{MASK_SUFFIX}".lower()) for file in files}
+            files = [file for file in files if (file.parent, file.stem.lower()) not in masked]
+        for file in files:
+            members = series(file.parent).get(file, (file,)) if _is_dicom(file) else _members(file)
             found.setdefault(members[0].resolve(), SlideFiles(members[0], members))
     parts = {member.resolve() for slide in found.values() for member in slide.members[1:]}
-    return [slide for key, slide in found.items() if key not in parts]
+    listing.slides = [slide for key, slide in found.items() if key not in parts]
+    used = {member for slide in found.values() for member in slide.members}
+    listing.passed_over = [file for file in listing.passed_over if file not in used and file.resolve() not in found]
+    return listing
 
 
-def files_below(folder: Path, suffixes: Collection[str], skip: Path | None = None) -> Iterator[Path]:
+def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
     """The files of these kinds at any depth, but for hidden ones and our own results."""
+    listing = Listing()
+    files = [file for file in _walk(folder, None, listing.unlisted) if file.suffix.lower() in suffixes]
+    listing.whole()
+    return files
+
+
+def _walk(folder: Path, skip: Path | None, unlisted: dict[Path, str]) -> Iterator[Path]:
+    def note(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            unlisted[Path(error.filename)] = str(error.strerror)
+
     seen = {folder.resolve(), skip.resolve() if skip else None}
-    for here, folders, names in os.walk(folder, followlinks=True, onerror=_refuse_folder):
+    for here, folders, names in os.walk(folder, followlinks=True, onerror=note):
         # Each real folder once, so that a link to a parent does not loop.
         targets = {Path(here, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
         folders[:] = [name for target, name in targets.items() if target not in seen]
         seen |= targets.keys()
-        ours = {"heatmap.png", "thumbnail.jpg", "tiles.geojson", "summary.json"} if "tiles.csv" in names else set()
-        for name in sorted(set(names) - ours):
-            if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
-                yield Path(here, name)
+        others = set(names) - _RESULT_FILES if "tiles.csv" in names else names
+        yield from (Path(here, name) for name in sorted(others) if not name.startswith("."))
 
 
-def _refuse_folder(error: OSError) -> None:
-    """Left alone, `os.walk` would skip it, and a cohort would seem complete without its slides."""
-    if not isinstance(error, FileNotFoundError):
-        raise InputError(f"The folder {error.filename} cannot be listed ({error.strerror}). Check its permissions.")
+def _is_slide(file: Path) -> bool:
+    if _is_dicom(file):
+        return _remembered(dicom_series, file, "damaged") is not None
+    suffix = file.suffix.lower()
+    return suffix in SLIDE_SUFFIXES or (suffix not in _UNFINISHED and _remembered(container_of, file, None) == "tiff")
+
+
+def _is_dicom(file: Path) -> bool:
+    suffix = file.suffix.lower()
+    is_unknown = suffix not in SLIDE_SUFFIXES and suffix not in _UNFINISHED and file.name.upper() != "DICOMDIR"
+    return suffix == ".dcm" or (is_unknown and _remembered(container_of, file, None) == "dicom")
 
 
 def _members(file: Path) -> tuple[Path, ...]:
@@ -125,23 +152,23 @@ def _members(file: Path) -> tuple[Path, ...]:
     return (file,)
 
 
-def _dicom_series(folder: Path) -> dict[Path, tuple[Path, ...]]:
+def _series_in(folder: Path) -> dict[Path, tuple[Path, ...]]:
     """For each DICOM file in a folder, all the files of its series: OpenSlide reads them as one slide."""
     groups: dict[object, list[Path]] = {}
-    for file in sorted(folder.glob("*.[dD][cC][mM]")):
-        if file.is_file() and not file.name.startswith("."):
-            groups.setdefault(_series_uid(file, SlideFiles(file, (file,)).stamp()) or file, []).append(file)
+    for file in sorted(folder.glob("[!.]*")):
+        if _is_dicom(file):
+            groups.setdefault(_remembered(dicom_series, file, None) or file, []).append(file)
     return {file: tuple(files) for files in groups.values() for file in files}
 
 
-@functools.lru_cache(maxsize=65_536)
-def _series_uid(file: Path, _stamp: str) -> str | None:
-    """Remembered, since a watched folder is listed every second."""
-    import pydicom
-
+def _remembered(find_out: Callable[[Path], str | None], file: Path, otherwise: str | None) -> str | None:
+    """A watched folder is listed every second, so a file is read again only when it has changed."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            uid = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
-    except Exception:  # noqa: BLE001 - a cut-off header fails in many ways; opening the slide reports it
-        return None
-    return str(uid)
+        return _facts(find_out, file, SlideFiles(file, (file,)).stamp()) if file.is_file() else otherwise
+    except OSError:
+        return otherwise
+
+
+@functools.lru_cache(maxsize=200_000)
+def _facts(find_out: Callable[[Path], str | None], file: Path, _stamp: str) -> str | None:
+    return find_out(file)

@@ -43,6 +43,13 @@ class TileGrid:
         origins = np.column_stack([column, row]) * self.tile_px
         return np.hstack([origins, np.minimum(self.tile_px, self.slide_px - origins)])
 
+    def areas_px(self) -> NDArray[np.int64]:
+        """Each tile's area on the slide."""
+        widths, heights = (
+            np.diff([*range(0, side, tile), side]) for side, tile in zip(self.slide_px, self.tile_px, strict=True)
+        )
+        return np.outer(heights, widths).ravel()
+
     def is_sliver(self, index: int) -> bool:
         """Whether most of a tile lies beyond the slide's edge, which makes it unfit to train or calibrate on."""
         across, down = self.coverage(index)

@@ -12,6 +12,9 @@ from dbx_edge.runtime.slides.grid import TileGrid
 PLAUSIBLE_MPP = (0.05, 10.0)
 """From beyond a 100× objective to a 1× one. Print densities such as 72 or 2400 dpi lie above it."""
 
+_FINEST_STATED_MPP = 0.08
+"""A file that states less has its unit wrong: a 20× scan comes out at 0.05."""
+
 MAX_TILES = 4_000_000
 """Over ten times what a 75 × 50 mm slide holds of the default tile."""
 
@@ -26,6 +29,10 @@ def is_plausible(mpp: float) -> bool:
     return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
+def is_believable(stated_mpp: tuple[float, float] | None) -> bool:
+    return stated_mpp is not None and all(_FINEST_STATED_MPP <= mpp <= PLAUSIBLE_MPP[1] for mpp in stated_mpp)
+
+
 def check_mpp(mpp: float | None, override: bool = False) -> None:
     if override and mpp is None:
         raise InputError("--override-mpp needs the value to use. Pass --mpp too.")
@@ -38,7 +45,7 @@ def pixel_size(slide: Slide, name: str, tiling: Tiling, mpp: float | None, overr
     """µm per level-0 pixel in x and y: the slide's own plausible value, unless `mpp` overrides it."""
     check_mpp(mpp, override)
     stated = slide.stated_mpp
-    if stated and all(map(is_plausible, stated)) and not override:
+    if stated and is_believable(stated) and not override:
         chosen = stated
     elif mpp is not None:
         chosen = (float(mpp), float(mpp))

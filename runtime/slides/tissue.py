@@ -5,8 +5,10 @@ Colour cannot decide it: haematoxylin can be as blue as a pen, and a pen as red 
 """
 
 import functools
+from dataclasses import dataclass
 from enum import IntEnum
 from importlib import resources
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,63 +27,120 @@ class TileState(IntEnum):
     """Beyond the outline that limits scoring."""
     OUTSIDE_TISSUE = 5
     """The same, and it seems to hold tissue."""
+    BLURRED = 6
+    OTHER_STAIN = 7
+    UNSCANNED = 8
+    """A scan never got it, though tissue runs up to it."""
+
+    @property
+    def word(self) -> str:
+        """Its name in results and events."""
+        return "scored" if self is TileState.TISSUE else self.name.lower().removesuffix("_tissue")
 
 
 WEIGHTS = "tissue.npz"
 SIDE_PX, BLOCKS = 64, 8
 """A tile is shrunk to this side, and each of 8 × 8 blocks is given one of the classes below."""
-GLASS_BLOCK, TISSUE_BLOCK, INK_BLOCK = range(3)
+GLASS_BLOCK, TISSUE_BLOCK, INK_BLOCK, SMEAR_BLOCK = range(4)
+"""A smear is tissue so far out of focus that no texture is left."""
+
+SIDES = ((0, -1), (1, 0), (0, 1), (-1, 0))
+"""A tile's top, right, bottom and left, each as the step in x and y to its neighbour there."""
 
 MIN_BLOCKS = 3
 """Of tissue, for a tile to be scored: fat has little more than its membranes. As many of ink mark a bare tile."""
 MAX_INK_BLOCKS = 9
 """With more, or with as much ink as tissue, a tile is left out though there is tissue too."""
 
+_FLECK_BLOCKS, _FLECK_STAIN, _FAINTEST_STAIN = 6, 45, 0.2
+"""A fleck of debris lies in few blocks, and holds less stain than two nuclei."""
+
+_IS_TISSUE = np.isin(range(4), (TISSUE_BLOCK, SMEAR_BLOCK))
+_MIN_SMEAR_BLOCKS, _THIN_SEAM = 12, 0.02
 _MIN_CONTRAST = 12
 """In grey levels, within a block. A fainter grain is a film on the glass."""
 
-_DENSITY = -np.log((np.arange(256, dtype=np.float32) + 8) / 263)
+DENSITY = -np.log((np.arange(256, dtype=np.float32) + 8) / 263)
 _FLAT_RANGE, _DIMMEST_GLASS, _STRONGEST_TINT = 6, 200, 12
 _STAIN_DEPTH, _DARK, _STAINED_SHARE = 20, 170, 0.03
 
 
+@dataclass(frozen=True)
+class TissueFound:
+    state: TileState
+    """Glass, tissue or ink."""
+    share: float
+    """Of the tile that is tissue, sharp or not."""
+    is_smear: bool = False
+    sides: int = 0
+    """A bit for each of `SIDES` that the tissue runs up to, along half its length or more."""
+
+
 def classify_tile(pixels: Pixels) -> TileState:
-    small = averaged(pixels, SIDE_PX)
-    blocks, green = classify_blocks(small), small[..., 1].reshape(BLOCKS, -1, BLOCKS, SIDE_PX // BLOCKS)
-    tissue, ink = blocks == TISSUE_BLOCK, np.count_nonzero(blocks == INK_BLOCK)
-    distinct = tissue & (np.ptp(green, axis=(1, 3)) >= _MIN_CONTRAST)
-    if distinct.sum() >= MIN_BLOCKS and ink <= min(MAX_INK_BLOCKS, tissue.sum() - 1):
-        return TileState.TISSUE
-    return TileState.INK if ink >= MIN_BLOCKS else TileState.GLASS
+    return find_tissue(averaged(pixels, SIDE_PX)).state
+
+
+def find_tissue(small: Pixels) -> TissueFound:
+    blocks, green = classify_blocks(small), small[..., 1]
+    _, tissue, ink, smear = np.bincount(blocks.ravel(), minlength=4).tolist()
+    state = TileState.INK if ink >= MIN_BLOCKS else TileState.GLASS
+    if tissue >= MIN_BLOCKS and ink <= min(MAX_INK_BLOCKS, tissue - 1):
+        by_block = green.reshape(BLOCKS, -1, BLOCKS, SIDE_PX // BLOCKS).swapaxes(1, 2)[blocks == TISSUE_BLOCK]
+        if np.count_nonzero(np.ptp(by_block.reshape(tissue, -1), axis=1) >= _MIN_CONTRAST) >= MIN_BLOCKS:
+            state = TileState.GLASS if tissue <= _FLECK_BLOCKS and _stain_in(small) < _FLECK_STAIN else TileState.TISSUE
+    is_smear = smear > tissue and tissue + smear >= max(_MIN_SMEAR_BLOCKS, 2 * ink)
+    if not (state is TileState.TISSUE or is_smear):
+        return TissueFound(state, tissue / BLOCKS**2)
+    rims = _rims(green).reshape(4, BLOCKS, -1).min(axis=2) < max(_DARK, int(green.max()) - _STAIN_DEPTH)
+    reached = (rims & _IS_TISSUE[_rims(blocks)]).sum(axis=1) >= BLOCKS // 2
+    return TissueFound(state, (tissue + smear) / BLOCKS**2, is_smear, int(reached @ (1, 2, 4, 8)))
+
+
+def _stain_in(small: Pixels) -> float:
+    """The sum of the optical density that stands out from the glass, of a tile that is mostly glass."""
+    depth = DENSITY.take(small).sum(axis=2)
+    depth -= np.median(depth)
+    return float(depth[depth > _FAINTEST_STAIN].sum())
+
+
+def _rims(square: NDArray[Any]) -> NDArray[Any]:
+    return np.array([square[0], square[:, -1], square[-1], square[:, 0]])
 
 
 def features(small: NDArray[np.uint8]) -> Floats:
     """For tiles [...,64,64,3], a row for each 4 × 4 pixels: their mean density, and each one's departure from it."""
     lead, side = small.shape[:-3], SIDE_PX // 4
-    density = _DENSITY.take(small.reshape(*lead, side, 4, side, 12).swapaxes(-3, -2)).reshape(*lead, side, side, 48)
+    density = DENSITY.take(small.reshape(*lead, side, 4, side, 12).swapaxes(-3, -2)).reshape(*lead, side, side, 48)
     mean = density @ _MEAN
-    detail = density - np.tile(mean, 16)
+    density -= mean @ _SPREAD
     # Compressed, so that a faint membrane and a black nucleus are both in range.
-    return np.concatenate([mean, detail / (np.abs(detail) + np.float32(0.1))], axis=-1)
+    density /= np.abs(density) + np.float32(0.1)
+    return np.concatenate([mean, density], axis=-1)
 
 
-_MEAN = np.tile(np.eye(3, dtype=np.float32), (16, 1)) / 16
+_SPREAD = np.tile(np.eye(3, dtype=np.float32), 16)
+_MEAN = _SPREAD.T / 16
+_RIM = np.clip(np.arange(BLOCKS)[:, None] + np.arange(-1, 2), 0, BLOCKS - 1)
+_AROUND = (_RIM[:, None, :, None] * BLOCKS + _RIM[None, :, None, :]).ravel()
+"""For each block, the numbers of the 3 × 3 around it."""
 
 
 def classify_blocks(small: Pixels) -> NDArray[np.int64]:
-    """Each product is of one row of blocks: for a larger one BLAS starts threads, which would slow the model."""
+    """Each product is of a few rows: for a larger one BLAS starts threads, which would slow the model."""
     weights = _weights()
 
     def layer(name: str, values: Floats) -> Floats:
-        return np.asarray(np.maximum(values @ weights[name] + weights[f"{name}_bias"], 0))
+        product: Floats = values @ weights[name]
+        product += weights[f"{name}_bias"]
+        return np.maximum(product, 0, out=product)
 
-    fine = layer("detail", layer("pixels", features(small)))
-    blocks = layer("blocks", fine.reshape(BLOCKS, 2, BLOCKS, -1).swapaxes(1, 2).reshape(BLOCKS, BLOCKS, -1))
-    rim = np.clip(np.arange(BLOCKS)[:, None] + np.arange(-1, 2), 0, BLOCKS - 1)
-    around = layer("around", blocks[rim[:, None, :, None], rim[None, :, None, :]].reshape(BLOCKS, BLOCKS, -1))
-    whole = np.concatenate([around.mean(axis=(0, 1)), around.max(axis=(0, 1))])
-    mixed = np.maximum(around @ weights["mixed"] + whole @ weights["whole"] + weights["mixed_bias"], 0)
-    return np.asarray((mixed @ weights["classes"] + weights["classes_bias"]).argmax(axis=-1))
+    fine = layer("detail", layer("pixels", features(small).reshape(4, BLOCKS**2, -1)))
+    blocks = layer("blocks", fine.reshape(BLOCKS, 2, BLOCKS, -1).swapaxes(1, 2).reshape(2, BLOCKS**2 // 2, -1))
+    around = layer("around", blocks.reshape(BLOCKS**2, -1).take(_AROUND, axis=0).reshape(4, BLOCKS**2 // 4, -1))
+    around = around.reshape(BLOCKS**2, -1)
+    whole = np.concatenate([around.sum(axis=0) / BLOCKS**2, around.max(axis=0)])
+    mixed = np.maximum(around @ weights["mixed"] + (whole @ weights["whole"] + weights["mixed_bias"]), 0)
+    return np.asarray((mixed @ weights["classes"] + weights["classes_bias"]).argmax(axis=-1).reshape(BLOCKS, BLOCKS))
 
 
 @functools.cache
@@ -95,6 +154,14 @@ def is_blank(overview: Pixels) -> bool:
     green = overview[..., 1]
     is_even = int(np.ptp(green)) < _FLAT_RANGE and int(green.min()) >= _DIMMEST_GLASS
     return is_even and int(overview.max()) - int(green.min()) < _STRONGEST_TINT + _FLAT_RANGE
+
+
+def runs_up_to(pixels: Pixels, missing: NDArray[np.bool_]) -> bool:
+    """Whether stain lies along the missing part of a tile, for half a tile's side or more. A thin seam is let pass."""
+    green = pixels[: len(missing), : missing.shape[1], 1]
+    stained = (green < max(_DARK, int(green[~missing].max()) - _STAIN_DEPTH)) & ~missing
+    borders = [(a[1:] & b[:-1]) | (a[:-1] & b[1:]) for a, b in ((stained, missing), (stained.T, missing.T))]
+    return bool(sum(map(np.count_nonzero, borders)) >= min(missing.shape) / 2 and missing.mean() >= _THIN_SEAM)
 
 
 def looks_stained(view: Pixels) -> bool:

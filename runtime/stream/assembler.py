@@ -1,5 +1,6 @@
 """Puts tiles together from strips that come in any size and order."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,54 +19,69 @@ class _Incomplete:
     pixels: Pixels
     missing: NDArray[np.bool_]
     """Covers only the part of the tile that lies on the slide."""
+    earlier: Pixels | None = None
+    """For a tile that is being scanned again, its earlier pixels, if they are still held."""
 
 
 class Assembler:
-    """The first write to a pixel wins. It keeps copies, never a view of a strip."""
+    """The first write to a pixel wins, unless a later one replaces it. It keeps copies, never a view of a strip."""
 
-    def __init__(self, grid: TileGrid, limit_bytes: float) -> None:
+    def __init__(self, grid: TileGrid, limit_bytes: float, recent_bytes: float = 0) -> None:
+        """`recent_bytes` are for the latest finished tiles, so that a part of one can be replaced."""
         self._grid = grid
         width, height = grid.tile_px
         self._shape = (height, width, 3)
         self._most_incomplete = int(limit_bytes // (height * width * 4))
         self._incomplete: dict[int, _Incomplete] = {}
-        self._finished = np.zeros(len(grid), bool)
+        self._recent: OrderedDict[int, Pixels] = OrderedDict()
+        self._most_recent = int(recent_bytes // (height * width * 3))
+        self.finished = np.zeros(len(grid), bool)
+        """The tiles that have been given out."""
 
     @property
     def incomplete(self) -> int:
         return len(self._incomplete)
 
-    def incomplete_indices(self) -> set[int]:
-        return set(self._incomplete)
-
-    def add(self, strip: Pixels, x: int, y: int) -> Iterator[tuple[int, Pixels]]:
+    def add(self, strip: Pixels, x: int, y: int, replace: bool = False) -> Iterator[tuple[int, Pixels]]:
         """Yield the tiles that the strip completes. If it is refused, nothing of it has been taken."""
-        parts = [part for part in self._parts(strip, x, y) if not self._finished[part[0]]]
+        parts = [part for part in self._parts(strip, x, y) if replace or not self.finished[part[0]]]
         self._check_room(parts)
         for index, window, pixels in parts:
             tile = self._incomplete.pop(index, None) or self._new_tile(index)
             wanted = tile.missing[window]
-            if wanted.all():
+            if replace or wanted.all():
                 tile.pixels[window] = pixels
             else:
                 np.copyto(tile.pixels[window], pixels, where=wanted[..., None])
             wanted[...] = False
             if tile.missing.any():
                 self._incomplete[index] = tile
-            else:
-                self._finished[index] = True
-                yield index, tile.pixels
+                continue
+            self.finished[index], self._recent[index] = True, tile.pixels
+            if len(self._recent) > self._most_recent:
+                self._recent.popitem(last=False)
+            yield index, tile.pixels
 
-    def take_incomplete(self) -> Iterator[tuple[int, Pixels]]:
-        """Yield what is left, with glass where no strip came."""
+    def take_incomplete(self) -> Iterator[tuple[int, Pixels | None, NDArray[np.bool_]]]:
+        """Yield each tile that is left, with glass where no strip came, and where that is.
+
+        A tile that was scanned again in part gets its earlier pixels there. If they are gone, it has no pixels.
+        """
+        self._recent.clear()
         while self._incomplete:
             index, tile = self._incomplete.popitem()
-            self._finished[index] = True
-            yield index, tile.pixels
+            if tile.earlier is not None:
+                on_slide = np.s_[: len(tile.missing), : tile.missing.shape[1]]
+                np.copyto(tile.pixels[on_slide], tile.earlier[on_slide], where=tile.missing[..., None])
+                tile.missing[...] = False
+            is_lost = self.finished[index] and tile.earlier is None
+            self.finished[index] = True
+            yield index, None if is_lost else tile.pixels, tile.missing
 
     def _new_tile(self, index: int) -> _Incomplete:
         _, _, width, height = self._grid.box(index)
-        return _Incomplete(np.full(self._shape, GLASS[0], np.uint8), np.ones((height, width), bool))
+        blank = np.full(self._shape, GLASS[0], np.uint8)
+        return _Incomplete(blank, np.ones((height, width), bool), self._recent.pop(index, None))
 
     def _parts(self, strip: Pixels, x: int, y: int) -> Iterator[tuple[int, Window, Pixels]]:
         """Each tile that the strip touches, where in the tile, and with which pixels."""

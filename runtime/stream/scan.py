@@ -4,10 +4,11 @@ push ─▶ assembler ─▶ complete tiles ─▶ readers: resize, find tissue 
 """
 
 import contextlib
+import dataclasses
 import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +20,7 @@ from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
 from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.scoring import Answers, Collector, Scoring
-from dbx_edge.runtime.slides import StageClock, TileState, examine, outside_tile
+from dbx_edge.runtime.slides import StageClock, TileState, examine, outside_tile, runs_up_to
 from dbx_edge.runtime.stream.assembler import Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
 
@@ -34,9 +35,17 @@ class ScanLimits:
     """Without a spool, how long `push` waits for room. None waits for as long as it takes."""
     incomplete_mb: float = 2048
     """Memory for tiles that still lack pixels."""
+    rescan_mb: float | None = None
+    """Memory for the latest complete tiles, so that a rescan may cover only a part of one. None is a quarter of
+    `backlog_mb`."""
 
     def __post_init__(self) -> None:
-        if not (self.backlog_mb > 0 and self.incomplete_mb > 0 and 0 <= (self.timeout_s or 0) <= 1e6):
+        if not (
+            self.backlog_mb > 0
+            and self.incomplete_mb > 0
+            and (self.rescan_mb or 0) >= 0
+            and 0 <= (self.timeout_s or 0) <= 1e6
+        ):
             raise InputError(f"{self} will not do: memory must be above 0, and the timeout None or 0 to 1e6.")
 
 
@@ -50,6 +59,16 @@ class TileScores:
     """[tiles,classes], in the order of `Analyzer.classes`."""
     cellularity: Floats | None
     """In percent. None if the model's classes have none."""
+
+
+@dataclass(frozen=True)
+class LeftOutTile:
+    """A tile that has all its pixels, and will not be scored."""
+
+    box_px: tuple[int, int, int, int]
+    """Its x, y, width and height."""
+    state: str
+    """`blurred`, `other_stain`, `ink`, `glass` or `outside`."""
 
 
 @dataclass(frozen=True)
@@ -76,16 +95,22 @@ class Scan:
         readers: int,
         limits: ScanLimits,
         on_scores: Callable[[TileScores], object] | None,
+        on_left_out: Callable[[LeftOutTile], object] | None,
         conclude: Callable[[], SlideResult],
     ) -> None:
         self._scorer, self._collector, self._tiling, self._grid = scorer, collector, tiling, collector.grid
         self._timeout_s, self._on_scores, self._conclude = limits.timeout_s, on_scores, conclude
-        self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6)
+        self._on_left_out, self._calling = on_left_out, threading.Lock()
+        rescan_mb = limits.backlog_mb / 4 if limits.rescan_mb is None else limits.rescan_mb
+        self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6)
+        self._tickets = np.arange(len(self._grid)) - len(self._grid)
+        """A backlog holds tickets: a tile's index, plus the grid's length for each time that it was scanned before.
+        These are each tile's latest, and an earlier one is dropped."""
         side, spool = tiling.input_px, None if limits.spool is None else Path(limits.spool)
         # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
         self._complete = Backlog((*self._grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
         self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, spool)
-        self._assembling, self._counting = threading.Lock(), threading.Lock()
+        self._assembling, self._counting, self._examining = (threading.Lock() for _ in range(3))
         self._waiting, self._clock = 0, StageClock()
         self._closing = False
         self._failure: BaseException | None = None
@@ -93,9 +118,10 @@ class Scan:
         self._readers = [self._thread("dbx-scan-reader", self._read) for _ in range(readers)]
         self._scoring = self._thread("dbx-scan-scorer", self._score)
 
-    def push(self, strip: Pixels, x: int, y: int) -> None:
+    def push(self, strip: Pixels, x: int, y: int, *, replace: bool = False) -> None:
         """Add uint8 RGB pixels [H,W,3] whose top left corner is at (x, y), in pixels of the scan.
 
+        The first write to a pixel wins. With `replace`, as after refocusing, these win and are scored again.
         The buffer may be reused at once. After `ScanTimeoutError` or the error for too many incomplete tiles,
         none of the strip has been taken, and the scan goes on.
         """
@@ -116,7 +142,7 @@ class Scan:
             self._raise_failure()
             if self._closing:
                 raise ScanError("This scan is closed. Start another with Analyzer.scan.")
-            self._enqueue(self._assembler.add(strip, x, y))
+            self._enqueue(self._assembler.add(strip, x, y, replace))
 
     @property
     def backlog(self) -> ScanBacklog:
@@ -137,9 +163,7 @@ class Scan:
             if self._result is None:
                 self._closing = True
                 try:
-                    padded, result = self._finish(), self._conclude()
-                    scored = tuple(sorted(padded.intersection(result.scored)))
-                    self._result = replace(result, padded=scored, reading_seconds=self._clock.seconds)
+                    self._result = self._finish()
                 except BaseException as error:
                     self._fail(error)
                     raise
@@ -162,17 +186,31 @@ class Scan:
         with contextlib.suppress(ScanCancelledError if kind is None else Exception):
             self.close()
 
-    def _finish(self) -> set[int]:
-        """Returns the tiles that had to be padded."""
-        padded = self._assembler.incomplete_indices()
-        self._enqueue(self._assembler.take_incomplete())
+    def _finish(self) -> SlideResult:
+        padded, cut_short, unreplaced = set(), [], []
+        for index, pixels, missing in self._assembler.take_incomplete():
+            if pixels is None:
+                unreplaced.append(index)
+                continue
+            if missing.any():
+                padded.add(index)
+                cut_short += [index] * (self._collector.wants(index) and runs_up_to(pixels, missing))
+            self._enqueue([(index, pixels)])
         self._complete.end()
         for reader in self._readers:
             reader.join()
         self._tissue.end()
         self._scoring.join()
         self._raise_failure()
-        return padded
+        self._collector.add_unscanned(~self._assembler.finished)
+        result = self._conclude()
+        return dataclasses.replace(
+            result,
+            padded=tuple(sorted(padded.intersection(result.scored))),
+            cut_short=tuple(sorted(index for index in cut_short if result.tissue_shares[index] > 0)),
+            unreplaced=tuple(sorted(unreplaced)),
+            reading_seconds=self._clock.seconds,
+        )
 
     def _wind_down(self) -> None:
         for backlog in (self._complete, self._tissue):
@@ -184,7 +222,8 @@ class Scan:
         for index, pixels in tiles:
             self._count(1)
             try:
-                self._complete.put(index, pixels)
+                self._tickets[index] += len(self._grid)
+                self._complete.put(int(self._tickets[index]), pixels)
             except BaseException as error:
                 # The tile is lost, so no result could be whole.
                 self._fail(error)
@@ -194,19 +233,24 @@ class Scan:
         while self._complete.wait_for_tile():
             if (taken := self._complete.take()) is None:
                 continue
-            index, pixels = taken
+            (ticket, pixels), index = taken, taken[0] % len(self._grid)
             is_wanted = self._collector.wants(index)
             tile = (
                 examine(self._grid, index, pixels, self._tiling, self._clock)
                 if is_wanted
                 else outside_tile(index, pixels)
             )
-            self._collector.add_tile(tile)
-            if tile.state is TileState.TISSUE:
+            with self._examining:
+                if is_latest := self._tickets[index] == ticket:
+                    self._collector.add_tile(tile)
+            if is_latest and tile.state is TileState.TISSUE:
                 self._tissue.wait_for_room()
-                self._tissue.put(index, tile.pixels)
-            else:
-                self._count(-1)
+                self._tissue.put(ticket, tile.pixels)
+                continue
+            if is_latest and self._on_left_out is not None:
+                with self._calling:
+                    self._on_left_out(LeftOutTile(self._grid.box(index), tile.state.word))
+            self._count(-1)
 
     def _score(self) -> None:
         # Each burst ends when the backlog is empty, so no tile waits for a batch to fill.
@@ -215,15 +259,18 @@ class Scan:
 
     def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
         while (taken := self._tissue.take()) is not None:
-            yield taken
+            if self._tickets[index := taken[0] % len(self._grid)] == taken[0]:
+                yield index, taken[1]
+            else:
+                self._count(-1)
 
     def _deliver(self, indices: Sequence[int], answers: Answers) -> None:
         self._raise_failure()
         self._collector.add_answers(indices, answers)
         self._count(-len(indices))
         if self._on_scores is not None:
-            boxes = self._grid.boxes(indices)
-            self._on_scores(TileScores(boxes, answers.probabilities, answers.cellularity))
+            with self._calling:
+                self._on_scores(TileScores(self._grid.boxes(indices), answers.probabilities, answers.cellularity))
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def run() -> None:
@@ -253,7 +300,7 @@ class Scan:
             raise self._failure
 
     def _check_not_in_callback(self) -> None:
-        if threading.current_thread() is self._scoring:
+        if threading.current_thread() in (self._scoring, *self._readers):
             raise ScanError(
                 "A scan's callback may cancel it, but not push to it or close it: it would wait for itself."
             )

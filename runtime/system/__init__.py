@@ -3,12 +3,16 @@ Nothing here knows of slides or models."""
 
 from dbx_edge.runtime.system import extras
 from dbx_edge.runtime.system.extras import silence_telemetry
+from dbx_edge.runtime.system.startup import launch
 from dbx_edge.runtime.system.storage import (
     cache_folder,
     check_vacant,
+    flush_to_disk,
+    move,
     new_file,
     new_folder,
     remove_leftovers,
+    scratch_in,
     sha256,
     write_text,
 )

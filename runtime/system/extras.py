@@ -19,7 +19,7 @@ _TELEMETRY_OFF = {
 
 _MODULES = {
     "cpu": ("openvino",),
-    "calibrate": ("onnx", "onnx_ir", "imagecodecs", "openvino"),
+    "calibrate": ("onnx", "onnx_ir", "openvino"),
     "export": ("torch", "timm", "transformers", "onnxscript", "openvino"),
     "train": (
         "torch",

@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 import platformdirs
 
 from dbx_edge.runtime.errors import OutputError
+
+_PAUSES_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 def cache_folder() -> Path:
@@ -28,15 +31,32 @@ def check_vacant(folder: Path) -> None:
         raise OutputError(f"{folder} already exists. Choose another name with -o, or delete it first.")
 
 
+def move(source: Path, target: Path) -> None:
+    """Tried again for some seconds: on Windows, a virus scanner holds each new file for a moment."""
+    for pause_s in _PAUSES_S:
+        try:
+            source.replace(target)
+        except PermissionError:
+            time.sleep(pause_s)
+        else:
+            return
+    source.replace(target)
+
+
+def flush_to_disk(*files: Path) -> None:
+    for file in files:
+        with file.open("rb+") as opened:
+            os.fsync(opened.fileno())
+
+
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block succeeds."""
     scratch = _scratch_beside(path)
     try:
         yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        flush_to_disk(scratch)
+        move(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -51,24 +71,37 @@ def new_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder that becomes `path` if the block succeeds. Never replaces anything."""
     check_vacant(path)
     path = path.resolve()
-    scratch = _scratch_beside(path)
+    # Under a name that `remove_leftovers` passes by, since it may come to hold hours of work.
+    scratch = _scratch_beside(path).with_suffix(".new")
     scratch.mkdir()
     try:
         yield scratch
+    except BaseException:
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise
+    try:
         if path.exists():
             path.rmdir()
-        scratch.rename(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        move(scratch, path)
+    except OSError as error:
+        raise OutputError(
+            f"The work is done, but could not be named {path} ({error.strerror}). It is in {scratch}: rename that."
+        ) from error
 
 
 def remove_leftovers(folder: Path) -> None:
     """Delete the scratch files that a killed process left in a folder that is now ours alone."""
-    for file in folder.glob(".partial-" + "[0-9a-f]" * 8):
-        if file.is_file():
-            file.unlink(missing_ok=True)
+    for leftover in folder.glob(".partial-" + "[0-9a-f]" * 8):
+        if leftover.is_file():
+            leftover.unlink(missing_ok=True)
+        else:
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def scratch_in(folder: Path) -> Path:
+    return folder / f".partial-{secrets.token_hex(4)}"
 
 
 def _scratch_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".partial-{secrets.token_hex(4)}")
+    return scratch_in(path.parent)

@@ -30,8 +30,13 @@ def rows(out):
 
 
 def contents(out):
-    """Every file of an output folder, less the timings."""
-    found = {file.relative_to(out).as_posix(): file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    """Every file of an output folder, less the timings and what the folder keeps for itself."""
+    files = out.rglob("*")
+    found = {
+        file.relative_to(out).as_posix(): file.read_bytes()
+        for file in files
+        if file.is_file() and ".dbx-edge" not in file.parts
+    }
     return {
         name: json.loads(data) | {"timings": None} if name.endswith(".json") else data for name, data in found.items()
     }

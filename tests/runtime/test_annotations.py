@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from dbx_edge.runtime import InputError
 from dbx_edge.runtime.measurements.annotations import files, shapes
-from dbx_edge.runtime.measurements.annotations.files import AnnotationIndex, read_annotations
+from dbx_edge.runtime.measurements.annotations.files import read_annotations
+from dbx_edge.runtime.measurements.annotations.index import AnnotationIndex
 from tests.samples import PUBLIC_DATA, needs_public_data, sedeen
 
 SQUARE, HOLE = [(10, 20), (110, 20), (110, 120), (10, 120)], [(30, 40), (50, 40), (50, 60), (30, 60)]
@@ -141,14 +142,45 @@ def test_what_is_no_annotation_file_is_refused_with_its_cause(name, text, cause,
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "a.xml").open("wb") as file:
         file.truncate(files.MAX_BYTES + 1)
-    with pytest.raises(InputError, match="over 256 MB"):
+    with pytest.raises(InputError, match="over 80 MB"):
         read_annotations(tmp_path / "a.xml")
 
 
-def test_a_slide_gets_the_nearest_file_of_its_name(tmp_path):
-    names = ("x/A.session.xml", "y/a.xml", "z/a.b.svs.geojson")
-    index = AnnotationIndex(tmp_path / name for name in names)
-    found = [index.find(tmp_path / slide) for slide in ("x/a.svs", "slides/y/a.svs", "a.b.svs", "a.c.svs")]
-    assert found == [*(tmp_path / name for name in names), None]
+@pytest.mark.parametrize(
+    ("files", "slide", "expected"),
+    [
+        (["x/A.session.xml", "y/a.xml", "a.xml"], "x/a.svs", "x/A.session.xml"),
+        (["x/A.session.xml", "y/a.xml"], "slides/y/a.svs", "y/a.xml"),
+        (["Annotations/a.b.svs.geojson"], "images/a.b.svs", "Annotations/a.b.svs.geojson"),
+        (["caseA/QuPath exports/1.geojson"], "caseA/slides/1.svs", "caseA/QuPath exports/1.geojson"),
+        (["caseA/1.geojson"], "caseB/1.svs", None),
+        (["caseA/outlines/1.geojson"], "caseB/outlines/1.svs", None),
+        (["2023/case7/1.xml"], "2024/case7/1.svs", None),
+    ],
+)
+def test_a_slide_gets_the_nearest_file_of_its_name_and_never_another_folders(files, slide, expected, tmp_path):
+    for name in files:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert AnnotationIndex(tmp_path).find(tmp_path / slide) == (expected and tmp_path / expected)
+
+
+def test_two_files_that_fit_equally_are_refused(tmp_path):
+    for name in ("a.xml", "a.geojson"):
+        (tmp_path / name).touch()
     with pytest.raises(InputError, match="Both"):
-        index.find(tmp_path / "a.svs")
+        AnnotationIndex(tmp_path).find(tmp_path / "a.svs")
+
+
+def test_a_shaking_hands_outline_keeps_its_area_and_a_scribble_is_refused():
+    rng, angles = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 30_000)
+    shaky = 600 * np.column_stack([np.cos(angles), np.sin(angles)]) + rng.normal(0, 3, (len(angles), 2))
+    area = shapes.outline(list(map(tuple, shaky.tolist())))
+    assert (area.is_valid, area.area) == (True, pytest.approx(np.pi * 600**2, rel=0.01))
+    with pytest.raises(shapes.TooIntricateError):
+        shapes.outline(list(map(tuple, rng.uniform(0, 50_000, (3000, 2)).tolist())))
+
+
+def test_a_file_of_too_many_points_is_refused_before_it_is_parsed(tmp_path):
+    with pytest.raises(InputError, match="over 1,500,000 points"):
+        read(tmp_path, "a.geojson", "[0,0]," * (files.MAX_POINTS + 1))

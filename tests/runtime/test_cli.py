@@ -39,7 +39,7 @@ def test_a_bad_slide_fails_with_its_cause_and_the_others_finish(exported, slide,
     (tmp_path / "empty.svs").touch()
     done = invoke(main, tmp_path / "empty.svs", slide, "--model", exported, "-o", tmp_path / "out")
     assert done.exit_code == 1
-    assert "empty.svs cannot be read" in done.stderr
+    assert "empty.svs is empty" in done.stderr
     assert [folder.name for folder in (tmp_path / "out").glob("*/")] == [slide.name]
 
 

@@ -65,7 +65,9 @@ def test_a_rerun_does_only_what_is_missing_or_damaged(scored, tmp_path):
     (tmp_path / "out/s0.tif/summary.json").unlink()
     (tmp_path / "out/s2.tif/tiles.csv").write_text("minx\n")
     assert scored() == ["s0.tif", "s2.tif"]
-    assert contents(tmp_path / "out") == before
+    after = contents(tmp_path / "out")
+    assert after["replaced/s2.tif~1/tiles.csv"] == b"minx\n"
+    assert {name: data for name, data in after.items() if not name.startswith("replaced/s2.tif~1/")} == before
 
 
 def test_another_model_or_setting_is_never_mistaken_for_done(scored, bundle, calibrated):
@@ -112,9 +114,9 @@ def test_namesakes_with_the_longest_names_keep_their_results_when_moved(scored, 
     assert len({row["sha256"] for row in rows(tmp_path / "out")}) == len(rows(tmp_path / "out")) == 3
 
 
-def test_a_slide_that_does_not_open_in_time_fails(scored, monkeypatch, tmp_path):
-    monkeypatch.setattr("dbx_edge.runtime.slides.files.OPEN_SECONDS", 0)
-    assert scored(exit_code=1) == []
+def test_a_slide_that_does_not_open_in_time_fails(scored, slide, monkeypatch, tmp_path):
+    monkeypatch.setattr("dbx_edge.runtime.slides.readers.pyramid.OPEN_SECONDS", 0)
+    assert scored(inputs=[shutil.copyfile(slide, tmp_path / "a.svs")], exit_code=1) == []
     assert "did not open" in rows(tmp_path / "out")[0]["cause"]
 
 
@@ -149,10 +151,11 @@ def test_a_disk_that_fills_leaves_no_result_that_looks_complete(failing, scored,
 
     with monkeypatch.context() as patch:
         patch.setattr(storage.Path, "replace", full)
-        scored(exit_code=1)
+        assert scored(exit_code=1) == ["s0.tif"]
     assert not (tmp_path / "out/s1.tif/summary.json").exists()
-    assert "No space left" in rows(tmp_path / "out")[1]["cause"]
-    assert scored() == ["s1.tif"]
+    assert [row["status"] for row in rows(tmp_path / "out")] == ["complete", "pending", "pending"]
+    assert scored() == ["s1.tif", "s2.tif"]
+    assert json.loads((tmp_path / "out/replaced/s1.tif~1/summary.json").read_text())["mpp"] == 0.4
 
 
 def test_a_slide_that_changes_while_it_is_scored_has_no_result(scored, slides, monkeypatch):

@@ -10,8 +10,8 @@ from PIL import Image
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
-from dbx_edge.runtime.slides.files import open_slide
-from dbx_edge.runtime.slides.pyramid import PyramidSlide
+from dbx_edge.runtime.slides import open_slide
+from dbx_edge.runtime.slides.readers.pyramid import PyramidSlide
 from dbx_edge.runtime.slides.resizing import resize
 from tests.samples import PUBLIC_DATA, needs_public_data
 
@@ -25,6 +25,8 @@ FORMS = {
 
 
 def save(path, **options):
+    """An SVS is read with OpenSlide behind it, and any other TIFF without."""
+    options |= {"description": "Aperio x|MPP = 0.5", "metadata": None} if path.suffix == ".svs" else {}
     with tifffile.TiffWriter(path) as tiff:
         for factor in (1, 4):
             level = np.asarray(Image.fromarray(TISSUE).reduce(factor))
@@ -41,9 +43,10 @@ def same_as_openslide_without_it(path, regions):
             np.testing.assert_array_equal(fast.read(*region), pixels)
 
 
-@pytest.fixture(scope="module", params=FORMS)
+@pytest.fixture(scope="module", params=[*((form, "a.tiff") for form in FORMS), ("rgb", "a.svs")], ids=str)
 def stored(request, tmp_path_factory):
-    return save(tmp_path_factory.mktemp("jpeg") / "a.tiff", **FORMS[request.param])
+    form, name = request.param
+    return save(tmp_path_factory.mktemp("jpeg") / name, **FORMS[form])
 
 
 @given(x=st.integers(0, 640), y=st.integers(0, 480), size=st.tuples(st.integers(1, 300), st.integers(1, 300)))

@@ -12,7 +12,7 @@ from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, SlideError
 from dbx_edge.runtime.bundle.schema import Tiling
 from dbx_edge.runtime.slides.cutter import TileCutter
-from dbx_edge.runtime.slides.files import find_slide_files
+from dbx_edge.runtime.slides.files import list_slides
 from tests.runtime.cohorts import Child
 from tests.runtime.test_cli import invoke, main
 from tests.samples import PUBLIC_DATA, needs_public_data, save_tiff
@@ -131,6 +131,11 @@ def test_a_file_that_crashes_openslide_fails_and_the_others_finish(exported, tmp
     assert ("crashes OpenSlide" in crashed["cause"], sound["status"]) == (True, "complete")
 
 
+def test_a_file_that_crashes_openslide_is_an_error_in_python_too(analyzer, tmp_path):
+    with pytest.raises(SlideError, match="crashes OpenSlide"):
+        analyzer.analyze(save_tiff(tmp_path / "a.scn", TISSUE, description=LEICA.replace(OBJECTIVE, ""), metadata=None))
+
+
 def test_a_slide_smaller_than_a_tile_is_scored_by_its_real_area(analyzer, tmp_path):
     summary = analyzer.analyze(save_tiff(tmp_path / "a.tif", TISSUE[:60, :100])).summary()
     assert (summary["tiles"], summary["scored_area_mm2"]) == (1, pytest.approx(0.05 * 0.03))
@@ -154,7 +159,7 @@ def test_the_parts_of_mirax_and_vms_slides_are_not_slides_of_their_own(tmp_path)
     for name in ("a.mrxs", "a/Slidedat.ini", "a/Data0000.dat", "b(1,0).jpg", "other.jpg"):
         (tmp_path / name).touch()
     (tmp_path / "b.vms").write_bytes(b"[Virtual Microscope Specimen]\r\nImageFile(1,0)=b(1,0).jpg\r\n")
-    assert {s.path.name: len(s.members) for s in find_slide_files([tmp_path])} == {
+    assert {s.path.name: len(s.members) for s in list_slides([tmp_path]).slides} == {
         "a.mrxs": 3,
         "b.vms": 2,
         "other.jpg": 1,
@@ -167,7 +172,7 @@ def test_a_dicom_series_is_one_slide_and_a_cut_off_file_fails_alone(exported, tm
     for name in ("boxes_0.dcm", "boxes_1.dcm"):
         shutil.copyfile(PUBLIC_DATA / "slides" / name, tmp_path / "in" / name)
     (tmp_path / "in/cut.dcm").write_bytes((tmp_path / "in/boxes_0.dcm").read_bytes()[:300])
-    assert [len(slide.members) for slide in find_slide_files(sorted((tmp_path / "in").iterdir()))] == [2, 1]
+    assert [len(slide.members) for slide in list_slides(sorted((tmp_path / "in").iterdir())).slides] == [2, 1]
     done = invoke(main, tmp_path / "in", "--model", exported, "-o", tmp_path / "out", "--mpp", 0.5, "--override-mpp")
     assert (done.exit_code, "1 complete, 1 failed" in done.stderr) == (1, True), done.output
 

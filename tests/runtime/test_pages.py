@@ -1,6 +1,7 @@
 """The report and the cohort's page in headless Chromium."""
 
 import dataclasses
+import os
 import re
 import shutil
 
@@ -31,11 +32,14 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Fails its test on any console message, error or dialog, and on any request but for a page itself."""
+    """Fails its test on any console message, error or dialog, and on any request but for a page or a thumbnail file."""
     page, trouble = browser.new_page(viewport={"width": 1300, "height": 900}), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: trouble.append(what))
-    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+    own = re.compile(r"file:.*/thumbnail\.jpg")
+    page.on(
+        "request", lambda asked: asked.is_navigation_request() or own.fullmatch(asked.url) or trouble.append(asked.url)
+    )
     yield page
     page.close()
     assert not trouble
@@ -142,7 +146,7 @@ def test_the_cohorts_page_sorts_by_number_and_links_to_each_report(page, calibra
         header.click()
         *values, failed = cells.all_inner_texts()
         assert (values, failed) == (sorted(values, key=lambda text: int(text[:-1]), reverse=descending), "")
-    assert "<b>bad.svs cannot be read" in page.inner_text("tbody")
+    assert "<b>bad.svs is empty" in page.inner_text("tbody")
     page.get_by_role("link", name="onerror").click()
     assert page.inner_text("h1") == MARKUP
 
@@ -164,3 +168,22 @@ def test_the_built_in_models_report_marks_each_cell_in_the_galleries_and_prints_
     assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
     page.uncheck("#show-cells")
     assert not first.locator("svg").is_visible()
+
+
+def test_a_large_cohorts_page_sorts_and_finds_among_all_its_rows(page, calibrated, tmp_path):
+    slides, out = save_cohort(tmp_path / "slides", 2), tmp_path / "out"
+    invoke(main, slides / "s0.tif", "--model", calibrated, "-o", out)
+    for number in range(230):
+        shutil.copytree(out / "s0.tif", out / f"copy{number}", copy_function=os.link)
+    invoke(main, slides / "s1.tif", "--model", calibrated, "-o", out)
+    page.goto((out / "index.html").as_uri())
+    assert (page.locator("tbody tr").count(), "s1.tif" in page.inner_text("tbody")) == (200, False)
+    page.click("#on")
+    assert (page.locator("tbody tr").count(), page.inner_text("#range")) == (32, "201 to 232 of 232")
+    for _ in range(2):
+        page.click("th[data-key=slide]")
+    assert "s1.tif" in page.locator("tbody tr").first.inner_text()
+    page.fill("#find", "S1")
+    page.locator("tbody img").evaluate("image => image.decode()")
+    page.get_by_role("link", name="s1.tif").click()
+    assert page.inner_text("h1") == "s1.tif"

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from dbx_edge.runtime import Analyzer, OutputError
-from dbx_edge.runtime.results import folder
+from dbx_edge.runtime.results import result_folder
 from dbx_edge.runtime.results.writers import heatmap
 from dbx_edge.runtime.slides.grid import TileGrid
 from tests.samples import rescored
@@ -71,7 +71,7 @@ def test_a_failed_save_keeps_the_earlier_result_whole(result, tmp_path, monkeypa
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setitem(folder._WRITERS, "heatmap.png", full_disk)
+    monkeypatch.setitem(result_folder._WRITERS, "heatmap.png", full_disk)
     with pytest.raises(OutputError, match="No space left"):
         dataclasses.replace(result, probabilities=result.probabilities[::-1]).save(tmp_path)
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
@@ -80,7 +80,7 @@ def test_a_failed_save_keeps_the_earlier_result_whole(result, tmp_path, monkeypa
 def test_a_saved_summary_reads_back_as_it_was_with_a_code_for_each_notice(result, tmp_path):
     odd = dataclasses.replace(result, slide="caf\udce9.svs", padded=result.scored[:1])
     odd.save(tmp_path)
-    stored = folder.ResultFolder(tmp_path).read()
+    stored = result_folder.ResultFolder(tmp_path).read()
     assert stored.model_dump() | {"files": {}} == odd.summary()
-    assert stored.notice_codes == ["demonstration", "tiles-padded", "research-use"]
-    assert "never got all their pixels" in stored.notices[1]
+    assert stored.notice_codes == ["tiles-padded", "demonstration", "research-use"]
+    assert "never got all their pixels" in stored.notices[0]

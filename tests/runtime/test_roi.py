@@ -12,8 +12,10 @@ import shapely.geometry
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, InputError
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.cohort import Job
+from dbx_edge.runtime.cohort.outlines import with_outlines
 from dbx_edge.runtime.measurements.annotations.files import read_annotations
-from dbx_edge.runtime.slides.files import open_slide
+from dbx_edge.runtime.slides import SlideFiles, open_slide
 from dbx_edge.runtime.slides.tissue import TileState
 from tests.runtime.cohorts import rows, save_cohort
 from tests.samples import PUBLIC_DATA, corners, invoke, needs_public_data, save_tiff, sedeen
@@ -124,7 +126,79 @@ def test_fat_that_an_outline_cuts_through_still_counts_and_pen_does_not(analyzer
     assert means == pytest.approx([0.5, 1])
 
 
-def test_our_own_geojson_gives_back_its_bed(analyzer, slide, tmp_path):
-    (first := analyzer.analyze(slide)).save(tmp_path)
-    again = analyzer.analyze(slide, roi=tmp_path / "tiles.geojson")
-    assert again.tumour_bed.area_mm2 == pytest.approx(first.tumour_bed.area_mm2)
+@pytest.mark.parametrize("finds_cells", [False, True])
+def test_our_own_bed_gives_the_same_figures_when_it_is_handed_back(finds_cells, calibrated, slide, tmp_path):
+    with Analyzer(None if finds_cells else calibrated, "cpu") as analyzer:
+        (first := analyzer.analyze(slide)).save(tmp_path)
+        again = analyzer.analyze(slide, roi=tmp_path / "tiles.geojson")
+    before, after = (
+        np.hstack([bed.area_mm2, bed.diameters_mm, bed.mean_cellularity])
+        for bed in (first.tumour_bed, again.tumour_bed)
+    )
+    assert after == pytest.approx(before, abs=0.02)
+
+
+def labelled(file, *areas):
+    """GeoJSON of rectangles, each given as its class, its name and its box."""
+    features = [
+        {
+            "type": "Feature",
+            "geometry": shapely.geometry.mapping(shapely.Polygon(corners(*box))),
+            "properties": {"classification": {"name": label}, "name": name},
+        }
+        for label, name, box in areas
+    ]
+    file.write_text(json.dumps(features))
+    return file
+
+
+BED, INNER, APART = (512, 512, 1024, 768), (768, 768, 256, 256), (1792, 768, 256, 256)
+TILE_MM2 = 0.128**2
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("TUMOUR-BED", ""),
+        ("tumorBed_02", ""),
+        ("Tumour\u202fbed", ""),
+        ("Residual tumor bed", ""),
+        ("Tumor", "Tumor bed"),
+    ],
+)
+def test_the_bed_is_known_however_its_label_is_spelt(label, name, analyzer, slide, tmp_path):
+    roi = labelled(tmp_path / "a.json", (label, name, BED), ("Tumor", "", APART), ("Fold*", "", INNER))
+    result = analyzer.analyze(slide, roi=roi)
+    assert (result.tumour_bed.area_mm2, len(result.scored)) == (pytest.approx(11 * TILE_MM2), 11)
+    assert "outline-all-areas" not in result.summary()["notice_codes"]
+
+
+def test_taking_all_areas_is_announced_and_takes_none_that_is_free_of_tumour(analyzer, slide, tmp_path):
+    roi = labelled(tmp_path / "a.json", ("Tumor", "", BED), ("IDC", "", INNER), ("Normal tissue", "", APART))
+    result = analyzer.analyze(slide, roi=roi)
+    assert result.tumour_bed.area_mm2 == pytest.approx(12 * TILE_MM2)
+    assert "these labels: Tumor, IDC." in " ".join(result.notices)
+
+
+def test_a_file_that_only_leaves_out_keeps_the_models_bed_with_a_hole(analyzer, slide, tmp_path):
+    whole = analyzer.analyze(slide)
+    result = analyzer.analyze(slide, roi=labelled(tmp_path / "a.json", ("Ignore*", "", INNER), ("healthy", "", APART)))
+    assert (len(result.scored), result.tumour_bed.source) == (len(whole.scored) - 1, "model")
+    assert result.tumour_bed.area_mm2 == pytest.approx(whole.tumour_bed.area_mm2 - TILE_MM2, abs=TILE_MM2 / 2)
+
+
+def test_a_name_that_a_scanner_uses_again_does_not_get_the_earlier_patients_outline(calibrated, tmp_path):
+    slides, rois = save_cohort(tmp_path / "slides", 2), outline(tmp_path / "rois/s0.xml", (0, 0, 256, 256)).parent
+    command = (main, slides / "s0.tif", "--model", calibrated, "-o", tmp_path / "out", "--roi", rois)
+    assert invoke(*command).exit_code == 0
+    shutil.copyfile(slides / "s1.tif", slides / "s0.tif")
+    assert "used for another slide" in invoke(*command).stderr
+    outline(rois / "s0.xml", (0, 0, 300, 256))
+    assert invoke(*command).exit_code == 0
+
+
+def test_a_watched_slide_takes_only_an_outline_that_names_its_folder(tmp_path):
+    jobs = [Job(SlideFiles(tmp_path / f"in/{name}", ()), tmp_path, name) for name in ("A/x.svs", "B/y.svs")]
+    loose, own = outline(tmp_path / "rois/x.xml", BED), outline(tmp_path / "rois/B/y.xml", BED)
+    assert [job.roi for job in with_outlines(jobs, loose.parent, is_watching=True)] == [None, own]
+    assert [job.roi for job in with_outlines(jobs, loose.parent, is_watching=False)] == [loose, own]

@@ -84,7 +84,7 @@ def test_tiles_hold_each_pixels_first_write_and_come_as_soon_as_they_are_complet
         window = canvas[max(y, 0) : y + height, max(x, 0) : x + width]
         window[window == 255] = value
         assert tiles.keys() == {index for index in range(len(grid)) if (part(index) != 255).all()}
-    tiles |= dict(assembler.take_incomplete())
+    tiles |= {index: pixels for index, pixels, _ in assembler.take_incomplete()}
     assert tiles.keys() == {index for index in range(len(grid)) if (part(index) != 255).any()}
     for index, tile in tiles.items():
         expected = np.full(tile_px[::-1], 255)

@@ -1,3 +1,4 @@
+import json
 import shutil
 import struct
 import zlib
@@ -11,12 +12,13 @@ from PIL import Image
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import DbxError, InputError
+from dbx_edge.runtime.cli import main as run
 from dbx_edge.training.data import reading
 from dbx_edge.training.data.labels import LabelRules, interpret
 from dbx_edge.training.data.patients import patient_key
 from dbx_edge.training.data.reading import Source, read_dataset
 from dbx_edge.training.data.regions import tile_origins
-from tests.samples import PUBLIC_DATA, Notes, corners, needs_public_data, save_masked_images, save_tiff, sedeen
+from tests.samples import PUBLIC_DATA, Notes, corners, invoke, needs_public_data, save_masked_images, save_tiff, sedeen
 
 TISSUE = Phantom(1, even_cellularity=40).render((0, 0), (1100, 600), 0.5)
 
@@ -257,3 +259,32 @@ def test_bachs_four_folders_are_two_classes_for_a_model_that_has_two(tmp_path):
         0,
     ]
     assert len(read_dataset(Source(tmp_path)).class_names) == 4
+
+
+@pytest.mark.parametrize("closed_later", [False, True])
+def test_a_quote_that_swallows_rows_is_refused_with_its_line(closed_later, tmp_path):
+    text = f'file;label;note\na.png;0;"two\nlines"\nb.png;30;"5 mm\nc.png;70;about 1{chr(34) * closed_later}\n'
+    with pytest.raises(InputError, match=r"labels.csv line 4 opens a quote"):
+        from_table(tmp_path, text)
+
+
+def test_a_table_past_its_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("dbx_edge.training.data.tables.MAX_ROWS", 10)
+    with pytest.raises(InputError, match="over 10 lines"):
+        from_table(tmp_path, "file,label\n" + "a.png,low\n" * 40)
+
+
+def test_a_models_own_output_is_no_label_until_a_person_changes_it(exported, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    invoke(run, save_tiff(data / "a.tif", TISSUE), "--model", exported, "-o", tmp_path / "out")
+    written = json.loads((tmp_path / "out/a.tif/tiles.geojson").read_text())
+    for features in (written["features"], written["features"][-15:]):
+        (data / "a.geojson").write_text(json.dumps(features))
+        with pytest.raises(InputError, match="no label"):
+            read_dataset(Source(data))
+    with pytest.raises(InputError, match="no label"):
+        read_dataset(Source(tmp_path / "out/slides.csv"))
+    for feature, label in zip(written["features"][-15:], ("healthy", "high"), strict=False):
+        feature["properties"]["classification"]["name"] = label
+    (data / "a.geojson").write_text(json.dumps(written))
+    assert [sample.label for sample in read_dataset(Source(data)).samples] == [0, 3]

@@ -51,11 +51,14 @@ BLIND = pytest.mark.xfail(reason="this branch was fitted on real tissue, and giv
         ("embedding", "Grad-CAM++"),
         ("embedding", "Attention"),
         pytest.param("vision", "Grad-CAM", marks=BLIND),
-        pytest.param("vision", "Grad-CAM++", marks=BLIND),
     ],
 )
 def test_the_maps_fall_in_the_corner_that_has_the_tumour(branch, method, starter):
     assert_in_the_corner(lambda tile: maps_of(starter, branch, tile)[method])
+
+
+def test_a_cnn_gets_no_map_that_is_known_to_mislead(starter):
+    assert list(maps_of(starter, "vision", cornered(0))) == ["Grad-CAM"]
 
 
 def test_grad_cam_finds_the_corner_for_a_cnn_whose_head_tells_phantoms_apart(starter):

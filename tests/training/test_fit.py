@@ -36,9 +36,10 @@ def heads(folder):
 
 def test_a_dry_run_counts_tiles_and_patients_and_fetches_nothing(patches, tmp_path, monkeypatch):
     monkeypatch.delattr(embedding, "resolve_encoder")
-    lines = [" ".join(line.split()) for line in fit(patches, "-o", tmp_path / "c", "--dry-run").stdout.splitlines()]
+    monkeypatch.chdir(tmp_path)
+    lines = [" ".join(line.split()) for line in fit(patches, "--dry-run").stdout.splitlines()]
     assert "| benign | 18 (6) | 3 (1) | 3 (1) |" in lines
-    assert not (tmp_path / "c").exists()
+    assert not list(tmp_path.rglob("checkpoint.json"))
 
 
 def test_a_second_run_never_touches_an_encoder_even_if_the_files_have_moved(patches, quick, tmp_path, monkeypatch):

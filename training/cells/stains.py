@@ -51,6 +51,23 @@ def restained(pixels: Pixels, rng: np.random.Generator, strength: float = 1.0, f
     return np.asarray(np.clip(263 * light * glass - 8, 0, 255), np.uint8)
 
 
+def other_stain(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """The same tissue as an immunostain or a trichrome would show it, or with red and blue swapped."""
+    if (kind := rng.random()) < 0.15:
+        return restained(pixels, rng)[..., ::-1]
+    nuclear, rest, _ = np.moveaxis(np.maximum(-np.log((pixels + np.float32(8)) / 263) @ _UNMIX, 0), 2, 0)[..., None]
+    patches = np.clip(4 * smooth_noise(rng, len(pixels), int(rng.integers(2, 14))), 0, 1)[..., None]
+    if kind < 0.3:
+        collagen = np.array([1, rng.uniform(0.3, 0.7), rng.uniform(0.1, 0.5)])
+        density = nuclear * (0.4, 0.9, 0.6) + rest * (patches * collagen + (1 - patches) * (0.1, 0.9, 0.6))
+    else:
+        counterstain = np.array([rng.uniform(0.6, 0.85), rng.uniform(0.5, 0.72), rng.uniform(0.25, 0.38)])
+        marked = np.maximum(nuclear - rng.uniform(0.1, 0.6), 0) if rng.random() < 0.6 else rest + nuclear / 2
+        brown = marked * patches * rng.uniform(0.5, 5) * (rng.random() < 0.7) * (_STAINS[2] + rng.uniform(0, 0.35))
+        density = (nuclear * rng.uniform(0.35, 1) + rest * rng.uniform(0.03, 0.2)) * counterstain + brown
+    return np.asarray(np.clip(263 * np.exp(-density) - 8, 0, 255), np.uint8)
+
+
 def _blotted(nuclear: Floats, rng: np.random.Generator) -> Floats:
     smooth = ndimage.gaussian_filter(ndimage.grey_closing(nuclear, 3), rng.uniform(0.5, 1.1))
     low, high = np.percentile(smooth, [rng.uniform(35, 65), rng.uniform(85, 95)])

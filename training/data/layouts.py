@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.measurements import ANNOTATION_SUFFIXES, AnnotationIndex, read_annotations
+from dbx_edge.runtime.measurements import AnnotationIndex, read_annotations
 from dbx_edge.runtime.progress import some
-from dbx_edge.runtime.slides import files_below, find_slides
+from dbx_edge.runtime.slides import MASK_SUFFIX, files_below, find_slides, is_mask
 from dbx_edge.training.data import tables
 from dbx_edge.training.data.dots import M2C_MPP, M2C_SUFFIX
 from dbx_edge.training.data.items import Item, Omissions
 from dbx_edge.training.data.patients import BREAKHIS_NAME, UCSB_NAME, plain_id
 from dbx_edge.training.data.tables import Row, read_table
 
-MASK_SUFFIX = "_mask"
 _BREASTPATHQ_MPP = 0.5
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -24,6 +24,11 @@ def find_items(
 ) -> tuple[str, list[Item]]:
     """The layout's name, and its items. `skip` is a table that holds no labels."""
     if data.is_file():
+        if read_table(data, lambda columns: "model" in columns) is not None:
+            raise InputError(
+                f"{data} holds a model's own output, and that is no label. Check each row, and keep only the columns "
+                "file, label and patient."
+            )
         if (rows := read_table(data, _has_labels)) is None:
             raise InputError(f"{data} has no header with the columns file and label, or slide, rid and y. Add one.")
         return f"the table {data.name}", _listed(rows, data.parent, find_slides([data.parent]), Omissions())
@@ -36,7 +41,7 @@ def find_items(
     if held := {file.name: rows for file in sheets if (rows := read_table(file, _has_labels))}:
         rows = [row for part in held.values() for row in part]
         return f"the table {' and '.join(held)}", _listed(rows, data, images, omissions)
-    if any(map(_is_mask, images)):
+    if any(map(is_mask, images)):
         return "images with masks", _masked(data, images)
     if all(names := [BREAKHIS_NAME.fullmatch(image.stem) for image in images]):
         labels = ("benign" if match["kind"] in "Bb" else "malignant" for match in names if match)
@@ -52,7 +57,7 @@ def find_items(
 
 
 def _has_labels(columns: set[str]) -> bool:
-    return "label" in columns and ("file" in columns or {"slide", "rid"} <= columns)
+    return "label" in columns and "model" not in columns and ("file" in columns or {"slide", "rid"} <= columns)
 
 
 def _name(file: Path, data: Path) -> str:
@@ -111,14 +116,10 @@ def _dotted(data: Path, images: Sequence[Path], files: Sequence[Path], omissions
     return list(items.values())
 
 
-def _is_mask(file: Path) -> bool:
-    return file.stem.lower().endswith(MASK_SUFFIX)
-
-
 def _masked(data: Path, files: Sequence[Path]) -> list[Item]:
-    masks = {file.with_name(file.stem.lower()): file for file in files if _is_mask(file)}
+    masks = {file.with_name(file.stem.lower()): file for file in files if is_mask(file)}
     items = []
-    for image in (file for file in files if not _is_mask(file)):
+    for image in (file for file in files if not is_mask(file)):
         if (mask := masks.get(image.with_name(image.stem.lower() + MASK_SUFFIX))) is None:
             raise InputError(f"{image} has no mask. Add {image.stem}{MASK_SUFFIX}.png, white where there is tumour.")
         items.append(Item(image, _name(image, data), _name(image, data), mask=mask))
@@ -126,7 +127,7 @@ def _masked(data: Path, files: Sequence[Path]) -> list[Item]:
 
 
 def _annotated(data: Path, images: Sequence[Path], omissions: Omissions) -> list[Item]:
-    index = AnnotationIndex(files_below(data, ANNOTATION_SUFFIXES))
+    index = AnnotationIndex(data)
     owners: dict[Path, Path] = {}
     for image in images:
         if (file := index.find(image)) and owners.setdefault(file, image) != image:
@@ -137,9 +138,20 @@ def _annotated(data: Path, images: Sequence[Path], omissions: Omissions) -> list
         omissions.add("no slide of that name", _name(file, data))
     for image in sorted(set(images) - set(owners.values())):
         omissions.add("no annotation file", _name(image, data))
-    return [
-        Item(image, _name(image, data), file.name, annotations=read_annotations(file)) for file, image in owners.items()
-    ]
+    items = []
+    for file, image in owners.items():
+        held = read_annotations(file)
+        shapes = tuple(shape for shape in held.shapes if not shape.by_model)
+        if len(shapes) < len(held.shapes):
+            omissions.add("labels that a model made and nobody changed (the file's others are used)", _name(file, data))
+        if shapes or not held.shapes:
+            items.append(Item(image, _name(image, data), file.name, annotations=replace(held, shapes=shapes)))
+    if not items:
+        raise InputError(
+            f"The annotations in {data} are a model's own output, and that is no label. Draw and label the areas that "
+            "you have checked, or give tiles their right class. To imitate a model, use dbx-train distill."
+        )
+    return items
 
 
 def _by_folder(data: Path, images: Sequence[Path], omissions: Omissions, level: int | None) -> list[Item]:

@@ -15,7 +15,15 @@ from dbx_edge.runtime.bundle import PAPER_CLASSES, Tiling
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements import Shape
 from dbx_edge.runtime.progress import SILENT, Reporter, some
-from dbx_edge.runtime.slides import TileCutter, TileState, classify_tile, fingerprint, is_plausible, open_slide
+from dbx_edge.runtime.slides import (
+    TileCutter,
+    TileState,
+    classify_tile,
+    fingerprint,
+    is_believable,
+    knows_other_stains,
+    open_slide,
+)
 from dbx_edge.training.data.dataset import Dataset, Sample
 from dbx_edge.training.data.dots import read_m2c
 from dbx_edge.training.data.items import Item, Omissions
@@ -67,7 +75,7 @@ def read_dataset(
             reporter.note(f"The labels are read as cellularity, up to {max(percents):g}%.")
         items = [item for item in items if _is_wanted(item, source.rules, vocabulary, omissions)]
         patients = patients_of(items, source.patients, needs_patients)
-        tiling = _tiling(items, source, tiling, reporter)
+        is_new, tiling = tiling is None, _tiling(items, source, tiling, reporter)
         plans = [list(_places(item, source, tiling, vocabulary, omissions)) for item in items]
         if (count := sum(map(len, plans))) > MAX_TILES:
             raise InputError(
@@ -85,7 +93,11 @@ def read_dataset(
     for pixels, sample in _phantoms(source, tiling, vocabulary):
         spool.append(pixels)
         samples.append(sample)
-    return Dataset(layout, tiling, vocabulary.classes, source.rules.cutoffs, tuple(samples), spool.finish())
+    tiles = spool.finish()
+    if is_new and knows_other_stains(tiles[:: -(-len(tiles) // 2000)]):
+        reporter.note("Some of these tiles do not look like H&E, so the model will score any stain.")
+        tiling = tiling.model_copy(update={"any_stain": True})
+    return Dataset(layout, tiling, vocabulary.classes, source.rules.cutoffs, tuple(samples), tiles)
 
 
 def _at_magnification(items: list[Item], wanted: int | None, reporter: Reporter) -> list[Item]:
@@ -178,7 +190,7 @@ def _tiling(items: Sequence[Item], source: Source, given: Tiling | None, reporte
 def _sides(item: Item, mpp: float | None) -> tuple[Sequence[float], Sequence[float]]:
     """A patch's width and height in pixels, and in µm."""
     with closing(open_slide(item.image)) as image:
-        stated = image.stated_mpp if image.stated_mpp and all(map(is_plausible, image.stated_mpp)) else None
+        stated = image.stated_mpp if is_believable(image.stated_mpp) else None
         return image.size_px, np.multiply(image.size_px, stated or mpp or item.mpp or np.nan).tolist()
 
 

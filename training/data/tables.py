@@ -1,19 +1,19 @@
 """Reads CSV tables as spreadsheets save them."""
 
 import csv
-import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.slides import SLIDE_SUFFIXES
 
 SUFFIXES = frozenset({".csv", ".tsv"})
-MAX_BYTES = 100_000_000
-_TITLE_ROWS = 20
+MAX_BYTES, MAX_ROWS = 100_000_000, 500_000
+_TITLE_ROWS, _LONGEST_LINE = 20, 1_000_000
 
 ALIASES = {
     "file": ("file", "filename", "path", "filepath", "image", "imagename", "patch"),
@@ -21,11 +21,12 @@ ALIASES = {
     "patient": ("patient", "patientid", "case", "caseid"),
     "slide": ("slide", "slideid", "slidename", "wsi", "wsiid"),
     "rid": ("rid",),
+    "model": ("modelstatus", "demonstration", "probhealthy"),
 }
 """What each column may be called, in any letter case, with or without spaces."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     where: str
     cells: Mapping[str, str]
@@ -46,20 +47,31 @@ def read_table(file: Path, suits: Callable[[set[str]], bool]) -> list[Row] | Non
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES // 10**6} MB, the limit for a table. Keep only its labels.")
     try:
-        text = file.read_text(encoding="utf-8-sig")
         for delimiter in ",;\t|":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            for header in islice(reader, _TITLE_ROWS):
-                if suits(set(_columns(header))):
-                    lines = ((f"{file.name} line {reader.line_num}", cells) for cells in reader)
-                    return _rows(file, header, [line for line in lines if any(map(str.strip, line[1]))])
+            with file.open(encoding="utf-8-sig", newline="") as text:
+                lines = _lines(file, text, delimiter)
+                for _, header in islice(lines, _TITLE_ROWS):
+                    if suits(set(_columns(header))):
+                        return _rows(file, header, lines, delimiter)
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    return None
+
+
+def _lines(file: Path, text: TextIO, delimiter: str) -> Iterator[tuple[str, list[str]]]:
+    """Each row's cells, and the line that it starts on."""
+    bounded = iter(lambda: text.readline(_LONGEST_LINE), "")
+    reader, start = csv.reader(bounded, delimiter=delimiter, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            yield f"{file.name} line {start}", cells
+            start = reader.line_num + 1
+            if start > MAX_ROWS + _TITLE_ROWS:
+                raise InputError(f"{file} has over {MAX_ROWS:,} lines, the limit for a table. Keep only its labels.")
     except csv.Error as error:
         raise InputError(
-            f"{file} cannot be read as a table ({error}). Check its quotes, and save it as CSV."
+            f"{file.name} line {start} cannot be read ({error}). Check that its quotes are closed, and save it as CSV."
         ) from error
-    return None
 
 
 def _plain(title: str) -> str:
@@ -73,7 +85,7 @@ def _columns(header: list[str]) -> dict[str, int]:
     return {key: position for key, position in found.items() if position is not None}
 
 
-def _rows(file: Path, header: list[str], lines: list[tuple[str, list[str]]]) -> list[Row]:
+def _rows(file: Path, header: list[str], lines: Iterator[tuple[str, list[str]]], delimiter: str) -> list[Row]:
     columns, titles = _columns(header), list(map(_plain, header))
     for position in columns.values():
         if titles.count(titles[position]) > 1:
@@ -81,6 +93,12 @@ def _rows(file: Path, header: list[str], lines: list[tuple[str, list[str]]]) -> 
     in_percent = "label" in columns and "%" in header[columns["label"]]
     rows = []
     for where, cells in lines:
+        if not any(map(str.strip, cells)):
+            continue
+        # A note may have several lines. But lines that look like rows have been swallowed.
+        inner = (line for cell in cells for line in cell.strip().splitlines()[1:])
+        if any(line.count(delimiter) >= max(columns.values()) for line in inner):
+            raise InputError(f"{where} opens a quote that takes in the rows below it. Close it, or remove it.")
         if any(map(str.strip, cells[len(header) :])):
             raise InputError(f"{where} has more cells than the header. Quote a number that has a decimal comma.")
         values = {key: cells[position].strip() if position < len(cells) else "" for key, position in columns.items()}

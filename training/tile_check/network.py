@@ -15,12 +15,12 @@ from dbx_edge.runtime.slides import features
 from dbx_edge.training.tile_check.scenes import UNSURE
 
 _WIDTH, _BATCH = 32, 64
-_CLASS_WEIGHTS = (1.0, 1.3, 1.0)
-"""To lose tissue is the worse mistake."""
+_CLASS_WEIGHTS = (1.0, 1.3, 1.0, 0.7)
+"""To lose tissue is the worse mistake. A smear that is really ink would make a sound slide partial."""
 
 
 class TileCheck(nn.Module):
-    """From `features` [N,16,16,51] to each block's logits [N,3,8,8], as `classify_blocks` computes them."""
+    """From `features` [N,16,16,51] to each block's logits [N,4,8,8], as `classify_blocks` computes them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class TileCheck(nn.Module):
             {name: nn.Sequential(layer, nn.BatchNorm2d(_WIDTH), nn.ReLU()) for name, layer in convolutions.items()}
         )
         self.whole = nn.Conv2d(2 * _WIDTH, _WIDTH, 1, bias=False)
-        self.mixed, self.classes = nn.Conv2d(_WIDTH, _WIDTH, 1), nn.Conv2d(_WIDTH, 3, 1)
+        self.mixed, self.classes = nn.Conv2d(_WIDTH, _WIDTH, 1), nn.Conv2d(_WIDTH, len(_CLASS_WEIGHTS), 1)
 
     def forward(self, rows: Tensor) -> Tensor:
         values = rows.permute(0, 3, 1, 2)

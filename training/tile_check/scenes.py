@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
+from scipy import ndimage
 
 from dbx_edge.runtime.arrays import Floats, Pixels
-from dbx_edge.runtime.slides import BLOCKS, GLASS_BLOCK, INK_BLOCK, SIDE_PX, TISSUE_BLOCK, averaged
-from dbx_edge.training.cells.stains import restained, smooth_noise
+from dbx_edge.runtime.slides import BLOCKS, GLASS_BLOCK, INK_BLOCK, SIDE_PX, SMEAR_BLOCK, TISSUE_BLOCK, averaged
+from dbx_edge.training.cells.stains import other_stain, restained, smooth_noise
 
 UNSURE = -1
 _SIDE = 2 * SIDE_PX
@@ -40,10 +41,15 @@ class Scenes:
         """A tile as the check sees it, and each block's class or `UNSURE`."""
         density = np.zeros((_SIDE, _SIDE, 3), np.float32)
         present = perhaps = np.zeros((_SIDE, _SIDE), bool)
-        if has_tissue := rng.random() < 0.55:
+        if has_tissue := rng.random() < 0.6:
             density, present, perhaps = self._tissue(rng)
         labels = np.where(_shares(present) >= 0.05, TISSUE_BLOCK, np.where(_shares(perhaps) > 0, UNSURE, GLASS_BLOCK))
-        if rng.random() < (0.2 if has_tissue else 0.5):
+        if has_tissue and rng.random() < 0.18:
+            sigma = np.exp(rng.uniform(1.5, 2.9))
+            density = -np.log(ndimage.gaussian_filter(np.exp(-density), (sigma, sigma, 0)))
+            depth = _shares(density.max(axis=2))
+            labels = np.where(depth > 0.25, SMEAR_BLOCK, np.where(depth > 0.04, UNSURE, GLASS_BLOCK))
+        elif rng.random() < (0.2 if has_tissue else 0.5):
             ink, hiding = _ink(rng)
             density, depth = density + ink, _shares(ink.max(axis=2))
             limit = np.where(labels == GLASS_BLOCK, 1.4 * _STRONGEST_TINT, hiding)
@@ -65,8 +71,9 @@ class Scenes:
         rough = np.abs(depth - np.roll(depth, 2, 0)) + np.abs(depth - np.roll(depth, 2, 1))
         present, perhaps = (depth > 70) | ((depth > 30) & (rough > 16)), depth > 22
         density = -np.log((pixels.astype(np.float32) + 8) / 263)
-        if rng.random() < 0.75:
-            stained = -np.log((restained(pixels, rng).astype(np.float32) + 8) / 263)
+        if (draw := rng.random()) < 0.8:
+            changed = other_stain(pixels, rng) if draw < 0.12 else restained(pixels, rng)
+            stained = -np.log((changed.astype(np.float32) + 8) / 263)
             # The glass is tinted later, so the tint that came with the stain is taken off the glass.
             density = stained * np.clip(depth / 25, 0, 1)[..., None]
         kind = rng.random()

@@ -7,16 +7,23 @@ from typing import Any
 
 import shapely.geometry
 
-from dbx_edge.runtime.measurements.annotations.shapes import Annotations, Shape, repaired
+from dbx_edge.runtime.measurements.annotations.shapes import Annotations, Shape, check_count, repaired
+
+OWN_LABELS = ("Tumour bed", "Separate focus", "Tumour region")
+"""Of the annotations that dbx-edge writes."""
 
 _COMPUTED = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject"}
 
 
 def read_geojson(file: Path, content: bytes) -> Annotations:
-    """Cells and tiles that a program has found are left out of a file that also has drawn shapes."""
+    """Cells and tiles that a program has found are left out of a file that also has drawn shapes.
+
+    One of our tiles that has been given another class counts as drawn.
+    """
     data = json.loads(content)
     features = list(_with_children(data if isinstance(data, list) else data.get("features", [data])))
-    drawn = [feature for feature in features if not _is_computed(feature)]
+    drawn = [f for f in features if not _is_computed(f) or _called_class(f) not in (None, _label(f))]
+    check_count(len(drawn or features))
     shapes = (_shape(feature, number) for number, feature in enumerate(drawn or features, 1))
     return Annotations(file, tuple(shapes), from_bounds=True)
 
@@ -35,10 +42,27 @@ def _is_computed(feature: dict[str, Any]) -> bool:
     return (properties.get("objectType") or properties.get("object_type") or feature.get("id")) in _COMPUTED
 
 
+def _label(feature: dict[str, Any]) -> str:
+    given = (feature.get("properties") or {}).get("classification") or {}
+    return str(given if isinstance(given, str) else given.get("name") or ": ".join(given.get("names", ()))).strip()
+
+
+def _measurements(feature: dict[str, Any]) -> dict[str, Any]:
+    """Before version 0.4, QuPath wrote them as a list."""
+    held = (feature.get("properties") or {}).get("measurements") or {}
+    return held if isinstance(held, dict) else {entry["name"]: entry["value"] for entry in held}
+
+
+def _called_class(feature: dict[str, Any]) -> str | None:
+    """For one of our tiles, the model's class. Its own label wins a tie, which rounding can make."""
+    shares = {key[5:]: value for key, value in _measurements(feature).items() if key.startswith("prob_")}
+    return max(shares, key=lambda name: (shares[name], name == _label(feature)), default=None)
+
+
 def _shape(feature: dict[str, Any], number: int) -> Shape:
     properties = feature.get("properties") or {}
-    given = properties.get("classification") or {}
-    label = given if isinstance(given, str) else given.get("name") or ": ".join(given.get("names", ()))
+    label, called = _label(feature), _called_class(feature)
     name = str(properties.get("name") or "").strip()
     geometry = repaired(shapely.force_2d(shapely.geometry.shape(feature.get("geometry", feature))))
-    return Shape(name or f"shape {number}", str(label).strip() or name or None, geometry)
+    by_model = label == called or (label in OWN_LABELS and "area_mm2" in _measurements(feature))
+    return Shape(name or f"shape {number}", label or name or None, geometry, by_model, is_tile=called is not None)

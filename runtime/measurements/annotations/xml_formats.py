@@ -11,11 +11,11 @@ from defusedxml import ElementTree
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.measurements.annotations import shapes
-from dbx_edge.runtime.measurements.annotations.shapes import Annotations, Points, Shape
+from dbx_edge.runtime.measurements.annotations.shapes import Annotations, Shape, Vertices
 
 MAX_DEPTH = 32
 
-_Builder = Callable[[Points], BaseGeometry]
+_Builder = Callable[[Vertices], BaseGeometry]
 _SEDEEN: dict[str, _Builder] = {
     "polygon": shapes.outline,
     "rectangle": shapes.rectangle,
@@ -44,6 +44,7 @@ _DEFAULT_NAME = re.compile(r"none|description|(annotation|layer) ?\d*", re.IGNOR
 
 def read_xml(file: Path, content: bytes) -> Annotations:
     root = _parse(content)
+    shapes.check_count(sum(element.tag in ("graphic", "Annotation", "Region") for element in root.iter()))
     match root.tag:
         case "session":
             return _sedeen(file, root)

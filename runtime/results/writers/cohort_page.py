@@ -1,36 +1,88 @@
-"""`index.html`: the rows of `slides.csv` with thumbnails, linked to the reports."""
+"""`index.html`: the rows of `slides.csv` with thumbnails, linked to the reports, a screenful at a time."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
+
+from markupsafe import Markup
 
 from dbx_edge.runtime.results.notices import DEMONSTRATION, MODEL_LIMIT, RESEARCH_USE
-from dbx_edge.runtime.results.writers.pages import render
+from dbx_edge.runtime.results.writers.cohort_table import Row
+from dbx_edge.runtime.results.writers.pages import data_url, render
 
+PAGE_MARK = b'content="default-src &#39;none&#39;; img-src data:'
+"""Near the start of every page that any release has written."""
+
+ROWS_AT_ONCE = 200
 _FIGURES = {
-    "bed_diameter_1_mm": ("Bed diameter, mm", "{:.2f}", 1),
-    "bed_diameter_2_mm": ("At right angles, mm", "{:.2f}", 1),
-    "bed_cellularity": ("Bed cellularity", "{:.0f}%", 1),
-    "separate_foci": ("Separate foci", "{:,}", 1),
-    "mean_cellularity": ("Tissue cellularity", "{:.0f}%", 1),
-    "scored_area_mm2": ("Tissue, mm²", "{:,.2f}", 1),
+    "bed_diameter_1_mm": ("Bed diameter, mm", "{:.2f}"),
+    "bed_diameter_2_mm": ("At right angles, mm", "{:.2f}"),
+    "bed_cellularity": ("Bed cellularity", "{:.0f}%"),
+    "separate_foci": ("Separate foci", "{:,}"),
+    "specks": ("Specks", "{:,}"),
+    "mean_cellularity": ("Tissue cellularity", "{:.0f}%"),
+    "scored_area_mm2": ("Tissue, mm²", "{:,.2f}"),
 }
-"""Each column's title, format and factor."""
+_STATUSES = ("complete", "partial", "failed", "pending")
 
 
-def cohort_page(rows: Sequence[Mapping[str, Any]]) -> bytes:
-    columns = dict(_FIGURES)
-    for row in (row for row in rows if "class" in row or row.get("mean_cellularity") is None):
-        prefix = "prob_" if "class" in row else "fraction_"
-        shares = (key for key, value in row.items() if key.startswith(prefix) and value is not None)
-        columns |= {
-            key: (f"{'Probability' if prefix == 'prob_' else 'Share'} of {key.removeprefix(prefix)}", "{:.0f}%", 100)
-            for key in shares
-        }
+def page_shape(row: Row) -> tuple[list[str], list[str]]:
+    """The columns of figures that a row needs, and its notices that the page repeats."""
     about_models = (DEMONSTRATION.code, MODEL_LIMIT)
-    notices = dict.fromkeys(text for row in rows for code, text in row.get("notices", ()) if code in about_models)
+    return list(_figures(row)), [text for code, text in row.get("notices", ()) if code in about_models]
+
+
+def page_cells(row: Row) -> str:
+    """JSON that is safe in a page: the folder, its page, and for each column its text and then its value or notes."""
+    notes = [row["cause"], row.get("class"), row.get("roi") and f"with {row['roi']}"]
+    notes += ["no tissue found"] * (row.get("tiles") == 0 and row["status"] == "complete")
+    cells = {
+        "slide": [row["path"] or row["slide"], *[row["folder"]] * (row["folder"] != row["slide"])],
+        "status": [row["status"], *filter(None, notes)],
+        **_figures(row),
+    }
+    if "model" in row:
+        cells["model"] = [row["model"], f"{row['model_status']}; {row['precision']}, gate: {row['gate']}"]
+    if "student" in row:
+        mark = " (a demonstration model)" * (row["student_status"] == "demonstration")
+        cells["model"].append(f"{row['student_tiles']} tiles by {row['student']}{mark}; cascade: {row['cascade']}")
+    link = [f"./{quote(os.fsencode(row['folder']))}/", row["page"]]
+    return json.dumps([*link, cells], separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _figures(row: Row) -> dict[str, list[Any]]:
+    forms = {key: form for key, (_, form) in _FIGURES.items()}
+    if "class" in row or row.get("mean_cellularity") is None:
+        forms |= {key: "{:.0%}" for key in row if key.startswith("prob_" if "class" in row else "fraction_")}
+    return {key: [form.format(row[key]), round(row[key], 3)] for key, form in forms.items() if row.get(key) is not None}
+
+
+def cohort_page(out: Path, shapes: Sequence[Any], counts: Mapping[str, int], rows: Sequence[str]) -> bytes:
+    """The first rows are in the page as HTML, with their thumbnails. The script shows the others on request."""
+    used = dict.fromkeys(key for _, keys, _ in shapes for key in keys)
+    titles = {key: title for key, (title, _) in _FIGURES.items() if key in used}
+    for key in (key for key in used if key not in _FIGURES):
+        kind, _, name = key.partition("_")
+        titles[key] = f"{'Probability' if kind == 'prob' else 'Share'} of {name}"
+    first = [json.loads(row) for row in rows[:ROWS_AT_ONCE]]
     return render(
         "index",
-        rows=rows,
-        columns={key: form for key, form in columns.items() if any(row.get(key) is not None for row in rows)},
-        notices=[*notices, RESEARCH_USE],
+        images="data: 'self' file:" if rows[ROWS_AT_ONCE:] else "data:",
+        first=[(link, page, cells, _thumbnail(out, link) if page else None) for link, page, cells in first],
+        data=Markup(f"[{','.join(rows)}]"),
+        total=len(rows),
+        at_once=ROWS_AT_ONCE,
+        counts={status: counts[status] for status in _STATUSES if status in counts},
+        figures=titles,
+        notices=[*dict.fromkeys(text for _, _, texts in shapes for text in texts), RESEARCH_USE],
     )
+
+
+def _thumbnail(out: Path, link: str) -> str | None:
+    with suppress(OSError):
+        return data_url((out / os.fsdecode(unquote_to_bytes(link)) / "thumbnail.jpg").read_bytes())
+    return None

@@ -1,32 +1,33 @@
 """`slides.csv`: a row for each slide of an output folder."""
 
+import codecs
 import csv
 import io
-import os
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import quote
 
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.pages import data_url
 
 Row = dict[str, Any]
 """A slide's columns, and what only the cohort's page shows of it."""
 
+TABLE_MARK = b"slide,status,tiles,unreadable_tiles,"
+"""The start of every table that any release has written."""
+
 _FIGURES = ("tiles", "unreadable_tiles", "scored_area_mm2", "mean_cellularity", "mpp")
 _BED = ("bed_diameter_1_mm", "bed_diameter_2_mm", "bed_area_mm2", "bed_cellularity")
 _LATER = ("model", "model_id", "model_status", "backend", "precision", "gate", "folder", "sha256", "cause", *_BED)
+_FINDINGS = ("specks", "tumour_tiles", "blurred_tiles", "other_stain_tiles", "unscanned_tiles", "pen_tiles")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def cohort_row(columns: Row, summary: Summary | None, page: str | None, thumbnail: bytes | None) -> Row:
+def cohort_row(columns: Row, summary: Summary | None, page: str | None) -> Row:
     """`columns` are those that a slide has even without a result. `page` is the file that its row links to."""
-    row = columns | {"link": page and f"./{quote(os.fsencode(columns['folder']))}/{page}"}
-    row["thumbnail"] = thumbnail and data_url(thumbnail)
+    row = columns | {"page": page if summary else None}
     if summary is None:
         return row
     model, foci = summary.model, summary.separate_foci
-    row |= {key: getattr(summary, key) for key in (*_FIGURES, "backend", "precision")}
+    row |= {key: getattr(summary, key) for key in (*_FIGURES, *_FINDINGS, "backend", "precision")}
     row |= {"model": model.name, "model_id": model.id[:12], "model_status": model.status, "gate": summary.gate.verdict}
     row |= {"sha256": summary.source and summary.source.sha256, "roi": summary.roi and summary.roi.file}
     row |= {"separate_foci": None if foci is None else len(foci)}
@@ -50,17 +51,25 @@ def cohort_row(columns: Row, summary: Summary | None, page: str | None, thumbnai
     return row
 
 
-def cohort_table(rows: Sequence[Row]) -> bytes:
+def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
+    """From the keys of each kind of row that there is."""
+
     def starting(*words: str) -> dict[str, None]:
-        return dict.fromkeys(key for row in rows for key in row if key.startswith(words))
+        return dict.fromkeys(key for keys in kinds for key in keys if key.startswith(words))
 
     columns = ["slide", "status", *_FIGURES, *starting("fraction_"), *_LATER, "separate_foci", "roi"]
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
-    writer = csv.DictWriter(text := io.StringIO(), columns, extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+    return [*columns, "path", *_FINDINGS]
+
+
+def table_line(row: Row, columns: Sequence[str]) -> bytes:
+    csv.writer(text := io.StringIO()).writerow(_cell(row.get(key)) for key in columns)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def cohort_table(lines: Sequence[bytes]) -> bytes:
     # Excel reads accents only after a byte-order mark, which other readers are better off without.
-    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig", "backslashreplace")
+    return b"".join(lines if all(map(bytes.isascii, lines)) else [codecs.BOM_UTF8, *lines])
 
 
 def _cell(value: object) -> object:

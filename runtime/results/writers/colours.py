@@ -5,10 +5,18 @@ from numpy.typing import ArrayLike
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.scoring import ScoredSlide
+from dbx_edge.runtime.slides import TileState
 
 # Lightness falls steadily along the ramp, so it reads in grey and with any colour blindness.
 RAMP = np.array([(250, 235, 110), (120, 200, 110), (35, 145, 145), (50, 80, 145), (55, 10, 85)])
-UNREADABLE = (230, 30, 30)
+LEFT_OUT = {
+    TileState.BLURRED: ("Out of focus", (255, 140, 0)),
+    TileState.OTHER_STAIN: ("Another stain", (150, 90, 40)),
+    TileState.UNREADABLE: ("Unreadable", (230, 30, 30)),
+    TileState.UNSCANNED: ("Never scanned", (255, 120, 200)),
+    TileState.INK: ("Pen or debris", (70, 70, 70)),
+}
+"""The name and colour of each state in which tissue may be hidden. The ramp has none of these colours."""
 CELL_COLOURS = ((255, 125, 0), (0, 225, 90), (0, 210, 255), (255, 255, 255))
 """In the order of `CELL_CLASSES`. H&E has none of them, and each dot has a dark rim."""
 

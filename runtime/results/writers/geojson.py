@@ -9,13 +9,13 @@ from typing import Any
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.measurements import Extent, Measurements
+from dbx_edge.runtime.measurements import OWN_LABELS, Extent, Measurements
 from dbx_edge.runtime.results.summary import Summary
 from dbx_edge.runtime.results.writers.colours import class_colours
 from dbx_edge.runtime.scoring import ScoredSlide
 
 Feature = dict[str, Any]
-BED, FOCUS, REGION = "Tumour bed", "Separate focus", "Tumour region"
+BED, FOCUS, REGION = OWN_LABELS
 _COLOURS = {BED: (0, 0, 0), FOCUS: (213, 94, 0), REGION: (0, 114, 178)}
 
 
@@ -60,7 +60,9 @@ def _annotations(slide: ScoredSlide, measured: Measurements, summary: Summary) -
             "classification": {"name": kind, "color": _COLOURS[kind]},
             "measurements": {name: value for name, value in measurements.items() if value is not None},
         }
-        if summary.is_demonstration and kind != REGION and not measured.roi:
+        if kind != REGION and summary.cause:
+            properties["name"] = f"{kind} (partial result)"
+        if summary.is_demonstration and kind != REGION and not (measured.roi and measured.roi.is_bed):
             properties["name"] = f"{kind} (demonstration model)"
         return {"type": "Feature", "geometry": shapely.geometry.mapping(moved), "properties": properties}
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.measurements import Measurements
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.colours import UNREADABLE, ramp, tile_colours
+from dbx_edge.runtime.results.writers.colours import LEFT_OUT, ramp, tile_colours
 from dbx_edge.runtime.results.writers.pages import encoded
 from dbx_edge.runtime.scoring import ScoredSlide
-from dbx_edge.runtime.slides import TileState
 
 _LONGEST_PX, _THUMBNAIL_PX = 1200, (160, 112)
 _OPACITY = 0.8
@@ -26,7 +26,8 @@ def overlay(slide: ScoredSlide, overview: Image.Image) -> Image.Image:
     colours = np.zeros((len(grid), 4), np.uint8)
     colours[list(slide.scored), :3] = tile_colours(slide)
     colours[list(slide.scored), 3] = round(255 * _OPACITY)
-    colours[list(slide.tiles_in(TileState.UNREADABLE))] = (*UNREADABLE, 255)
+    for state, (_, colour) in LEFT_OUT.items():
+        colours[slide.states == state] = (*colour, 230)
     picture = overview.convert("L").convert("RGB")
     layer = Image.fromarray(colours.reshape(grid.rows, grid.columns, 4))
     layer = layer.resize(picture.size, Image.Resampling.NEAREST)
@@ -56,11 +57,11 @@ def write_heatmap(slide: ScoredSlide, _measured: Measurements, summary: Summary,
     page_width = 2 * panel + 3 * _MARGIN
     lines = [
         (line, _INK if position < 2 else _ALERT)
-        for position, text in enumerate([slide.slide, _headline(slide, summary), *summary.notices])
+        for position, text in enumerate([_title(summary), _headline(slide, summary), *summary.notices])
         for line in textwrap.wrap(_printable(text), page_width // 9)
     ]
     top = 2 * _MARGIN + _LINE * len(lines)
-    page = Image.new("RGB", (page_width, top + height + 2 * _MARGIN + 3 * _LINE), "white")
+    page = Image.new("RGB", (page_width, top + height + 2 * _MARGIN + 4 * _LINE), "white")
     pen = ImageDraw.Draw(page)
     pen.font = ImageFont.load_default(16)
     for row, (line, colour) in enumerate(lines):
@@ -73,21 +74,34 @@ def write_heatmap(slide: ScoredSlide, _measured: Measurements, summary: Summary,
     if slide.grid.mpp:
         _draw_scale_bar(pen, _MARGIN, below, grid.tile_px[0] * slide.grid.mpp[0] / cell[0], panel // 3)
     _draw_legend(pen, right, below, slide)
+    _draw_left_out(pen, _MARGIN, below + 3 * _LINE, slide)
     page.save(path, "PNG", compress_level=2)
+
+
+def _title(summary: Summary) -> str:
+    """With a tag, since slides may share a name, or differ only in an accent."""
+    if summary.source:
+        return f"{summary.slide}  (SHA-256 {summary.source.sha256[:8]})"
+    return summary.slide if summary.slide.isascii() else f"{summary.slide}  ({json_hash(summary.slide)[:8]})"
 
 
 def _headline(slide: ScoredSlide, summary: Summary) -> str:
     mean = summary.mean_cellularity
-    found = f"{len(slide.scored):,} tiles scored" if slide.scored else "No tissue found"
+    found = (
+        f"{len(slide.scored):,} tiles scored"
+        if slide.scored
+        else "No tissue was scored"
+        if summary.cause
+        else "No tissue found"
+    )
     figure = "" if mean is None else f", mean cellularity {mean:.1f}%"
-    lost = f", {summary.unreadable_tiles:,} unreadable" if summary.unreadable_tiles else ""
-    return f"{found}{figure}{lost}. Model {slide.manifest.name}, {slide.provenance.path}."
+    return f"{'PARTIAL: ' * bool(summary.cause)}{found}{figure}. Model {slide.manifest.name}, {slide.provenance.path}."
 
 
 def _printable(text: str) -> str:
-    """Pillow's built-in font has little beyond ASCII: drop accents, and mark what is left."""
+    """Pillow's built-in font has little beyond ASCII: drop accents, and spell what is left by its code."""
     letters = (letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
-    return "".join(letters).encode("ascii", "replace").decode()
+    return "".join(letters).encode("ascii", "backslashreplace").decode()
 
 
 def _draw_scale_bar(pen: ImageDraw.ImageDraw, x: int, y: int, um_per_px: float, longest_px: int) -> None:
@@ -107,6 +121,11 @@ def _draw_legend(pen: ImageDraw.ImageDraw, x: int, y: int, slide: ScoredSlide) -
         pen.text((x + _LEGEND * position / (len(labels) - 1), y + 18), label, _INK, anchor="ma")
     meaning = "Class" if slide.cellularity is None else "Cellularity"
     pen.text((x, y + 2 * _LINE), f"{meaning} of each tile. Grey and white were not scored.", _INK)
-    if slide.tiles_in(TileState.UNREADABLE):
-        pen.rectangle((x + _LEGEND + 25, y, x + _LEGEND + 39, y + 14), UNREADABLE)
-        pen.text((x + _LEGEND + 45, y - 2), "unreadable", _INK)
+
+
+def _draw_left_out(pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide) -> None:
+    for state, (name, colour) in LEFT_OUT.items():
+        if count := len(slide.tiles_in(state)):
+            pen.rectangle((x, y + 3, x + 14, y + 17), colour)
+            pen.text((x + 20, y), text := f"{name}: {count:,}", _INK)
+            x += 40 + pen.textlength(text)

@@ -17,11 +17,11 @@ def _templates() -> jinja2.Environment:
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
 
 
-def render(name: str, **values: object) -> bytes:
-    """`NAME.html` with `NAME.js` inside it."""
+def render(name: str, images: str = "data:", **values: object) -> bytes:
+    """`NAME.html` with `NAME.js` inside it. `images` is where its pictures may come from."""
     script = resources.files(__package__).joinpath(f"templates/{name}.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    policy = f"default-src 'none'; img-src {images}; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     page = _templates().get_template(f"{name}.html").render(script=Markup(script), policy=policy, **values)
     # A file's name need not be valid Unicode.
     return page.encode(errors="replace")

@@ -11,8 +11,9 @@ from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.measurements import Measurements
+from dbx_edge.runtime.results.notices import faults
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.colours import CELL_COLOURS, RAMP, UNREADABLE, class_colours, tile_colours
+from dbx_edge.runtime.results.writers.colours import CELL_COLOURS, LEFT_OUT, RAMP, class_colours, tile_colours
 from dbx_edge.runtime.results.writers.pages import data_url, encoded, render
 from dbx_edge.runtime.scoring import CELL_CLASSES, ScoredSlide, on_slide_only
 from dbx_edge.runtime.slides import TileState
@@ -20,8 +21,7 @@ from dbx_edge.runtime.slides import TileState
 _LAYER_PX = 1500
 _LEFT_OUT = {
     TileState.GLASS: ("Glass", (150, 200, 235, 110)),
-    TileState.INK: ("Pen or debris", (70, 70, 70, 190)),
-    TileState.UNREADABLE: ("Unreadable", (*UNREADABLE, 255)),
+    **{state: (name, (*colour, 190)) for state, (name, colour) in LEFT_OUT.items()},
     TileState.OUTSIDE: ("Outside the outline", (255, 255, 255, 130)),
 }
 
@@ -60,10 +60,12 @@ def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, p
         glass=_layer(slide, painted * is_glass),
         left_out=_layer(slide, painted * ~is_glass),
         kinds=[(name, colour[:3], int(np.sum(states == state))) for state, (name, colour) in _LEFT_OUT.items()],
+        state_names={state.word: name for state, (name, _) in LEFT_OUT.items()},
+        faults=len(faults(slide, measured)),
         ramp=RAMP.tolist() if slide.cellularity is not None else None,
         cell_colours=dict(zip(CELL_CLASSES, CELL_COLOURS, strict=True)),
         class_colours=class_colours(slide).tolist(),
-        outline=_path(measured.roi.outline_px if measured.roi else bed.outline_px if bed else None, scale),
+        outline=_path(bed.outline_px if bed else measured.roi.outline_px if measured.roi else None, scale),
         diameters=(bed.diameters_px * scale).tolist() if bed else [],
         foci=[_path(outline_px, scale) for outline_px in apart],
         galleries=_galleries(slide) if grid.mpp else {},

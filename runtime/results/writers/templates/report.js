@@ -45,13 +45,13 @@ function zoomAbout(point, factor) {
 
 function describe(tile) {
   const row = rows.get(tile);
-  if (row === undefined) return `Not scored: ${data.stateNames[states[tile]].toLowerCase()}`;
+  const place = `x ${(tile % data.columns) * data.tilePx[0]}, y ${Math.floor(tile / data.columns) * data.tilePx[1]}`;
+  if (row === undefined) return `Not scored: ${data.stateNames[states[tile]].toLowerCase()}\n${place}`;
   const shares = data.classes.map((_, k) => probabilities[row * data.classes.length + k] / 65535);
   const lines = data.classes.map((own, k) => `${own.name}: ${(100 * shares[k]).toFixed(1)}%`);
   if (cellularity) lines.unshift(`Cellularity ${(cellularity[row] / 100).toFixed(0)}%`);
   if (byStudent) lines.push(`Scored by the ${byStudent[row] ? "student" : "teacher"}`);
-  const corner = [(tile % data.columns) * data.tilePx[0], Math.floor(tile / data.columns) * data.tilePx[1]];
-  return [...lines, `x ${corner[0]}, y ${corner[1]}`].join("\n");
+  return [...lines, place].join("\n");
 }
 
 function hover(event) {
@@ -65,12 +65,21 @@ function hover(event) {
   tip.style.top = beside(event.clientY - box.top, tip.offsetHeight, box.height);
 }
 
+function mark(x, y, width, height, zoom) {
+  for (const [name, value] of Object.entries({ x, y, width, height })) byId("marker").setAttribute(name, value);
+  show(x + width / 2, y + height / 2, zoom);
+  tip.hidden = true;
+  frame.scrollIntoView({ block: "nearest" });
+}
+
 function find(tile) {
   const [width, height] = data.tile;
-  const [x, y] = [(tile % data.columns) * width, Math.floor(tile / data.columns) * height];
-  for (const [name, value] of Object.entries({ x, y, width, height })) byId("marker").setAttribute(name, value);
-  show(x + width / 2, y + height / 2, (fitted() * 72) / width);
-  frame.scrollIntoView({ block: "nearest" });
+  mark((tile % data.columns) * width, Math.floor(tile / data.columns) * height, width, height, (fitted() * 72) / width);
+}
+
+function findBox(pixels) {
+  const [x, y, width, height] = pixels.map((value, at) => (value * data.tile[at % 2]) / data.tilePx[at % 2]);
+  mark(x, y, width, height, Math.min(slideWidth / width, slideHeight / height, (fitted() * 144) / data.tile[0]) / 2);
 }
 
 let grabbed = null;
@@ -105,6 +114,9 @@ for (const box of document.querySelectorAll("[data-layer]")) {
 }
 for (const button of document.querySelectorAll("[data-tile]")) {
   button.addEventListener("click", () => find(Number(button.dataset.tile)));
+}
+for (const button of document.querySelectorAll("[data-box]")) {
+  button.addEventListener("click", () => findBox(button.dataset.box.split(" ").map(Number)));
 }
 new ResizeObserver(refresh).observe(frame);
 matchMedia("print").addEventListener("change", refresh);

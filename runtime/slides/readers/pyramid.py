@@ -1,22 +1,26 @@
 """Whole-slide files, read by OpenSlide."""
 
+import functools
 import queue
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import openslide
+from PIL import Image
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
-from dbx_edge.runtime.slides.contract import PHANTOM_MARK, on_glass
-from dbx_edge.runtime.slides.tiff import ome_mpp
+from dbx_edge.runtime.slides.contract import CACHE_BYTES, PHANTOM_MARK, on_glass
 
-CACHE_BYTES = 32 << 20
+OPEN_SECONDS = 120
 
 
 class PyramidSlide:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, facts = path, path.stat()
+        _check_opens_safely(path.absolute(), (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
         self._cache = openslide.OpenSlideCache(CACHE_BYTES)
         # One error spoils an OpenSlide handle for good, so each read borrows a handle of its own.
         self._idle: queue.SimpleQueue[openslide.OpenSlide] = queue.SimpleQueue()
@@ -26,14 +30,17 @@ class PyramidSlide:
         self.level_sizes_px = handle.level_dimensions
         self.downsamples = handle.level_downsamples
         self.objective_power = _number(handle, openslide.PROPERTY_NAME_OBJECTIVE_POWER)
-        description = handle.properties.get(openslide.PROPERTY_NAME_COMMENT, "")
-        self.is_phantom = PHANTOM_MARK in description
+        self.is_phantom = PHANTOM_MARK in handle.properties.get(openslide.PROPERTY_NAME_COMMENT, "")
         left, top = _number(handle, openslide.PROPERTY_NAME_BOUNDS_X), _number(handle, openslide.PROPERTY_NAME_BOUNDS_Y)
         self.bounds_origin_px = (int(left or 0), int(top or 0))
         x, y = _number(handle, openslide.PROPERTY_NAME_MPP_X), _number(handle, openslide.PROPERTY_NAME_MPP_Y)
-        self.stated_mpp = ome_mpp(description) or ((x, y) if x and y else None)
+        self.stated_mpp = (x, y) if x and y else None
 
     def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Pixels:
+        return np.asarray(on_glass(self.region(origin_px, level, size_px)))
+
+    def region(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Image.Image:
+        """The same in RGBA, clear where nothing was scanned."""
         try:
             handle = self._idle.get_nowait()
         except queue.Empty:
@@ -44,7 +51,7 @@ class PyramidSlide:
             handle.close()
             raise UnreadableRegionError(f"{self._path.name} is damaged at {origin_px}: {error}") from error
         self._idle.put(handle)
-        return np.asarray(on_glass(region))
+        return region
 
     def close(self) -> None:
         while not self._idle.empty():
@@ -55,10 +62,29 @@ class PyramidSlide:
             handle = openslide.OpenSlide(self._path)
         except openslide.OpenSlideError as error:
             raise SlideError(
-                f"{self._path.name} cannot be opened ({error}). Check that it was copied whole."
+                f"OpenSlide cannot open {self._path.name} ({error}). If a viewer can, export it from there as "
+                "OME-TIFF. Otherwise copy it again, with all its parts."
             ) from error
         handle.set_cache(self._cache)
         return handle
+
+
+@functools.lru_cache(maxsize=4096)
+def _check_opens_safely(path: Path, _stamp: object) -> None:
+    """Open the file once in a process of its own: some files crash or hang OpenSlide."""
+    # In a program that embeds Python, the executable is that program.
+    if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
+        return
+    command = [sys.executable, "-P", "-c", "import sys, openslide; openslide.OpenSlide(sys.argv[1])", str(path)]
+    try:
+        ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=OPEN_SECONDS)
+    except subprocess.TimeoutExpired as error:
+        raise SlideError(
+            f"{path.name} did not open in {OPEN_SECONDS} s. Check the file, its folder and its disk."
+        ) from error
+    # 1 is an ordinary exception, which opening the slide will explain.
+    if ended.returncode not in (0, 1):
+        raise SlideError(f"{path.name} is malformed: it crashes OpenSlide. Export it from the scanner again.")
 
 
 def _number(handle: openslide.OpenSlide, name: str) -> float | None:

@@ -1,0 +1,115 @@
+"""A scored slide as maps with a value for each tile: what is tissue, what is hidden, and where the tumour lies."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from dbx_edge.runtime.measurements.components import label
+from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY, Map, Points, RegionRule
+from dbx_edge.runtime.scoring import TUMOUR, ScoredSlide
+from dbx_edge.runtime.slides import TileGrid, TileState
+
+Mask = NDArray[np.bool_]
+
+UNSCORED_TISSUE = (TileState.UNREADABLE, TileState.BLURRED, TileState.OTHER_STAIN, TileState.UNSCANNED)
+_WIDEST_STROKE_MM = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tissue:
+    """Where nothing was scored, `evidence` and `cellularity` are 0."""
+
+    grid: TileGrid
+    mpp: tuple[float, float]
+    solid: Mask
+    """Tissue, scored or not. It can enclose fat."""
+    hidden: Mask
+    """It could not be scored, and counts neither as tumour nor as free of it."""
+    evidence: Map
+    """Of tumour, in the terms of `rule`."""
+    cellularity: Map
+    rule: RegionRule
+    tumour_cells_px: Points = field(default_factory=lambda: np.empty((0, 2)))
+
+    @classmethod
+    def of(cls, slide: ScoredSlide, mpp: tuple[float, float]) -> "Tissue":
+        states = slide.states.reshape(slide.grid.rows, slide.grid.columns)
+        cellularity, evidence = np.zeros((2, *states.shape))
+        cellularity[states == TileState.TISSUE] = slide.cellularity
+        solid = _is_solid(states) | inked_tissue(slide)
+        hidden = np.isin(states, (*UNSCORED_TISSUE, TileState.INK))
+        if slide.cells is None:
+            percents = np.array([tile_class.cellularity for tile_class in slide.manifest.classes])
+            evidence[states == TileState.TISSUE] = slide.probabilities[:, percents > percents.min()].sum(axis=1)
+            return cls(slide.grid, mpp, solid, hidden, evidence, cellularity, BY_PROBABILITY)
+        parts = (slide.cells,) if slide.cells_outside is None else (slide.cells, slide.cells_outside)
+        cells = np.concatenate([part[part["class"] == TUMOUR] for part in parts])
+        cells_px = np.column_stack([cells["x"], cells["y"]]).astype(np.float64)
+        return cls(slide.grid, mpp, solid, hidden, cellularity, cellularity, BY_CELLULARITY, cells_px)
+
+    def pieces(self) -> NDArray[np.int64]:
+        """For each tile of the grid, a number for its piece of tissue. Open glass lies between two pieces."""
+        return label(self.solid, diagonal=True).ravel()
+
+    def tiles_of_cells(self) -> NDArray[np.int64]:
+        grid = self.grid
+        column, row = np.minimum(self.tumour_cells_px // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
+        return np.asarray(row * grid.columns + column)
+
+    def tumour_inside(self, outline_px: BaseGeometry, shares: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For each tile, its tumour inside an outline, in percent of the whole tile. `shares` are its area's.
+
+        An outline follows the tumour's edge, so a tile that it crosses has most of its tumour inside. Its cells
+        show how much. Without cells, its inner part is taken to be as full as the tiles beside it, if it holds enough.
+        """
+        if self.rule is not BY_CELLULARITY:
+            whole, percents = (
+                (shares == 1).reshape(self.solid.shape) & self.solid & ~self.hidden,
+                self.cellularity.ravel(),
+            )
+            number, total = _around(whole.astype(np.float64)), _around(whole * self.cellularity)
+            beside = np.where(number >= 2, total / np.maximum(number, 1), 0).ravel()
+            return np.asarray(np.clip(shares * beside, shares * percents, percents))
+        tiles, count, percents = self.tiles_of_cells(), len(self.grid), self.cellularity.ravel()
+        crossed = ((shares > 0) & (shares < 1))[tiles]
+        shapely.prepare(outline_px)
+        inside = np.bincount(tiles[crossed], shapely.intersects_xy(outline_px, self.tumour_cells_px[crossed]), count)
+        held = np.bincount(tiles[crossed], minlength=count)
+        by_cells = np.minimum(percents * inside / np.maximum(held, 1), shares * percents.max())
+        return np.where(held > 0, by_cells, percents * shares)
+
+
+def inked_tissue(slide: ScoredSlide) -> Mask:
+    """The tiles of ink that show tissue too, or that lie in a stroke with tissue on both its sides."""
+    grid = slide.grid
+    states = slide.states.reshape(grid.rows, grid.columns)
+    ink, solid = states == TileState.INK, _is_solid(states)
+    if not ink.any() or grid.mpp is None:
+        return np.zeros(states.shape, bool)
+    widest = _WIDEST_STROKE_MM * 1e3 / (grid.tile_px[0] * grid.mpp[0])
+    shows_tissue = slide.tissue_shares.reshape(ink.shape) >= 1 / 8
+    return np.asarray(ink & (shows_tissue | _bridges(ink, solid, widest) | _bridges(ink.T, solid.T, widest).T))
+
+
+def _around(values: Map) -> Map:
+    """The sum over each tile and its eight neighbours."""
+    padded = np.pad(values, 1)
+    rows = padded[:-2] + padded[1:-1] + padded[2:]
+    return np.asarray(rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:])
+
+
+def _is_solid(states: NDArray[np.uint8]) -> Mask:
+    return np.asarray(np.isin(states, (TileState.TISSUE, TileState.OUTSIDE_TISSUE, *UNSCORED_TISSUE)))
+
+
+def _bridges(ink: Mask, solid: Mask, widest: float) -> Mask:
+    """Along the rows, the runs of ink that have tissue at both ends."""
+    ink, solid = (np.pad(mask, ((0, 0), (1, 1))) for mask in (ink, solid))
+    columns = np.arange(ink.shape[1], dtype=np.int32)
+    before = np.maximum.accumulate(np.where(ink, 0, columns), axis=1)
+    after = np.minimum.accumulate(np.where(ink, columns[-1], columns)[:, ::-1], axis=1)[:, ::-1]
+    ends = np.take_along_axis(solid, before, 1) & np.take_along_axis(solid, after, 1)
+    return np.asarray((ends & (after - before <= widest + 1))[:, 1:-1])

@@ -1,0 +1,151 @@
+"""What an output folder remembers between runs, so that no run has to read the earlier results again.
+
+Each row is kept ready for the table and for the page. Writing those is then little more than a copy.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dbx_edge.runtime.results.writers.cohort_page import page_cells, page_shape
+from dbx_edge.runtime.results.writers.cohort_table import Row, table_columns, table_line
+
+NO_RESULT = -1
+_VERSION = 1
+"""A catalogue of another version is made anew from the results."""
+
+_COLUMNS = """(folder BLOB PRIMARY KEY, name BLOB, location TEXT, sha256 TEXT, changed INTEGER, result TEXT,
+    path BLOB, status TEXT, shape INTEGER, line BLOB, cells TEXT, row TEXT)"""
+_SCHEMA = f"""
+    CREATE TABLE IF NOT EXISTS slides {_COLUMNS};
+    CREATE INDEX IF NOT EXISTS by_name ON slides (name, location);
+    CREATE INDEX IF NOT EXISTS by_path ON slides (path);
+    CREATE TABLE IF NOT EXISTS shapes (id INTEGER PRIMARY KEY, shape TEXT UNIQUE);
+    CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value TEXT);
+    CREATE TEMP TABLE passing {_COLUMNS};
+    CREATE TEMP VIEW shown AS
+        SELECT * FROM passing UNION ALL SELECT * FROM slides WHERE folder NOT IN (SELECT folder FROM passing);
+    PRAGMA user_version = {_VERSION};
+"""
+
+
+class Entry(NamedTuple):
+    """What is known of a folder that holds a result, or of a slide that failed and has none."""
+
+    location: str
+    sha256: str
+    changed: int
+    """The folder's time of change when it was last read. `NO_RESULT` if there is none."""
+    result: str
+    """Tells one result in this folder from the next. For a slide with none, it stands for the folder that was given."""
+
+
+class Catalogue:
+    """For one thread at a time. Changes last once they are committed."""
+
+    def __init__(self, file: Path) -> None:
+        self._store = sqlite3.connect(file, check_same_thread=False)
+        try:
+            is_usable = self._store.execute("PRAGMA user_version").fetchone()[0] in (0, _VERSION)
+        except sqlite3.DatabaseError:
+            is_usable = False
+        if not is_usable:
+            self._store.close()
+            file.unlink()
+            self._store = sqlite3.connect(file, check_same_thread=False)
+        self._store.executescript(_SCHEMA)
+        self._columns: list[str] = self.recall("columns") or []
+
+    def put(self, row: Row, entry: Entry | None) -> None:
+        """A row without an entry is shown in this run only, in place of any that is stored."""
+        shape = json.dumps([list(row), *page_shape(row)])
+        self._store.execute("INSERT OR IGNORE INTO shapes (shape) VALUES (?)", [shape])
+        folder, number = os.fsencode(row["folder"]), self._one("SELECT id FROM shapes WHERE shape = ?", shape)
+        kept = json.dumps({key: value for key, value in row.items() if key != "notices"})
+        values = [
+            folder,
+            _key(row["slide"]),
+            *(entry or [None] * 4),
+            os.fsencode(row["path"] or ""),
+            row["status"],
+            number,
+        ]
+        values += [table_line(row, self._columns), page_cells(row), kept]
+        self._store.execute("DELETE FROM passing WHERE folder = ?", [folder])
+        table = "slides" if entry else "passing"
+        self._store.execute(f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(values))})", values)
+
+    def remove(self, folder: str) -> None:
+        self._store.execute("DELETE FROM slides WHERE folder = ?", [os.fsencode(folder)])
+
+    def stored(self, folder: str) -> tuple[Entry, Row] | None:
+        query = "SELECT location, sha256, changed, result, row FROM slides WHERE folder = ?"
+        found = self._store.execute(query, [os.fsencode(folder)]).fetchone()
+        return (Entry(*found[:4]), json.loads(found[4])) if found else None
+
+    def times(self) -> dict[str, int]:
+        found = self._store.execute("SELECT folder, changed FROM slides WHERE changed != ?", [NO_RESULT])
+        return {os.fsdecode(name): at for name, at in found}
+
+    def forget_failures(self, given: str) -> None:
+        self._store.execute("DELETE FROM slides WHERE changed = ? AND result = ?", [NO_RESULT, given])
+
+    def folder_at(self, slide: str, location: str) -> str | None:
+        found = self._one("SELECT min(folder) FROM slides WHERE name = ? AND location = ?", _key(slide), location)
+        return None if found is None else os.fsdecode(found)
+
+    def namesakes(self, slide: str) -> list[tuple[str, str]]:
+        """The folders of the slides of this name, each with its slide's hash."""
+        found = self._store.execute("SELECT folder, sha256 FROM slides WHERE name = ? ORDER BY folder", [_key(slide)])
+        return [(os.fsdecode(folder), content) for folder, content in found]
+
+    def has_path(self, path: str, but_in: str) -> bool:
+        query = "SELECT count(*) FROM shown WHERE path = ? AND folder != ?"
+        return bool(self._one(query, os.fsencode(path), os.fsencode(but_in)))
+
+    def shapes(self) -> list[Any]:
+        """For each kind of row: its columns, and then what `page_shape` gave."""
+        query = "SELECT shape FROM shapes WHERE id IN (SELECT shape FROM shown) ORDER BY shape"
+        return [json.loads(shape) for (shape,) in self._store.execute(query)]
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._store.execute("SELECT status, count(*) FROM shown GROUP BY status"))
+
+    def table(self) -> list[bytes]:
+        """The header, and each row's line. Only a new column makes them anew."""
+        if (columns := table_columns([shape[0] for shape in self.shapes()])) != self._columns:
+            self._store.create_function("line", 1, lambda row: table_line(json.loads(row), columns))
+            for table in ("slides", "passing"):
+                self._store.execute(f"UPDATE {table} SET line = line(row)")
+            self._columns = columns
+            self.remember("columns", columns)
+        return [table_line(dict(zip(columns, columns, strict=True)), columns), *self._each("line")]
+
+    def cells(self) -> list[str]:
+        return list(self._each("cells"))
+
+    def recall(self, key: str) -> Any:
+        return json.loads(self._one("SELECT max(value) FROM notes WHERE key = ?", key) or "null")
+
+    def remember(self, key: str, value: object) -> None:
+        self._store.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", [key, json.dumps(value)])
+
+    def commit(self) -> None:
+        self._store.commit()
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _each(self, column: str) -> Iterator[Any]:
+        return (value for value, _ in self._store.execute(f"SELECT {column}, folder FROM shown ORDER BY folder"))
+
+    def _one(self, query: str, *values: object) -> Any:
+        return self._store.execute(query, values).fetchone()[0]
+
+
+def _key(slide: str) -> bytes:
+    """Windows and macOS do not tell names apart by case. A file's name need not be valid Unicode."""
+    return slide.casefold().encode(errors="surrogatepass")

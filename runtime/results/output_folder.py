@@ -1,0 +1,234 @@
+"""The one owner of the output folder: its lock, which slide gets which folder, and the cohort's table and page."""
+
+import functools
+import hashlib
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from dbx_edge.runtime.bundle import json_hash
+from dbx_edge.runtime.errors import OutputError, OutputFullError
+from dbx_edge.runtime.progress import Notice, Reporter, some
+from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
+from dbx_edge.runtime.results.result_folder import (
+    HEATMAP,
+    REPLACED,
+    REPORT,
+    ResultFolder,
+    explained,
+    tagged,
+    vacant_name,
+)
+from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.writers.cohort_page import PAGE_MARK, cohort_page
+from dbx_edge.runtime.results.writers.cohort_table import TABLE_MARK, Row, cohort_row, cohort_table
+from dbx_edge.runtime.slides import SlideFiles, location_of
+from dbx_edge.runtime.system import move, new_file, remove_leftovers, scratch_in, sha256
+
+TABLE, INDEX = "slides.csv", "index.html"
+_CATALOGUE, _LOCK = ".dbx-edge.catalogue", ".dbx-edge.lock"
+_PROBE_BYTES = 1 << 18
+
+
+class OutputFolder:
+    """Gives each slide `<its name>/`, or, if that is taken, the same with a tag for its path. Close it to unlock it."""
+
+    def __init__(self, path: Path, reporter: Reporter) -> None:
+        if path.is_file():
+            raise OutputError(f"{path} is a file, so results cannot go there. Give -o a folder.")
+        self.path, self._reporter = path, reporter
+        self._holders: dict[str, SlideFiles] = {}
+        """The slide that each folder has been given to in this run, by the folder's name in lower case."""
+        self._given: dict[tuple[Path, int | None], Path] = {}
+        self._foreign: set[str] = set()
+        self.tables = {INDEX: path / INDEX, TABLE: path / TABLE}
+        """Where the page and the table are, since a user's own file may have the usual name."""
+        with ExitStack() as opened, self._writing():
+            check_writable(path)
+            opened.enter_context(_lock(path))
+            remove_leftovers(path)
+            self._catalogue = Catalogue(path / _CATALOGUE)
+            opened.callback(self._catalogue.close)
+            self._catch_up()
+            self.close = opened.pop_all().close
+
+    def record(self, slide: SlideFiles, given: Path, columns: Row, summary: Summary | None) -> None:
+        """Set a slide's row. `columns` has its `folder`, `path`, `status` and `cause`. It lies below `given`."""
+        folder, failed = self.path / columns["folder"], columns["status"] == "failed"
+        entry = None
+        with self._writing():
+            # With the earlier result, if there is one, whose figures would otherwise come back.
+            if held := summary or (ResultFolder(folder).read() if failed else None):
+                entry = _entry(folder, held)._replace(location=slide.location())
+            elif failed and os.path.lexists(slide.path):
+                entry = Entry(slide.location(), "", NO_RESULT, location_of(given))
+            self._catalogue.put(cohort_row({"slide": slide.name} | columns, summary, _page_in(folder)), entry)
+            if entry:
+                self._catalogue.commit()
+
+    def forget_failures(self, given: Path) -> None:
+        """Before all the slides below a folder are recorded again, so that a bad file's row goes when the file does."""
+        with self._writing():
+            self._catalogue.forget_failures(location_of(given))
+
+    def shows(self, path: str, but_in: Path) -> bool:
+        """Whether another folder's row has this path."""
+        return self._catalogue.has_path(path, but_in.name)
+
+    def write_tables(self) -> None:
+        held = self._catalogue
+        with self._writing():
+            # The page first, since a spreadsheet may be holding the table open.
+            self._write_table(INDEX, PAGE_MARK, cohort_page(self.path, held.shapes(), held.counts(), held.cells()))
+            self._write_table(TABLE, TABLE_MARK, cohort_table(held.table()))
+
+    def assign(self, slides: Sequence[SlideFiles]) -> list[Path]:
+        uses = Counter(slide.name.casefold() for slide in slides)
+        folders: dict[SlideFiles, Path] = {}
+        namesakes = functools.cache(self._catalogue.namesakes)
+        left_behind = functools.cache(lambda name: {content: f for f, content in namesakes(name) if self._is_free(f)})
+        # All slides get their own earlier folders before any is taken for a slide that has moved.
+        for choose in (
+            self._own,
+            lambda slide: _claim(left_behind(slide.name.casefold()), slide),
+            lambda slide: self._new(slide, uses[slide.name.casefold()] > 1 or bool(namesakes(slide.name.casefold()))),
+        ):
+            for slide in slides:
+                if slide not in folders and (name := choose(slide)):
+                    folders[slide] = self._given[slide.path, slide.scene] = self.path / name
+                    self._holders[name.casefold()] = slide
+        return [folders[slide] for slide in slides]
+
+    def _own(self, slide: SlideFiles) -> str | None:
+        given = self._given.get((slide.path, slide.scene))
+        name = given.name if given else self._catalogue.folder_at(slide.name, slide.location())
+        return name if name and self._holders.get(name.casefold(), slide).path == slide.path else None
+
+    def _is_free(self, folder: str) -> bool:
+        holder = self._holders.get(folder.casefold())
+        return holder is None or not holder.path.exists()
+
+    def _new(self, slide: SlideFiles, name_is_shared: bool) -> str:
+        plain, key = self.path / slide.name, slide.name.casefold()
+        if plain.is_file():
+            raise OutputError(f"{plain} is a file, so results cannot go there. Give -o a folder of its own.")
+        is_taken = key in self._holders or key in self._foreign or key == REPLACED or self._catalogue.stored(slide.name)
+        if not (name_is_shared or is_taken or len(os.fsencode(slide.name)) > 255):
+            return slide.name
+        name = tagged(slide.name, f"{slide.location()}{slide.scene or ''}")
+        while name.casefold() in self._foreign:
+            name += "~"
+        return name
+
+    def _catch_up(self) -> None:
+        """Read the results that have come, gone or changed since the catalogue last saw them."""
+        known, foreign = self._catalogue.times(), []
+        with os.scandir(self.path) as entries:
+            for entry in entries:
+                if entry.name == REPLACED or not entry.is_dir():
+                    continue
+                if known.pop(entry.name, None) == entry.stat().st_mtime_ns:
+                    continue
+                if summary := ResultFolder(Path(entry)).read():
+                    self._take_in(Path(entry), summary)
+                    continue
+                self._catalogue.remove(entry.name)
+                if cause := ResultFolder(Path(entry)).why_foreign():
+                    self._foreign.add(entry.name.casefold())
+                    foreign.append(f"{entry.name}/summary.json {cause}")
+        for gone in known:
+            self._catalogue.remove(gone)
+        self._catalogue.commit()
+        if foreign:
+            text = f"Left alone, and not in the table: {some(sorted(foreign))}."
+            self._reporter.note(Notice("foreign-result", text))
+
+    def _take_in(self, folder: Path, summary: Summary) -> None:
+        entry, (was, before) = _entry(folder, summary), self._catalogue.stored(folder.name) or (None, {})
+        columns = {"slide": summary.slide, "status": summary.status, "folder": folder.name, "cause": summary.cause}
+        if was and was.result == entry.result:
+            entry, columns = entry._replace(location=was.location), {key: before[key] for key in columns}
+        shown = None if columns["status"] == "failed" else summary
+        self._catalogue.put(cohort_row(columns | {"path": before.get("path")}, shown, _page_in(folder)), entry)
+
+    def _write_table(self, name: str, mark: bytes, content: bytes) -> None:
+        """A user's own file of that name stays. One of ours that has been edited moves to `replaced/`."""
+        file = self.tables[name]
+        ours, held = self._catalogue.recall(file.name) or [], sha256(file) if file.is_file() else None
+        if os.path.lexists(file) and held not in ours:
+            if file.name == name and not (ours and held) and not _has_mark(file, mark):
+                self.tables[name] = file.with_name(f"dbx-edge-{name}")
+                text = f"{file} is not from dbx-edge, and is left as it is. Ours is {self.tables[name].name}."
+                self._reporter.note(Notice("foreign-table", text))
+                return self._write_table(name, mark, content)
+            move(file, kept := vacant_name(self.path / REPLACED, file.stem, file.suffix))
+            self._reporter.note(Notice("table-replaced", f"{file} may have been edited, so it is kept as {kept}."))
+            held = None
+        # Both, since a kill may come before the new file is in place.
+        self._catalogue.remember(file.name, [held or "", hashlib.sha256(content).hexdigest()])
+        self._catalogue.commit()
+        with new_file(file) as scratch:
+            scratch.write_bytes(content)
+        return None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with explained(self.path):
+                yield
+        except sqlite3.Error as error:
+            raise OutputFullError(
+                f"{self.path / _CATALOGUE} cannot be used ({error}). Free some space, or delete it."
+            ) from error
+
+
+def check_writable(out: Path) -> None:
+    """Before a slide is scored, so that no time is spent on a result that cannot be kept."""
+    probe = scratch_in(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        probe.write_bytes(bytes(_PROBE_BYTES))
+    except OSError as error:
+        raise OutputFullError(
+            f"Nothing can be written to {out} ({error.strerror}). Choose a writable folder with free space."
+        ) from error
+    finally:
+        with suppress(OSError):
+            probe.unlink()
+
+
+def _lock(out: Path) -> AbstractContextManager[object]:
+    """The system lets go of it when the process ends, however it ends."""
+    try:
+        return filelock.FileLock(out / _LOCK, thread_local=False).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise OutputError(f"Another run is writing to {out}. Wait for it to end, or give -o another folder.") from error
+
+
+def _entry(folder: Path, summary: Summary) -> Entry:
+    location, content = (summary.source.location, summary.source.sha256) if summary.source else ("", "")
+    result = json_hash(summary.model_dump(include={"source", "timings", "mean_cellularity"}))[:16]
+    return Entry(location, content, folder.stat().st_mtime_ns, result)
+
+
+def _page_in(folder: Path) -> str | None:
+    return next((name for name in (REPORT, HEATMAP) if (folder / name).is_file()), None)
+
+
+def _has_mark(file: Path, mark: bytes) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return mark in opened.read(2000)
+
+
+def _claim(free: dict[str, str], slide: SlideFiles) -> str | None:
+    try:
+        return free.pop(slide.content_hash(), None) if free else None
+    except OSError:
+        return None

@@ -1,0 +1,156 @@
+"""One slide's files: writing them, reading them back, and keeping those that they replace."""
+
+import errno
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from dbx_edge.runtime.errors import OutputError, OutputFullError
+from dbx_edge.runtime.measurements import Measurements
+from dbx_edge.runtime.results.summary import RESULT_FORMAT, Summary
+from dbx_edge.runtime.results.writers.geojson import write_geojson
+from dbx_edge.runtime.results.writers.heatmap import write_heatmap, write_thumbnail
+from dbx_edge.runtime.results.writers.report import write_report
+from dbx_edge.runtime.results.writers.tables import write_cells, write_tiles
+from dbx_edge.runtime.scoring import ScoredSlide
+from dbx_edge.runtime.system import flush_to_disk, move, remove_leftovers, scratch_in, sha256
+
+SUMMARY, REPORT, TILES_TABLE, CELLS = "summary.json", "report.html", "tiles.csv", "cells.csv"
+HEATMAP, THUMBNAIL, REPLACED = "heatmap.png", "thumbnail.jpg", "replaced"
+_WRITERS = {
+    TILES_TABLE: write_tiles,
+    HEATMAP: write_heatmap,
+    REPORT: write_report,
+    "tiles.geojson": write_geojson,
+    THUMBNAIL: write_thumbnail,
+    CELLS: write_cells,
+}
+_LARGEST_SUMMARY_BYTES = 50_000_000
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    """`summary.json` is the last file to come and the first to go, so a folder without it is unfinished."""
+
+    path: Path
+
+    def read(self) -> Summary | None:
+        try:
+            return Summary.model_validate(self._stored())
+        except (OSError, ValueError, TypeError, RecursionError):
+            return None
+
+    def why_foreign(self) -> str | None:
+        """For a folder whose summary cannot be read: why it is left alone. None if that is only damaged, or absent."""
+        try:
+            stored = self._stored()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            return f"cannot be read ({error.strerror})"
+        except (ValueError, RecursionError):
+            stored = None
+        number = stored.get("format") if isinstance(stored, dict) else None
+        if isinstance(number, int) and number > RESULT_FORMAT:
+            return f"has format {number}, which needs a newer dbx-edge"
+        return None if stored is None and (self.path / TILES_TABLE).is_file() else "is not a result of dbx-edge"
+
+    def is_whole(self, summary: Summary) -> bool:
+        """Whether the files are still those that the summary was written for."""
+        try:
+            return summary.files == _hashes(self.path, summary)
+        except OSError:
+            return False
+
+    def write(self, slide: ScoredSlide, measured: Measurements, summary: Summary, keep_in: Path) -> Path | None:
+        """Files of these names that differ from the new ones move to a folder in `keep_in`, which is returned."""
+        with explained(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            remove_leftovers(self.path)
+            (scratch := scratch_in(self.path)).mkdir()
+            try:
+                for name in (names := _file_names(summary)):
+                    _WRITERS[name](slide, measured, summary, scratch / name)
+                summary = summary.model_copy(update={"files": _hashes(scratch, summary)})
+                text = json.dumps(summary.model_dump(), indent=2) + "\n"
+                (scratch / SUMMARY).write_text(text, encoding="utf-8", newline="\n")
+                flush_to_disk(*scratch.iterdir())
+                kept = (
+                    None
+                    if self._holds_only(summary)
+                    else self._move_files(vacant_name(keep_in, self.path.resolve().name))
+                )
+                for name in (*names, SUMMARY):
+                    move(scratch / name, self.path / name)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+        return kept
+
+    def set_aside(self, keep_in: Path) -> Path:
+        """Move the whole folder, with anything that a user has put in it."""
+        with explained(self.path):
+            move(self.path, target := vacant_name(keep_in, self.path.name))
+        return target
+
+    def _stored(self) -> object:
+        file = self.path / SUMMARY
+        return json.loads(file.read_bytes()) if file.stat().st_size <= _LARGEST_SUMMARY_BYTES else []
+
+    def _held(self) -> list[Path]:
+        return [file for name in (SUMMARY, *_WRITERS) if os.path.lexists(file := self.path / name)]
+
+    def _holds_only(self, summary: Summary) -> bool:
+        """Whether nothing would be lost if this result were written over what is here."""
+
+        def is_same(file: Path) -> bool:
+            if file.name != SUMMARY:
+                return file.is_file() and sha256(file) == summary.files.get(file.name)
+            earlier = self.read()
+            return earlier is not None and earlier.model_copy(update={"timings": summary.timings}) == summary
+
+        return all(map(is_same, self._held()))
+
+    def _move_files(self, target: Path) -> Path:
+        """The user's other files stay, since an outline among them may be needed again."""
+        target.mkdir()
+        for file in self._held():
+            move(file, target / file.name)
+        return target
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise OutputFullError(
+                f"Nothing can be written to {folder} ({error.strerror}). Free some space, or choose another folder."
+            ) from error
+        raise OutputError(
+            f"The results cannot be written to {folder} ({error}). Close its files, or choose a writable folder."
+        ) from error
+
+
+def vacant_name(folder: Path, name: str, suffix: str = "") -> Path:
+    folder.mkdir(exist_ok=True)
+    names = (folder / f"{tagged(name, str(number))}{suffix}" for number in itertools.count(1))
+    return next(path for path in names if not os.path.lexists(path))
+
+
+def tagged(name: str, tag: str) -> str:
+    """Shortened, since most file systems take 255 bytes a name."""
+    return f"{os.fsencode(name)[:230].decode(errors='ignore')}~{tag}"
+
+
+def _hashes(folder: Path, summary: Summary) -> dict[str, str]:
+    return {name: sha256(folder / name) for name in _file_names(summary)}
+
+
+def _file_names(summary: Summary) -> list[str]:
+    return [name for name in _WRITERS if name != CELLS or summary.cells]

@@ -1,0 +1,33 @@
+"""Decodes the JPEG of one stored tile, in a colour space that the caller decides."""
+
+import numpy as np
+import simplejpeg
+
+from dbx_edge.runtime.arrays import Pixels
+
+_START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
+_ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+
+
+def decode_jpeg(data: bytes, tables: bytes | None, shape: tuple[int, int, int], is_ycbcr: bool) -> Pixels:
+    """`tables` are those that a TIFF's tiles share. Raises `ValueError` if it is damaged, or larger than `shape`."""
+    shared = _without_markers(tables.rstrip(b"\0")).removesuffix(_END) if tables else b""
+    whole = _START + _ADOBE + bytes([is_ycbcr]) + shared + _without_markers(data)
+    # Strict, since libjpeg otherwise paints the rest of a damaged tile grey and says nothing.
+    pixels: Pixels = simplejpeg.decode_jpeg(
+        whole, "RGB" if shape[2] == 3 else "GRAY", buffer=np.empty(shape, np.uint8), strict=True
+    )
+    return pixels
+
+
+def _without_markers(jpeg: bytes) -> bytes:
+    """A JPEG without its start and its application segments, which would state a colour space of their own."""
+    if not jpeg.startswith(_START):
+        raise ValueError("not a JPEG")
+    kept, at = [], len(_START)
+    while at + 1 < len(jpeg) and jpeg[at + 1] not in (_SCAN, _END[1]):
+        end = at + 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+        if not 0xE0 <= jpeg[at + 1] <= 0xEF:
+            kept.append(jpeg[at:end])
+        at = end
+    return b"".join([*kept, jpeg[at:]])

@@ -1,0 +1,104 @@
+"""Chooses a file's reader by what the file holds, or says why there is none."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal
+
+import openslide
+from tifffile import COMPRESSION, TIFF, TiffFile
+
+from dbx_edge.runtime.errors import SlideError
+from dbx_edge.runtime.slides.contract import Slide
+from dbx_edge.runtime.slides.readers.aperio import AperioSlide, jpeg_levels
+from dbx_edge.runtime.slides.readers.dicom import DicomSlide, dicom_series
+from dbx_edge.runtime.slides.readers.flat import FlatImage
+from dbx_edge.runtime.slides.readers.pyramid import PyramidSlide
+from dbx_edge.runtime.slides.readers.tiff_layout import damage_explained, open_tiff, scenes_of
+from dbx_edge.runtime.slides.readers.tiff_level import is_understood
+from dbx_edge.runtime.slides.readers.tiff_slide import TiffSlide
+
+SCANNER_SUFFIXES = frozenset({".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".czi", ".dcm"})
+UNSUPPORTED_SUFFIXES = frozenset({".vsi", ".isyntax", ".i2syntax", ".nd2", ".lif", ".kfb", ".sdpc", ".mds", ".mdsx"})
+_OTHER_TIFF_VENDORS = frozenset({"leica", "philips", "trestle", "ventana"})
+_OPEN_TIFFS = (None, "generic-tiff", "aperio")
+_APERIOS_CODECS = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
+_CONVERT = "Export it as OME-TIFF from QuPath, or with bfconvert."
+
+
+def container_of(path: Path) -> Literal["tiff", "dicom"] | None:
+    with path.open("rb") as file:
+        start = file.read(132)
+    return (
+        "dicom" if start[128:] == b"DICM" else "tiff" if start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") else None
+    )
+
+
+def count_scenes(path: Path) -> int:
+    """1 for a file that cannot be opened too. Opening it says why."""
+    try:
+        if path.suffix.lower() in SCANNER_SUFFIXES | UNSUPPORTED_SUFFIXES or container_of(path) != "tiff":
+            return 1
+        if openslide.OpenSlide.detect_format(path) not in _OPEN_TIFFS:
+            return 1
+        with open_tiff(path) as tiff:
+            return len(scenes_of(tiff, path))
+    except (SlideError, OSError):
+        return 1
+
+
+def open_slide(path: Path, scene: int | None = None) -> Slide:
+    """`scene` counts from 1. A file that holds several needs it."""
+    if not path.is_file():
+        raise SlideError(f"{path} is not a file. Check the path.")
+    if not path.stat().st_size:
+        raise SlideError(f"{path.name} is empty. Check that it was copied whole.")
+    suffix, container, vendor = path.suffix.lower(), container_of(path), openslide.OpenSlide.detect_format(path)
+    # A VSI file is itself a TIFF of the slide's overview, and a MIRAX file a JPEG of it.
+    if suffix in UNSUPPORTED_SUFFIXES:
+        raise SlideError(f"{path.name} is in a maker's format that dbx-edge does not read. {_CONVERT}")
+    if container == "tiff" and vendor in _OPEN_TIFFS and (vendor or suffix not in SCANNER_SUFFIXES - {".svs"}):
+        with ExitStack() as unless_taken, damage_explained(path):
+            slide = _from_tiff(unless_taken.enter_context(open_tiff(path)), path, vendor, scene)
+            unless_taken.pop_all()
+            return slide
+    _check_scene(path, scene, 1)
+    if vendor in _OTHER_TIFF_VENDORS:
+        open_tiff(path).close()
+    if vendor:
+        return (DicomSlide if vendor == "dicom" else PyramidSlide)(path)
+    if suffix == ".mrxs":
+        raise SlideError(f"{path.name} lacks its folder {path.stem}, or the Slidedat.ini in it. Copy that beside it.")
+    if container == "dicom" and dicom_series(path) is None:
+        raise SlideError(f"{path.name} is a DICOM object, but no whole-slide image. Give a file of the slide's series.")
+    if suffix in SCANNER_SUFFIXES:
+        raise SlideError(
+            f"{path.name} is not a {suffix} file that OpenSlide knows. If a viewer opens it, export it as OME-TIFF. "
+            "Otherwise check that it was copied whole."
+        )
+    return FlatImage(path)
+
+
+def _check_scene(path: Path, scene: int | None, count: int) -> None:
+    if scene not in range(1, count + 1) and (scene is not None or count > 1):
+        raise SlideError(
+            f"{path.name} holds {count} scene{'s' * (count > 1)}. dbx-run scores each. In Python, pass `scene`, "
+            f"from 1 to {count}; for training, export each scene as a file."
+        )
+
+
+def _from_tiff(tiff: TiffFile, path: Path, vendor: str | None, number: int | None) -> Slide:
+    scenes = scenes_of(tiff, path)
+    _check_scene(path, number, len(scenes))
+    scene = scenes[(number or 1) - 1]
+    if not is_understood(page := scene.page):
+        tiff.close()
+        if page.compression not in TIFF.DECOMPRESSORS and page.compression != COMPRESSION.OJPEG:
+            raise SlideError(f"{path.name} is compressed with a codec that is unknown ({page.compression}). {_CONVERT}")
+        if page.dtype is None or page.dtype.kind != "u" or page.dtype.itemsize > 2:
+            raise SlideError(f"{path.name} has pixels of type {page.dtype}. Export it as 8-bit RGB.")
+        return PyramidSlide(path) if vendor else FlatImage(path, scene.mpp)
+    if vendor == "aperio" and len(scene.planes) == 1 and page.tags.valueof("Orientation", 1) == 1:
+        levels = jpeg_levels(scene)
+        if page.compression in _APERIOS_CODECS and not any(level.is_mislabelled for level in levels):
+            return AperioSlide(path, tiff, levels)
+    return TiffSlide(tiff, scene)

@@ -1,0 +1,226 @@
+"""Files as converters write them. Each must give the pixels that went into it."""
+
+import io
+from contextlib import closing
+
+import numpy as np
+import pydicom
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageFilter, ImageOps
+from pydicom.encaps import encapsulate
+
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime import SlideError
+from dbx_edge.runtime.bundle import Tiling
+from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.slides import TileCutter, list_slides, open_slide
+from tests.runtime.cohorts import rows
+from tests.samples import PUBLIC_DATA, invoke, needs_public_data, save_tiff
+
+TISSUE = Phantom(6, even_cellularity=45).render((0, 0), (512, 384), 0.5)
+PLANES = np.moveaxis(TISSUE, 2, 0).copy()
+OME = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
+TILED = {"tile": (128, 128), "compression": "zlib"}
+
+
+def whole(path, level=0, scene=None):
+    with closing(open_slide(path, scene)) as slide:
+        return slide.read((0, 0), level, tuple(round(side / slide.downsamples[level]) for side in slide.size_px))
+
+
+def assert_shows(pixels, expected=TISSUE, error=4):
+    assert pixels.shape == expected.shape
+    assert np.abs(pixels.astype(int) - expected).mean() <= error
+
+
+def jpegs(pixels, **options):
+    for top in range(0, len(pixels), 128):
+        for left in range(0, pixels.shape[1], 128):
+            Image.fromarray(pixels[top : top + 128, left : left + 128]).save(
+                file := io.BytesIO(), "JPEG", quality=95, **options
+            )
+            yield file.getvalue()
+
+
+def relabelled(path, **tags):
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        for name, value in tags.items():
+            tiff.pages.first.tags[name].overwrite(value)
+    return path
+
+
+LAYOUTS = {
+    "planar tiles": (PLANES, {"photometric": "rgb", "planarconfig": "separate", **TILED}),
+    "planar strips": (PLANES, {"photometric": "rgb", "planarconfig": "separate", "rowsperstrip": 50}),
+    "16-bit planar": (PLANES.astype("u2") * 257, {"photometric": "rgb", "planarconfig": "separate", **TILED}),
+    "grey pages, blue first": (
+        PLANES[::-1],
+        {"photometric": "minisblack", "metadata": {"axes": "CYX", "Channel": {"Name": ["Blue", "Green", "Red"]}}},
+    ),
+    "jpeg strips": (TISSUE, {"compression": "jpeg", "rowsperstrip": 80, "compressionargs": {"level": 95}}),
+    "opaque alpha": (np.dstack([TISSUE, np.full(TISSUE.shape[:2], 255, "u1")]), {"extrasamples": [2], **TILED}),
+    **{codec: (TISSUE, TILED | {"compression": codec}) for codec in ("webp", "jpegxl", "jpeg2000", "lzma", "png")},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_and_codec_is_read_with_its_pixel_size(layout, tmp_path):
+    data, options = LAYOUTS[layout]
+    tifffile.imwrite(tmp_path / "a.ome.tif", data, **options | {"metadata": options.get("metadata", {}) | OME})
+    assert_shows(whole(tmp_path / "a.ome.tif"))
+    with TileCutter(tmp_path / "a.ome.tif", Tiling()) as cutter:
+        assert cutter.grid.mpp == (0.5, 0.5)
+
+
+def test_a_pyramid_in_subdirectories_is_used(tmp_path):
+    small = np.asarray(Image.fromarray(TISSUE).reduce(4))
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif", bigtiff=True) as tiff:
+        tiff.write(TISSUE, subifds=1, metadata=OME, **TILED)
+        tiff.write(small, subfiletype=1, **TILED)
+    assert_shows(whole(tmp_path / "a.ome.tif", level=1), small, 0)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.svs"])
+@pytest.mark.parametrize(
+    ("stored", "said"), [({"subsampling": 1}, 2), ({"subsampling": 0}, 2), ({"keep_rgb": True}, 6)], ids=str
+)
+def test_jpeg_tiles_have_their_true_colours_whatever_the_directory_says(stored, said, name, tmp_path):
+    about = {"description": "Aperio x|MPP = 0.5" if name == "a.svs" else None, "metadata": None}
+    form = {"shape": TISSUE.shape, "dtype": "u1", "tile": (128, 128), "compression": "jpeg"}
+    tifffile.imwrite(tmp_path / name, jpegs(TISSUE, **stored), **form, **about)
+    assert_shows(whole(relabelled(tmp_path / name, PhotometricInterpretation=said, YCbCrSubSampling=(1, 1))))
+
+
+@pytest.mark.parametrize("holds", ["RGB", "YCbCr"])
+def test_planes_that_are_called_ycbcr_are_converted_only_if_they_are(holds, tmp_path):
+    planes = np.moveaxis(np.asarray(Image.fromarray(TISSUE).convert(holds)), 2, 0).copy()
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="ycbcr", planarconfig="separate", **TILED)
+    assert_shows(whole(tmp_path / "a.tif"))
+
+
+def save_dicom(path, pixels, photometric, series="1.2.3", kind=pydicom.uid.VLWholeSlideMicroscopyImageStorage):
+    data, measures, shared = pydicom.Dataset(), pydicom.Dataset(), pydicom.Dataset()
+    data.file_meta = pydicom.dataset.FileMetaDataset()
+    data.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
+    measures.PixelSpacing, shared.PixelMeasuresSequence = [0.0005] * 2, [measures]
+    frames = list(jpegs(pixels, subsampling=0))
+    data.update(
+        {"SOPClassUID": kind, "SOPInstanceUID": pydicom.uid.generate_uid(), "SeriesInstanceUID": series}
+        | {"ImageType": ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"], "DimensionOrganizationType": "TILED_FULL"}
+        | {"SamplesPerPixel": 3, "PhotometricInterpretation": photometric, "PlanarConfiguration": 0}
+        | {"Rows": 128, "Columns": 128, "BitsAllocated": 8, "BitsStored": 8, "HighBit": 7, "PixelRepresentation": 0}
+        | {
+            "TotalPixelMatrixColumns": pixels.shape[1],
+            "TotalPixelMatrixRows": len(pixels),
+            "NumberOfFrames": len(frames),
+        }
+        | {"SharedFunctionalGroupsSequence": [shared], "PixelData": encapsulate(frames)}
+    )
+    data["PixelData"].VR, data["PixelData"].is_undefined_length = "OB", True
+    data.save_as(path, enforce_file_format=True)
+    return path
+
+
+@pytest.mark.parametrize("said", ["RGB", "YBR_FULL_422"])
+def test_dicom_frames_have_their_true_colours_even_if_most_are_glass(said, tmp_path):
+    pixels = np.full((1024, 1024, 3), 241, np.uint8)
+    pixels[:64, :64] = TISSUE[:64, :64]
+    assert_shows(whole(save_dicom(tmp_path / "a.dcm", pixels, said))[:64, :64], TISSUE[:64, :64])
+
+
+@pytest.fixture(scope="module", params=range(1, 9))
+def turned(request, tmp_path_factory):
+    """A file with this orientation, and what Pillow makes of the same tag."""
+    path, image = tmp_path_factory.mktemp("turned") / "a.tif", Image.fromarray(TISSUE[:90, :150])
+    tifffile.imwrite(path, np.asarray(image), tile=(48, 32), extratags=[(274, "H", 1, request.param, True)])
+    image.getexif()[274] = request.param
+    with closing(open_slide(path)) as slide:
+        yield slide, np.pad(ImageOps.exif_transpose(image), ((0, 300), (0, 300), (0, 0)), constant_values=255)
+
+
+@given(x=st.integers(0, 160), y=st.integers(0, 160), width=st.integers(1, 99), height=st.integers(1, 99))
+def test_any_region_of_any_orientation_is_what_a_viewer_shows(turned, x, y, width, height):
+    np.testing.assert_array_equal(turned[0].read((x, y), 0, (width, height)), turned[1][y : y + height, x : x + width])
+
+
+@pytest.mark.parametrize("sharp", [0, 3])
+@pytest.mark.parametrize("name", ["a.ome.tif", "a.svs"])
+def test_of_several_focal_planes_the_sharp_one_is_read(name, sharp, tmp_path):
+    stack = [
+        np.asarray(Image.fromarray(TISSUE).filter(ImageFilter.GaussianBlur(1.5 * abs(z - sharp)))) for z in range(4)
+    ]
+    with tifffile.TiffWriter(tmp_path / name) as tiff:
+        if name == "a.svs":
+            for plane in stack:
+                tiff.write(plane, description="Aperio x|MPP = 0.5", metadata=None, **TILED)
+        else:
+            tiff.write(np.stack(stack), photometric="rgb", metadata={"axes": "ZYXS", **OME}, **TILED)
+    assert_shows(whole(tmp_path / name), error=0)
+
+
+def test_each_scene_gets_a_row_and_no_label_or_overview_does(exported, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
+        tiff.write(TISSUE[:256, :256], metadata={"Name": "left", **OME}, **TILED)
+        tiff.write(TISSUE[::4, ::4], metadata={"Name": "Label"}, **TILED)
+        tiff.write(TISSUE, metadata={"Name": "right", "PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}, **TILED)
+        tiff.write(TISSUE[::2, ::2], metadata={"Name": "map", "PhysicalSizeX": 8.0, "PhysicalSizeY": 8.0}, **TILED)
+    for resumed in (0, 2):
+        done = invoke(main, tmp_path / "a.ome.tif", "--model", exported, "-o", tmp_path / "out")
+        assert done.stdout.count("done earlier") == resumed
+    found = [(row["slide"], row["tiles"], row["mpp"]) for row in rows(tmp_path / "out")]
+    assert found == [("a.ome.tif scene 1", "1", "0.5"), ("a.ome.tif scene 2", "12", "1.0")]
+    with pytest.raises(SlideError, match="holds 2 scenes"):
+        open_slide(tmp_path / "a.ome.tif")
+
+
+def test_a_folders_slides_are_known_by_their_content_and_the_other_files_are_counted(exported, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name in ("no-suffix", "b.btf", "c.svs.part"):
+        save_tiff(folder / name, TISSUE)
+    for name in ("IM1", "1.2.840.7"):
+        save_dicom(folder / name, TISSUE if name == "IM1" else TISSUE[:128, :128], "YBR_FULL_422")
+    save_dicom(folder / "SR1", TISSUE, "RGB", "1.2.4", pydicom.uid.SecondaryCaptureImageStorage)
+    Image.fromarray(TISSUE[..., 0]).save(folder / "b_mask.png")
+    (folder / "notes.txt").write_text("II* is no TIFF")
+    assert {slide.path.name: len(slide.members) for slide in list_slides([folder], masks=False).slides} == {
+        "1.2.840.7": 2,
+        "b.btf": 1,
+        "no-suffix": 1,
+    }
+    done = invoke(main, folder, "--model", exported, "-o", tmp_path / "out")
+    assert (done.exit_code, "Passed over 4 files" in done.stderr) == (0, True), done.output
+
+
+def test_a_pixel_size_under_any_scanners_counts_as_none(tmp_path):
+    path = save_tiff(tmp_path / "a.tif", TISSUE, mpp=(0.07, 0.07))
+    with pytest.raises(SlideError, match="implausible pixel size"):
+        TileCutter(path, Tiling())
+    with TileCutter(path, Tiling(), mpp=0.7) as cutter:
+        assert cutter.grid.mpp == (0.7, 0.7)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "cause"),
+    [
+        ("a.vsi", lambda path: save_tiff(path, TISSUE), "maker's format"),
+        ("a.tif", lambda path: tifffile.imwrite(path, TISSUE / np.float32(255), photometric="rgb"), "float32"),
+        ("a.tif", lambda path: relabelled(save_tiff(path, TISSUE), Compression=34712 + 99), "codec"),
+        ("a.png", lambda path: path.write_text("a letter"), "not a slide or an image"),
+        ("a.dcm", lambda path: save_dicom(path, TISSUE, "RGB", kind=pydicom.uid.CTImageStorage), "no whole-slide"),
+    ],
+)
+def test_a_whole_file_that_cannot_be_read_is_refused_with_its_true_cause(name, write, cause, tmp_path):
+    write(tmp_path / name)
+    with pytest.raises(SlideError, match=cause) as refusal:
+        open_slide(tmp_path / name)
+    assert "copied whole" not in str(refusal.value)
+
+
+@needs_public_data
+def test_qupaths_own_export_is_read_under_any_name(tmp_path):
+    source = PUBLIC_DATA / "slides/OS-1-detail.ome.tif"
+    (tmp_path / "renamed.tiff").write_bytes(source.read_bytes())
+    assert_shows(whole(tmp_path / "renamed.tiff"), tifffile.imread(source), 1)
