@@ -88,7 +88,7 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
             versions["torch"] = torch.call("version")
             contenders |= _baselines(torch, ours, plan, batch_size, notes)
         samples = alternate(contenders, plan.rounds, reporter, "Timing the whole")
-        total = Figures.of(samples.pop(_OURS), manifest.graphs, ours.peak_host_mb(), use)
+        total = Figures.of(samples.pop(_OURS), manifest.graphs, manifest.tiling, ours.peak_host_mb(), use)
         result: SlideResult | None = ours.call("result") if plan.slide else None
         stages = ours.call("stages") if plan.slide else {}
         agreement = _agreement(bundle, plan, {"cascade": ours, **alone}, reporter) if alone else {}
@@ -156,6 +156,8 @@ def _agreement(
     return {
         name: answers.figures(result.probabilities, 0 if name == "student alone" else 1 - result.by_student.mean())
         for name, result in results.items()
+        # A student of other classes or tiles has no answers to compare, until it is refitted.
+        if (result.manifest.classes, result.grid.tile_px) == (bundle.manifest.classes, results["cascade"].grid.tile_px)
     }
 
 
@@ -179,7 +181,9 @@ def _time_branch(bundle: Bundle, path: ExecutionPath, name: str, plan: Plan, rep
     with Isolated(card.contender, bundle.folder, path, gpu, name) as worker:
         use = _watch(worker, gpu, idle_bytes)
         samples = alternate({name: partial(worker.call, "round")}, plan.rounds, reporter, f"Timing {name}")
-        return Figures.of(samples[name], bundle.manifest.branch(name), worker.peak_host_mb(), use)
+        return Figures.of(
+            samples[name], bundle.manifest.branch(name), bundle.manifest.tiling, worker.peak_host_mb(), use
+        )
 
 
 def _torch_contender(folder: Path, gpu: Gpu | None) -> object:

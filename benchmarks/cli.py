@@ -36,7 +36,7 @@ from dbx_edge.runtime.system import write_text
 )
 @click.option("--baseline", is_flag=True, help="Also time PyTorch, in alternating rounds.")
 @click.option("--against", metavar="BUNDLE", type=click.Path(path_type=Path), help="Also time this one on --slide.")
-@click.option("--estimate", "estimating", is_flag=True, help="Without the card: its compute floor and memory.")
+@click.option("--estimate", "estimating", is_flag=True, help="Without the card: its least time, and its memory.")
 @click.option("--costs", is_flag=True, help="Time nothing: count the parameters, GFLOPs and megabytes of --model.")
 @click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True, help="After one of warm-up.")
 @click.option("--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the figures here.")
@@ -60,7 +60,7 @@ def main(
     """Measure a model's speed, work and memory on one device."""
     if estimating and (device not in profiles() or slide or baseline or tune):
         raise click.UsageError(f"--estimate takes --device {' or '.join(profiles())}, and times nothing.")
-    if screen and not (slide and model):
+    if screen and not (estimating or (slide and model)):
         raise click.UsageError("--screen needs --model and --slide: a cascade's speed depends on the tissue.")
     if against and not slide:
         raise click.UsageError("--against needs --slide: two models may cut different tiles.")
@@ -72,7 +72,9 @@ def main(
             figures = count_costs(Bundle.open(model))
             click.echo(render_costs(figures))
         elif estimating:
-            figures = estimate(profiles()[device], precision, Bundle.open(model).manifest if model else None)
+            figures = estimate(
+                profiles()[device], precision, *(Bundle.open(named) if named else None for named in (model, screen))
+            )
             click.echo(render_estimate(figures))
         else:
             plan = Plan(Request(device, backend, precision), model, slide, mpp, baseline, rounds, screen, tune, against)

@@ -5,14 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbx_edge.calibration.gate import show
-from dbx_edge.runtime.bundle import Graph, Record, ScreenFigures, Status
+from dbx_edge.runtime.bundle import Graph, Record, ScreenFigures, Status, Tiling
 from dbx_edge.runtime.execution import PaperFigures, Tuning
 from dbx_edge.runtime.results import DEMONSTRATION
 
 SLIDE_PATCHES = 1200
 """The paper's "slide", which is under 20 mm²."""
-SECTION_PATCHES = 13_733
-"""The 128 µm tiles of 15 × 15 mm, on which scanners are rated."""
+SECTION_MM2 = 15 * 15
+"""Scanners are rated on this much tissue."""
+
+
+def area_rates(ms_per_patch: float, tiling: Tiling) -> dict[str, float]:
+    rate = (tiling.size_um / 1e3) ** 2 / (ms_per_patch / 1e3)
+    return {"mm2_per_second": rate, "seconds_per_section": SECTION_MM2 / rate}
 
 
 class BatchTiming(Record):
@@ -40,6 +45,8 @@ class Figures(Record):
     samples: int
     patches_per_second: float
     seconds_per_1200_patches: float
+    mm2_per_second: float
+    seconds_per_section: float
     parameters: int
     gflops_per_patch: float
     peak_host_mb: float
@@ -47,7 +54,12 @@ class Figures(Record):
 
     @classmethod
     def of(
-        cls, samples: Sequence[float], graphs: Sequence[Graph], peak_host_mb: float, use: CardUse | None = None
+        cls,
+        samples: Sequence[float],
+        graphs: Sequence[Graph],
+        tiling: Tiling,
+        peak_host_mb: float,
+        use: CardUse | None = None,
     ) -> "Figures":
         median = float(np.median(samples))
         return cls(
@@ -56,6 +68,7 @@ class Figures(Record):
             samples=len(samples),
             patches_per_second=1e3 / median,
             seconds_per_1200_patches=median * SLIDE_PATCHES / 1e3,
+            **area_rates(median, tiling),
             parameters=sum(graph.parameters for graph in graphs),
             gflops_per_patch=sum(graph.flops for graph in graphs) / 1e9,
             peak_host_mb=peak_host_mb,
@@ -140,7 +153,18 @@ def render(report: Report) -> str:
         "",
     ]
     rows = [
-        ["", "ms/patch", "95th pct", "patches/s", "s/15x15mm", "parameters", "GFLOPs", "host MB", *["GPU MB"] * on_card]
+        [
+            "",
+            "ms/patch",
+            "95th pct",
+            "patches/s",
+            "mm2/s",
+            "s/15x15mm",
+            "parameters",
+            "GFLOPs",
+            "host MB",
+            *["GPU MB"] * on_card,
+        ]
     ]
     for name, figures in [*report.branches.items(), ("whole slide" if report.slide else "total", report)]:
         rows.append(
@@ -149,7 +173,8 @@ def render(report: Report) -> str:
                 f"{figures.ms_per_patch:,.2f}",
                 f"{figures.p95_ms_per_patch:,.2f}",
                 f"{figures.patches_per_second:,.2f}",
-                f"{figures.ms_per_patch * SECTION_PATCHES / 1e3:,.0f}",
+                f"{figures.mm2_per_second:,.3g}",
+                f"{figures.seconds_per_section:,.0f}",
                 f"{figures.parameters:,}",
                 f"{figures.gflops_per_patch:,.1f}",
                 f"{figures.peak_host_mb:,.0f}",

@@ -20,6 +20,7 @@ from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.scoring import limits
 from dbx_edge.runtime.system import extras
 
 Curve = list[tuple[float, float]]
@@ -75,7 +76,7 @@ def plot(curves: Mapping[str, Curve], file: Path) -> None:
         speedups, agreements = np.transpose(curve) * [[1], [100]]
         (line,) = axes.plot(speedups[:-1], agreements[:-1], label=name)
         axes.plot(speedups[-1], agreements[-1], "o", color=line.get_color())
-    axes.axhline(100 * gate.CLEAR_AGREEMENT, color="grey", linestyle="--", label="the gate's limit")
+    axes.axhline(100 * limits.CLEAR_AGREEMENT, color="grey", linestyle="--", label="the gate's limit")
     axes.set(xscale="log", xlabel="Speed, times the teacher's", ylabel="Clear tiles with FP32's class, %")
     axes.set_title("Lines: estimated for each threshold. Dots: measured at the stored one.", fontsize=10)
     axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.execution import read_static
+from dbx_edge.runtime.execution import half_values, read_static
 from dbx_edge.runtime.system import extras
 
 ov = extras.load("openvino", "cpu")
-
-_CAN_OVERFLOW = {"MatMul", "Convolution", "GroupConvolution", "Add", "Multiply", "Power", "Exp"}
 
 
 def watch(file: Path, tensors: Sequence[str], tiles: Tiles) -> Iterator[list[Floats]]:
@@ -23,16 +21,18 @@ def watch(file: Path, tensors: Sequence[str], tiles: Tiles) -> Iterator[list[Flo
     yield from _run(core, model, [by_name[name] for name in tensors], tiles)
 
 
-def peak_activation(file: Path, tiles: Tiles) -> float:
-    """The largest magnitude that the graph computes on these tiles."""
-    core = ov.Core()
+def half_peaks(file: Path, tiles: Tiles) -> dict[str, float]:
+    """The largest magnitude of each FP16 value on these tiles. OpenVINO computes them in FP32, so none overflows."""
+    core, ops = ov.Core(), ov.opset13
     model = read_static(core, file)
+    ports = [port for port in half_values(model) if port.get_node().get_type_name() != "Constant"]
+    if not ports:
+        return {}
     peaks = [
-        ov.opset13.reduce_max(ov.opset13.absolute(node), np.arange(len(node.shape))).output(0)
-        for node in model.get_ordered_ops()
-        if node.get_type_name() in _CAN_OVERFLOW and node.get_element_type() == ov.Type.f32
+        ops.reduce_max(ops.absolute(ops.convert(port, "f32")), np.arange(len(port.shape))).output(0) for port in ports
     ]
-    return float(np.max([np.max(values) for values in _run(core, model, peaks, tiles)]))
+    largest = np.max([np.array(values) for values in _run(core, model, peaks, tiles)], axis=0)
+    return {name: peak for port, peak in zip(ports, largest.tolist(), strict=True) for name in port.get_names()}
 
 
 def _run(core: Any, model: Any, ports: list[Any], tiles: Tiles) -> Iterator[list[Floats]]:

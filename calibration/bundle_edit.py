@@ -12,7 +12,7 @@ import filelock
 
 from dbx_edge.runtime.bundle import BUILT_IN, Bundle, EngineSet, GateRecord, Manifest, Variant, with_records
 from dbx_edge.runtime.errors import BundleError
-from dbx_edge.runtime.system import cache_folder, sha256
+from dbx_edge.runtime.system import cache_folder, move, sha256
 
 _SCRATCH = ".scratch"
 
@@ -52,7 +52,7 @@ class BundleEditor:
         """Move a scratch folder into the bundle under a free name, and return that name."""
         names = itertools.chain([scratch.name], (f"{scratch.name}.{number}" for number in itertools.count(2)))
         name = next(name for name in names if not (self.bundle.folder / name).exists())
-        scratch.rename(self.bundle.folder / name)
+        move(scratch, self.bundle.folder / name)
         self._adopted.append(name)
         return name
 

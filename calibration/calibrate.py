@@ -6,8 +6,9 @@ from pathlib import Path
 from dbx_edge.calibration.bundle_edit import BundleEditor, editing, variant_in
 from dbx_edge.calibration.gate_run import GateRun
 from dbx_edge.calibration.sample import Sample
-from dbx_edge.calibration.search import search_int8
-from dbx_edge.runtime.bundle import BackendName, ExecutionPath, GateRecord, Precision, gate_statuses
+from dbx_edge.calibration.search import search_int8, write_for_cards
+from dbx_edge.calibration.widening import widen_fp16
+from dbx_edge.runtime.bundle import HALF_ARITHMETIC, BackendName, ExecutionPath, GateRecord, Precision, gate_statuses
 from dbx_edge.runtime.execution import cpu_backends, cpu_paths
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.slides import fingerprint
@@ -28,6 +29,9 @@ def calibrate(
     """
     with editing(folder) as editor:
         paths = [p for b in backends or cpu_backends() for p in cpu_paths(b) if p.precision in precisions]
+        if "fp16" in precisions and "fp16" in editor.bundle.manifest.variants:
+            widen_fp16(editor, sample.calibration if len(sample.calibration) else sample.gate, reporter)
+            paths.append(HALF_ARITHMETIC)
         floats = [p for p in paths if p.variant != "int8" and p.variant in editor.bundle.manifest.variants]
         integers = [path for path in paths if path.variant == "int8"]
         if not floats and not integers:
@@ -69,10 +73,14 @@ def _renew_int8(
     engines = tuple(engines for engines in manifest.engines if engines.variant != "int8")
     if engines != manifest.engines:
         run.reporter.note("The old INT8 engines are removed. Build new ones with dbx-export --precision int8.")
-    recipe = {
+    recipe: dict[str, object] = {
         "float_layers": found.float_layers,
         "calibration_tiles": tuple(map(fingerprint, run.sample.calibration)),
     }
+    if "fp16" in manifest.variants:
+        write_for_cards(editor.bundle, found, scratch := editor.scratch("int8-card"))
+        for_cards = variant_in(editor.bundle.folder, editor.adopt(scratch), found.files)
+        recipe |= {"card_graphs": for_cards.graphs, "card_weights": for_cards.weights}
     variants = manifest.variants | {"int8": variant.model_copy(update=recipe)}
     editor.commit({"variants": variants, "engines": engines}, records)
     return records

@@ -39,7 +39,7 @@ def _runnable_paths(
 ) -> list[ExecutionPath]:
     paths, obstacles = [], []
     for backend in backends or gpu_backends() or ["tensorrt"]:
-        for path in gpu_paths(backend, gpu):
+        for path in gpu_paths(backend, gpu, bundle.manifest):
             # ONNX Runtime gains nothing from INT8 on a GPU, so that is judged only when the backend is named.
             pointless = path.variant == "int8" and backend == "onnxruntime" and not backends
             if pointless or path.precision not in precisions or path.variant not in bundle.manifest.variants:

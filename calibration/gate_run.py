@@ -3,11 +3,10 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from dbx_edge.calibration import gate
-from dbx_edge.calibration.activations import peak_activation
 from dbx_edge.calibration.sample import Sample
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath, GateRecord
@@ -15,8 +14,6 @@ from dbx_edge.runtime.execution import Backend, open_on_cpu, probe_faults, run_g
 from dbx_edge.runtime.progress import Reporter
 
 REFERENCE = ExecutionPath(backend="openvino", variant="fp32")
-_FP16_MAX = 65_504
-_RANGE_TILES = 8
 
 
 class GateRun:
@@ -34,10 +31,8 @@ class GateRun:
 
     def gate(self, path: ExecutionPath, load: Callable[[], Backend]) -> GateRecord:
         manifest = self.bundle.manifest
-        # Before the path is loaded, so that two copies of the model are never in memory together.
-        faults = list(self._overflows) if path.variant == "fp16" else []
         with closing(load()) as backend:
-            faults += [f"on the self-test's probes, {fault}" for fault in probe_faults(self.bundle, path, backend)]
+            faults = [f"on the self-test's probes, {fault}" for fault in probe_faults(self.bundle, path, backend)]
             candidate, ms_per_tile = self._run(path, backend, self.sample.gate)
         verdict, reasons, figures = gate.verdict_on(
             manifest, path.variant, candidate, self._reference, self.sample.real, faults
@@ -51,17 +46,6 @@ class GateRun:
             figures=figures,
             ms_per_tile=ms_per_tile,
         )
-
-    @cached_property
-    def _overflows(self) -> list[str]:
-        """A CPU computes an FP16 graph in FP32, which hides the overflow that a GPU would have."""
-        files, tiles = self.bundle.graph_files("fp32"), self.sample.gate[:_RANGE_TILES]
-        peaks = {name: peak_activation(files[name], tiles) for name in self.bundle.manifest.encoder_graphs}
-        return [
-            f"the {name} graph's activations reach {peak:.3g}, beyond FP16's {_FP16_MAX:,}"
-            for name, peak in peaks.items()
-            if not peak <= _FP16_MAX
-        ]
 
     def _run(self, path: ExecutionPath, backend: Backend, tiles: Tiles) -> tuple[Outputs, float]:
         names = [graph.name for graph in self.bundle.manifest.graphs]

@@ -53,11 +53,15 @@ def weight_of(node: ir.Node) -> Floats:
     return weight.reshape(*weight.shape[:2], -1) if node.op_type == "Conv" else weight.T[..., None]
 
 
-def find_layers(graph: ir.Graph) -> list[Layer]:
+def wide_nodes(graph: ir.Graph) -> list[ir.Node]:
     """Left in float: the convolution that reads pixels, depthwise ones, attention products and the heads."""
+    return [node for node in graph if node.op_type in ("MatMul", "Conv") and _is_wide(node)]
+
+
+def find_layers(graph: ir.Graph) -> list[Layer]:
     readers: dict[tuple[ir.Value, str], list[ir.Node]] = {}
-    for node in graph:
-        if node.op_type in ("MatMul", "Conv") and (source := node.inputs[0]) is not None and _is_wide(node):
+    for node in wide_nodes(graph):
+        if (source := node.inputs[0]) is not None:
             readers.setdefault((source, node.op_type), []).append(node)
     return [Layer(source, tuple(nodes)) for (source, _), nodes in readers.items()]
 

@@ -11,9 +11,20 @@ from dbx_edge.runtime.arrays import Floats
 SMOOTHING = 0.7
 """How much of each channel's range moves from the activations into the weights (SmoothQuant's alpha)."""
 
+
+@dataclass(frozen=True)
+class Hardware:
+    """What INT8 is made for."""
+
+    largest_weight: int
+    smooths_convolutions: bool
+
+
 # Without VNNI a processor adds two products in 16 bits, which saturates unless 2 × 255 × weight fits. Within this
 # limit the integer arithmetic is exact on every processor, so a gate record made on one holds on another.
-_LARGEST_WEIGHT = 64
+PROCESSOR = Hardware(largest_weight=64, smooths_convolutions=True)
+# With a gain for each channel, a convolution could not hand INT8 straight to the next, and would write floats.
+CARD = Hardware(largest_weight=127, smooths_convolutions=False)
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class QuantisedLayer:
     flops: int
 
 
-def quantise(layer: Layer, seen: Observed) -> QuantisedLayer:
+def quantise(layer: Layer, seen: Observed, hardware: Hardware) -> QuantisedLayer:
     weights = [weight_of(node) for node in layer.nodes]
     # A convolution pads with zeros, so its input cannot be shifted.
     centre = np.zeros_like(seen.low) if layer.is_convolution else (seen.low + seen.high) / 2
@@ -46,12 +57,14 @@ def quantise(layer: Layer, seen: Observed) -> QuantisedLayer:
     reach = np.maximum(reach, max(0.1 * float(np.median(reach)), 1e-3 * float(reach.max()), 1e-12))
     heft = np.max([np.abs(weight).max(axis=(0, 2)) for weight in weights], axis=0)
     smoothing = reach**SMOOTHING / np.maximum(heft, max(1e-3 * float(heft.max()), 1e-12)) ** (1 - SMOOTHING)
+    if layer.is_convolution and not hardware.smooths_convolutions:
+        smoothing = np.ones_like(reach)
     gain = (127 / (reach / smoothing).max() / smoothing).astype(np.float32)
 
     nodes, error_power, signal_power = [], 0.0, 0.0
     for weight, rows in zip(weights, seen.rows, strict=True):
         smoothed = weight / gain[:, None]
-        scale = np.maximum(np.abs(smoothed).max(axis=(1, 2)), 1e-20) / _LARGEST_WEIGHT
+        scale = np.maximum(np.abs(smoothed).max(axis=(1, 2)), 1e-20) / hardware.largest_weight
         levels = np.rint(smoothed / scale[:, None, None])
         exact = _apply(rows, weight)
         error = exact - _apply(np.rint((rows - centre[:, None]) * gain[:, None]), levels) * scale

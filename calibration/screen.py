@@ -17,11 +17,13 @@ from dbx_edge.runtime.bundle import Bundle, ScreenRecord
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.execution import Provenance, Request, load_fastest, run_graphs
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.scoring import AUDIT_SHARE, CLEAR_MARGIN, check_pair, fuse, margins
+from dbx_edge.runtime.scoring import CLEAR_MARGIN, check_pair, fuse, margins
 from dbx_edge.runtime.slides import list_slides
 
 SCREEN_TILES = 2000
 MIN_SPEEDUP = 1.1
+_AUDIT_SHARE = 0.02
+"""About what the audit takes of a whole section."""
 _REFERENCE = Request("cpu", precision="fp32")
 
 
@@ -79,7 +81,7 @@ def calibrate_screen(
 
 
 def expected_speedup(teacher_share: float, student_ms: float, teacher_ms: float) -> float:
-    return teacher_ms / (student_ms + teacher_ms * (teacher_share + AUDIT_SHARE * (1 - teacher_share)))
+    return teacher_ms / (student_ms + teacher_ms * (teacher_share + _AUDIT_SHARE * (1 - teacher_share)))
 
 
 def held_out_files(student: Bundle, data: Sequence[Path], reporter: Reporter) -> list[Path]:

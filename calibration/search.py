@@ -1,18 +1,17 @@
 """Searches for an INT8 variant that the gate accepts, leaving the most sensitive layers in float."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from dbx_edge.calibration import gate
 from dbx_edge.calibration.gate_run import REFERENCE, GateRun
-from dbx_edge.calibration.int8_graph import quantise_graph, write_int8
+from dbx_edge.calibration.int8_graph import UNQUANTISED, QuantisedGraph, quantise_graph, write_card_int8, write_int8
 from dbx_edge.calibration.quantiser import QuantisedLayer
-from dbx_edge.runtime.bundle import ExecutionPath, GateRecord
+from dbx_edge.runtime.bundle import Bundle, ExecutionPath, GateRecord
 from dbx_edge.runtime.execution import CENTRED_ERROR_LIMIT, centred_error
-from dbx_edge.runtime.scoring import fuse
+from dbx_edge.runtime.scoring import fuse, limits
 
 FLOAT_SHARES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8)
 """The share of the quantisable work that each step leaves in float."""
@@ -27,7 +26,12 @@ LayerKey = tuple[str, str]
 class Int8Result:
     record: GateRecord
     files: dict[str, Path]
-    float_layers: tuple[str, ...]
+    layers: Mapping[str, QuantisedGraph]
+    in_float: list[LayerKey]
+
+    @property
+    def float_layers(self) -> tuple[str, ...]:
+        return tuple(":".join(key) for key in self.in_float)
 
 
 def search_int8(run: GateRun, path: ExecutionPath, float_ms: float, folder: Path) -> Int8Result:
@@ -39,19 +43,23 @@ def search_int8(run: GateRun, path: ExecutionPath, float_ms: float, folder: Path
     sources = run.bundle.graph_files("fp32")
     files = {graph: folder / source.name for graph, source in sources.items()}
     layers = {
-        graph: quantise_graph(source, run.sample.calibration, reporter) if graph in manifest.encoder_graphs else {}
+        graph: quantise_graph(source, run.sample.calibration, reporter)
+        if graph in manifest.encoder_graphs
+        else UNQUANTISED
         for graph, source in sources.items()
     }
 
     def attempt(in_float: list[LayerKey]) -> Int8Result:
         for graph, source in sources.items():
-            write_int8(source, layers[graph], {name for owner, name in in_float if owner == graph}, files[graph])
-        return Int8Result(run.gate_files(path, files), files, tuple(":".join(key) for key in in_float))
+            write_int8(
+                source, layers[graph].for_processors, {name for owner, name in in_float if owner == graph}, files[graph]
+            )
+        return Int8Result(run.gate_files(path, files), files, layers, in_float)
 
     result = attempt([])
     if result.record.verdict != "failed" or manifest.status == "untrained":
         return result
-    for in_float in _steps(layers, _harm(run, path, files)):
+    for in_float in _steps({graph: held.for_processors for graph, held in layers.items()}, _harm(run, path, files)):
         reporter.note(f"INT8 failed: {'; '.join(result.record.reasons)}. Leaving {len(in_float)} layers in float.")
         result = attempt(in_float)
         if not gains_speed(result.record.ms_per_tile, float_ms):
@@ -59,10 +67,17 @@ def search_int8(run: GateRun, path: ExecutionPath, float_ms: float, folder: Path
                 *(result.record.reasons if result.record.verdict == "failed" else ()),
                 f"with {len(in_float)} layers left in float, INT8 is no faster than float",
             )
-            return Int8Result(result.record.model_copy(update={"verdict": "failed", "reasons": reasons}), files, ())
+            return replace(result, record=result.record.model_copy(update={"verdict": "failed", "reasons": reasons}))
         if result.record.verdict != "failed":
             break
     return result
+
+
+def write_for_cards(bundle: Bundle, found: Int8Result, folder: Path) -> None:
+    halved = bundle.graph_files("fp16")
+    for graph, source in bundle.graph_files("fp32").items():
+        in_float = {name for owner, name in found.in_float if owner == graph}
+        write_card_int8(source, halved[graph], found.layers[graph].for_cards, in_float, folder / source.name)
 
 
 def gains_speed(ms: float, float_ms: float) -> bool:
@@ -82,7 +97,7 @@ def _harm(run: GateRun, path: ExecutionPath, files: Mapping[str, Path]) -> dict[
         mixed = exact | {graph.name: rough[graph.name] for graph in manifest.branch(encoder)}
         difference = float(np.abs(fuse(manifest, mixed).probabilities - fuse(manifest, exact).probabilities).mean())
         error = centred_error(rough[encoder], exact[encoder])
-        worst = np.max([difference / gate.PROBABILITY_DIFFERENCE, error / CENTRED_ERROR_LIMIT["int8"]])
+        worst = np.max([difference / limits.PROBABILITY_DIFFERENCE, error / CENTRED_ERROR_LIMIT["int8"]])
         harm[encoder] = float(np.nan_to_num(worst, nan=1e3, posinf=1e3))
     return harm
 

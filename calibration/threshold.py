@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.calibration import gate
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.bundle import ScreenFigures, TileClass
-from dbx_edge.runtime.scoring import CLEAR_MARGIN, cellularity, margins
+from dbx_edge.runtime.scoring import CLEAR_MARGIN, cellularity, limits, margins
 
 THRESHOLDS = np.linspace(0, 1, 201)
 MIN_TILES_IN_A_SLIDE = 30
@@ -67,8 +66,8 @@ def _used(figures: ScreenFigures) -> NDArray[np.float64]:
     """The share of each limit that is used up."""
     clear = 1 if figures.clear_agreement is None else figures.clear_agreement
     shares = [
-        (1 - clear) / (1 - gate.CLEAR_AGREEMENT),
-        (1 - figures.agreement) / (1 - gate.AGREEMENT),
-        abs(figures.cellularity_shift or 0) / gate.CELLULARITY_SHIFT,
+        (1 - clear) / (1 - limits.CLEAR_AGREEMENT),
+        (1 - figures.agreement) / (1 - limits.AGREEMENT),
+        abs(figures.cellularity_shift or 0) / limits.CELLULARITY_SHIFT,
     ]
     return np.round(shares, 9)

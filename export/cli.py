@@ -1,14 +1,14 @@
 """`dbx-export`."""
 
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import click
 
 from dbx_edge.export.exporter import export
 from dbx_edge.export.foreign.sources import InputSettings
 from dbx_edge.export.report import describe
-from dbx_edge.runtime.bundle import Precision
+from dbx_edge.runtime.bundle import Precision, VariantName
 from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
 from dbx_edge.runtime.slides import PLAUSIBLE_MPP
 
@@ -37,7 +37,7 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
     type=options.DeviceName(others=()),
     help="Build TensorRT engines for this card; may be repeated.",
 )
-@click.option("--precision", type=click.Choice(["fp16", "int8"]), help="Of the engines. Default: fp16.")
+@click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), help="Of the engines. Default: fp16.")
 @click.option(
     "--only",
     type=click.Choice(get_args(Precision)),
@@ -61,7 +61,7 @@ def main(
     source: str,
     out: Path | None,
     devices: tuple[str, ...],
-    precision: Literal["fp16", "int8"] | None,
+    precision: VariantName | None,
     only: Precision | None,
     rebuild: bool,
     any_stain: bool,
@@ -77,8 +77,8 @@ def main(
         raise click.UsageError("--only writes a copy: name it with -o.")
     if only and precision not in (None, only):
         raise click.UsageError(f"--only {only} would leave out --precision {precision}.")
-    if devices and only in ("fp32", "bf16"):
-        raise click.UsageError(f"Engines are fp16 or int8, so --only {only} takes no --device.")
+    if devices and only == "bf16":
+        raise click.UsageError("bf16 is for processors, so --only bf16 takes no --device.")
     with command() as reporter:
         # bfloat16 is a way to run the FP32 graphs.
         variant = "fp32" if only == "bf16" else only

@@ -2,9 +2,10 @@
 
 import platform
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import chdir, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dbx_edge.calibration.bundle_edit import editing
 from dbx_edge.runtime.bundle import EngineSet, Flavour, VariantName
@@ -68,7 +69,12 @@ def add_engines(
             graphs = old.graphs
         else:
             scratch = editor.scratch(f"{variant}-{target.flavour}-{target.architecture.lower()}")
-            networks, files = [g.name for g in bundle.manifest.graphs if not g.on_cpu], bundle.graph_files(variant)
+            networks, files = (
+                [g.name for g in bundle.manifest.graphs if not g.on_cpu],
+                bundle.graph_files(variant, for_cards=True),
+            )
+            if variant == "int8" and not bundle.variant("int8").card_graphs:
+                reporter.note("This INT8 was made for processors. Run dbx-calibrate again for far faster engines.")
             for graph in networks:
                 reporter.note(f"Building the {variant} {graph} engine for {' and '.join(devices)}")
                 with _on_card(target.gpu):
@@ -90,21 +96,30 @@ def add_engines(
 
 
 def build_engine(trt: TensorRt, target: Target, graph: Path, file: Path) -> None:
+    file.write_bytes(compiled(trt, target, graph))
+
+
+def compiled(trt: TensorRt, target: Target, graph: Path, to_inspect: bool = False) -> Any:
     """The network is strongly typed: its precision is the graph's, and no builder flag changes it."""
     api = trt.api
     builder = trt.check(api.Builder(trt.logger), "start its builder", _REMEDY)
     typed = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = trt.check(builder.create_network(typed), "create a network", _REMEDY)
     parser = api.OnnxParser(network, trt.logger)
-    # Unlike parse(bytes), this finds the weights beside the graph.
-    if not parser.parse_from_file(str(graph)):
+    # Unlike parse(bytes), this finds the weights beside the graph. On Windows it opens only paths in ASCII.
+    with nullcontext() if str(graph).isascii() else chdir(graph.parent):
+        is_parsed = parser.parse_from_file(str(graph) if str(graph).isascii() else graph.name)
+    if not is_parsed:
         errors = "; ".join(str(parser.get_error(index)) for index in range(min(3, parser.num_errors)))
         raise BackendError(f"{trt.flavour} cannot read {graph.name} ({errors}). Choose another encoder.")
     config = trt.check(builder.create_builder_config(), "create a configuration", _REMEDY)
     profile = trt.check(builder.create_optimization_profile(), "create a profile", _REMEDY)
     source = network.get_input(0)
     one = tuple(source.shape)[1:]
-    profile.set_shape(source.name, (1, *one), (MAX_BATCH, *one), (MAX_BATCH, *one))
+    if to_inspect:
+        # With a fixed batch, the plan gives every size as a number.
+        source.shape, config.profiling_verbosity = (MAX_BATCH, *one), api.ProfilingVerbosity.DETAILED
+    profile.set_shape(source.name, (MAX_BATCH if to_inspect else 1, *one), (MAX_BATCH, *one), (MAX_BATCH, *one))
     trt.check(config.add_optimization_profile(profile) >= 0, "accept the batch sizes", _REMEDY)
     if target.flavour == "tensorrt-rtx":
         # Lets the runtime capture the engine as a CUDA graph, by leaving every allocation to us.
@@ -112,8 +127,10 @@ def build_engine(trt: TensorRt, target: Target, graph: Path, file: Path) -> None
         config.num_compute_capabilities = 1
         capability = getattr(api.ComputeCapability, target.architecture)
         trt.check(config.set_compute_capability(capability, 0), "set its target", _REMEDY)
-    built = trt.check(builder.build_serialized_network(network, config), f"build {graph.name}", _REMEDY)
-    file.write_bytes(built)
+    else:
+        # Otherwise a smaller batch needs as much working memory as the largest.
+        config.set_preview_feature(api.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
+    return trt.check(builder.build_serialized_network(network, config), f"build {graph.name}", _REMEDY)
 
 
 @contextmanager

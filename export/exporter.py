@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Literal
 
 from dbx_edge.calibration.sample import phantom_sample
 from dbx_edge.export.copies import copy_bundle
@@ -24,7 +23,7 @@ def export(
     source: str,
     out: Path | None = None,
     devices: Sequence[str] = (),
-    precision: Literal["fp16", "int8"] | None = None,
+    precision: VariantName | None = None,
     only: VariantName | None = None,
     reporter: Reporter = SILENT,
     rebuild: bool = False,

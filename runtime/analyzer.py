@@ -16,17 +16,15 @@ import numpy as np
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import BackendName, Bundle, Precision
 from dbx_edge.runtime.errors import BundleError, InputError
-from dbx_edge.runtime.execution import Request, load_fastest, read_ahead, tuning_for
-from dbx_edge.runtime.measurements import Roi, are_inside, read_roi
+from dbx_edge.runtime.execution import Request, read_ahead, tuning_for
+from dbx_edge.runtime.measurements import read_roi
 from dbx_edge.runtime.progress import SILENT, Notice, Reporter
-from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.scoring import Answers, Cascade, Collector, Deliver, Scorer, load_screen, screen_record
-from dbx_edge.runtime.slides import Tile, TileCutter, TileGrid, TileState, resize, scan_grid, scene_name
+from dbx_edge.runtime.results import ScoringRun, SlideResult
+from dbx_edge.runtime.scoring import Lineup, predict
+from dbx_edge.runtime.slides import Tile, TileCutter, TileGrid, TileState, scan_grid, scene_name
 from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
 
 MAX_READERS = 8
-
-_TileSource = Callable[[Sequence[int]], Generator[tuple[int, Pixels], None, None]]
 
 
 class Analyzer:
@@ -42,6 +40,7 @@ class Analyzer:
         backend: BackendName | None = None,
         precision: Precision | None = None,
         screen: Path | str | None = None,
+        audit: bool = True,
         threads: int | None = None,
         reporter: Reporter = SILENT,
     ) -> None:
@@ -52,7 +51,8 @@ class Analyzer:
             device: `cpu`, `a2000`, `3060`, `cuda:N`, or `auto` for the best card, and else the CPU.
             backend: `openvino`, `onnxruntime` or `tensorrt`. The default is the fastest that is installed.
             precision: `fp32`, `bf16`, `fp16` or `int8`. The default is the fastest that the gate allows.
-            screen: A student's bundle. It scores each tile first, and `bundle` only the doubtful ones.
+            screen: A student's bundle, or `cells`. It scores each tile first, and `bundle` only a few.
+            audit: Whether a sample of each slide's tiles also goes to the most exact precision.
             threads: The most cores for inference on the CPU, and the most reader threads. The default is all.
             reporter: Receives notices and progress.
         """
@@ -64,16 +64,11 @@ class Analyzer:
                 "to score slides, name a trained model, or none for the built-in one."
             )
         request, student = Request(device, backend, precision, threads), None if screen is None else Bundle.open(screen)
-        if student:
-            # Before the teacher is loaded, which can take minutes.
-            screen_record(student, opened)
-        self.provenance, loaded = load_fastest(opened, request, reporter)
-        self._scorer, self._reporter = Scorer(self.manifest, self.provenance.path, loaded), reporter
-        try:
-            self.screen = load_screen(student, opened, self.provenance, request, reporter) if student else None
-        except BaseException:
-            self._scorer.close()
-            raise
+        # Random weights have no answers to keep.
+        audit = audit and (self.manifest.status != "untrained" or student is not None)
+        self._lineup, self._reporter = Lineup.load(opened, student, request, audit, reporter), reporter
+        self.provenance, self.reference = self._lineup.fast.provenance, self._lineup.reference.provenance
+        self.screen, self._scorer = self._lineup.screen, self._lineup.fast.scorer
         tuned = tuning_for(self.manifest, request)
         self._readers = (tuned and tuned.readers) or min(MAX_READERS, threads or os.cpu_count() or 1)
         self._scans: weakref.WeakSet[Scan] = weakref.WeakSet()
@@ -95,13 +90,7 @@ class Analyzer:
             raise InputError("The tiles of one call must have one size. Give an array of shape [N,H,W,3].") from error
         if tiles.dtype != np.uint8 or tiles.ndim != 4 or tiles.shape[3] != 3 or 0 in tiles.shape[1:]:
             raise InputError(f"Tiles must be uint8 RGB of shape [N,H,W,3], not {tiles.dtype} {tiles.shape}.")
-        probabilities = np.empty((len(tiles), len(self.classes)), np.float32)
-
-        def deliver(indices: Sequence[int], answers: Answers) -> None:
-            probabilities[list(indices)] = answers.probabilities
-
-        self._score(lambda chosen: ((i, resize(tiles[i], self.manifest.tiling)) for i in chosen), len(tiles), deliver)
-        return probabilities
+        return predict(self._lineup, tiles)
 
     def analyze(
         self,
@@ -127,22 +116,17 @@ class Analyzer:
             if mpp and grid.mpp and not math.isclose(mpp, grid.mpp[0], rel_tol=0.05):
                 text = f"{name} states {grid.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}."
                 self._reporter.note(Notice("mpp-ignored", text))
-            collector, outline = self._start(name, grid, roi, origin_px)
+            run = self._start(name, grid, roi, origin_px, started)
 
             def read(index: int) -> Tile:
-                collector.add_tile(tile := cutter.cut(index) if collector.wants(index) else cutter.cut_outside(index))
+                run.collector.add_tile(
+                    tile := cutter.cut(index) if run.collector.wants(index) else cutter.cut_outside(index)
+                )
                 return tile
 
-            def tissue(chosen: Sequence[int]) -> Generator[tuple[int, Pixels], None, None]:
-                with closing(read_ahead(read, chosen, self._readers, 4 * self.batch_size)) as tiles:
-                    for done, tile in enumerate(tiles):
-                        self._reporter.advance(name, done, len(chosen))
-                        if tile.state is TileState.TISSUE:
-                            yield from collector.to_be_scored([(tile.index, tile.pixels)])
-                self._reporter.advance(name, len(chosen), len(chosen))
-
-            cascade = self._score(tissue, len(grid), collector.add_answers)
-        result = self._finish(name, collector, outline, cascade, started)
+            with closing(self._tissue(name, read, range(len(grid)))) as tiles:
+                run.score(tiles, run.collector.add_answers)
+            result = run.conclude(partial(self._tissue, f"{name}, audit", cutter.cut))
         return replace(result, bounds_origin_px=origin_px, reading_seconds=cutter.clock.seconds)
 
     def scan(
@@ -168,23 +152,16 @@ class Analyzer:
             limits: How much memory the scan may take, and what happens beyond it.
         """
         self._scorer.check_open()
-        tiling, started, cascade = self.manifest.tiling, time.perf_counter(), self._cascade()
-        collector, outline = self._start(str(name), scan_grid(name, size, mpp, tiling), roi, (0, 0))
-        conclude = partial(self._finish, str(name), collector, outline, cascade, started)
-        self._scans.add(
-            scan := Scan(
-                cascade or self._scorer, collector, tiling, self._readers, limits, on_scores, on_left_out, conclude
-            )
-        )
+        grid = scan_grid(name, size, mpp, self.manifest.tiling)
+        run = self._start(str(name), grid, roi, (0, 0), time.perf_counter())
+        self._scans.add(scan := Scan(run, self._readers, limits, on_scores, on_left_out))
         return scan
 
     def close(self) -> None:
         """Cancel the scans that are still open, and free the model."""
         for scan in list(self._scans):
             scan.cancel()
-        self._scorer.close()
-        if self.screen:
-            self.screen.scorer.close()
+        self._lineup.close()
 
     def __enter__(self) -> Self:
         return self
@@ -193,34 +170,20 @@ class Analyzer:
         self.close()
 
     def _start(
-        self, name: str, grid: TileGrid, roi: Path | str | None, origin_px: tuple[int, int]
-    ) -> tuple[Collector, Roi | None]:
+        self, name: str, grid: TileGrid, roi: Path | str | None, origin_px: tuple[int, int], started: float
+    ) -> ScoringRun:
         outline = None if roi is None else read_roi(Path(roi), name, grid, origin_px)
         for notice in outline.notices if outline else ():
             self._reporter.note(notice)
-        return Collector(grid, self.manifest, outline.shares > 0 if outline else None), outline
+        return ScoringRun(name, grid, outline, self._lineup, started)
 
-    def _cascade(self) -> Cascade | None:
-        return Cascade(self._scorer, self.screen) if self.screen else None
-
-    def _score(self, tiles: _TileSource, count: int, deliver: Deliver) -> Cascade | None:
-        """Score tiles that can be read again, as they are if the student turns out not to suit them."""
-        cascade = self._cascade()
-        with closing(tiles(range(count))) as source:
-            (cascade or self._scorer).score(source, deliver)
-        if cascade and (withdrawn := cascade.withdraw()):
-            text = "The student disagrees with its teacher too often here, so the teacher scores all."
-            self._reporter.note(Notice("student-distrusted", text))
-            with closing(tiles(withdrawn)) as source:
-                self._scorer.score(source, deliver)
-        return cascade
-
-    def _finish(
-        self, name: str, collector: Collector, roi: Roi | None, cascade: Cascade | None, started: float
-    ) -> SlideResult:
-        seconds = time.perf_counter() - started
-        slide = collector.finish(name, self.provenance, seconds, cascade.screening() if cascade else None)
-        if roi and slide.cells is not None:
-            inside = are_inside(slide.cells, roi.outline_px)
-            slide = replace(slide, cells=slide.cells[inside], cells_outside=slide.cells[~inside])
-        return SlideResult(**vars(slide), roi=roi)
+    def _tissue(
+        self, stage: str, read: Callable[[int], Tile], chosen: Sequence[int]
+    ) -> Generator[tuple[int, Pixels], None, None]:
+        with closing(read_ahead(read, chosen, self._readers, 4 * self.batch_size)) as tiles:
+            for done, tile in enumerate(tiles):
+                self._reporter.advance(stage, done, len(chosen))
+                if tile.state is TileState.TISSUE:
+                    yield tile.index, tile.pixels
+        if chosen:
+            self._reporter.advance(stage, len(chosen), len(chosen))

@@ -71,7 +71,14 @@ def embed(backbone: Backbone, views: Views, reporter: Reporter) -> Floats:
 
     def load() -> Callable[[torch.Tensor], Floats]:
         encoder = backbone.build(views.pixels.shape[1])
-        return lambda tiles: encoder(tiles.to(device())).cpu().numpy()
+
+        def run(tiles: torch.Tensor) -> Floats:
+            # Autocast keeps the residual stream in FP32. What still overflows is embedded again without it.
+            with torch.autocast(device().type, enabled=device().type == "cuda"):
+                values = encoder(tiles := tiles.to(device()))
+            return np.asarray((values if values.isfinite().all() else encoder(tiles)).float().cpu().numpy())
+
+        return run
 
     return cached_outputs(backbone.identity, load, views, f"Embedding with {backbone.spec.name}", reporter)
 

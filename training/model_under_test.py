@@ -97,7 +97,7 @@ def _torch_model(checkpoint: Checkpoint) -> Iterator[_Run]:
 def _bundle(bundle: Bundle, request: Request, reporter: Reporter) -> ModelUnderTest:
     """A variant that is named runs whatever the gate has said: measuring it is how its harm is seen."""
     manifest = bundle.manifest
-    path = (machine_paths(request, bool(manifest.engines)) if request.precision else allowed_paths(bundle, request))[0]
+    path = (machine_paths(request, manifest) if request.precision else allowed_paths(bundle, request))[0]
     bundle.variant(path.variant)
 
     @contextmanager

@@ -26,6 +26,7 @@ from dbx_edge.runtime.bundle.manifest import (
     Verdict,
 )
 from dbx_edge.runtime.bundle.permission import (
+    HALF_ARITHMETIC,
     GateStatus,
     Permission,
     gate_statuses,

@@ -92,11 +92,14 @@ class Bundle:
             raise BundleError(f"{self.folder} has no {name} graphs. Use the full bundle that it came from.")
         return self.manifest.variants[name]
 
-    def graph_files(self, variant: VariantName) -> dict[str, Path]:
+    def graph_files(self, variant: VariantName, for_cards: bool = False) -> dict[str, Path]:
         """Each graph's verified ONNX file."""
         held = self.variant(variant)
-        self.verify(held.files)
-        return {graph: self.folder / name for graph, name in held.graphs.items()}
+        graphs, files = (
+            (held.card_graphs, held.card_files) if for_cards and held.card_graphs else (held.graphs, held.files)
+        )
+        self.verify(files)
+        return {graph: self.folder / name for graph, name in graphs.items()}
 
     def checkpoint_folder(self) -> Path:
         name = self.manifest.checkpoint

@@ -58,10 +58,17 @@ class Variant(Record):
     """INT8 only: the layers that calibration left in float to pass the gate."""
     calibration_tiles: tuple[str, ...] = ()
     """INT8 only: short hashes of the tiles that calibrated it, which a later gate must leave out."""
+    card_graphs: dict[str, InnerPath] = Field(default_factory=dict)
+    """INT8 only: the same layers on the FP16 graphs, which engines are built from."""
+    card_weights: tuple[InnerPath, ...] = ()
 
     @property
     def files(self) -> tuple[str, ...]:
         return (*self.graphs.values(), *self.weights)
+
+    @property
+    def card_files(self) -> tuple[str, ...]:
+        return (*self.card_graphs.values(), *self.card_weights)
 
 
 class EngineSet(Record):
@@ -211,6 +218,10 @@ class Manifest(Record):
         return self.fusion.rule == "cell_maps"
 
     @property
+    def has_cellularity(self) -> bool:
+        return all(tile_class.cellularity is not None for tile_class in self.classes)
+
+    @property
     def encoder_graphs(self) -> tuple[str, ...]:
         return tuple(graph.name for graph in self.graphs if graph.source == TILES)
 
@@ -245,7 +256,7 @@ class Manifest(Record):
 
     def files_in_use(self) -> set[str]:
         used = {self.probes}
-        used.update(name for variant in self.variants.values() for name in variant.files)
+        used.update(name for variant in self.variants.values() for name in (*variant.files, *variant.card_files))
         used.update(name for engines in self.engines for name in engines.graphs.values())
         used.update(name for name in self.files if name.startswith(f"{self.checkpoint}/"))
         return used

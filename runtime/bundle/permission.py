@@ -17,6 +17,9 @@ from dbx_edge.runtime.bundle.manifest import (
 
 GateStatus: TypeAlias = Verdict | Literal["reference", "ungated"]
 
+HALF_ARITHMETIC = ExecutionPath(backend="openvino", variant="fp16", arithmetic="fp16")
+"""A processor that rounds and overflows as a card does. It is only for the gate, and speaks for an untried card."""
+
 
 @dataclass(frozen=True)
 class Permission:
@@ -86,18 +89,22 @@ def _live_records(manifest: Manifest) -> list[GateRecord]:
 
 
 def _deciding_record(manifest: Manifest, path: ExecutionPath, engines: EngineSet | None) -> GateRecord | None:
-    """The path's own record, unless its graphs have since failed in OpenVINO's exact arithmetic."""
+    """The path's own record, unless its graphs have since failed in OpenVINO."""
     if path.precision == "fp32":
         return None
     on_cpu, hashes = ExecutionPath(backend="openvino", variant=path.variant), manifest.evidence(path.variant, engines)
-    deciding = None
+    deciding = in_half = None
     for record in _live_records(manifest):
         # Graphs that fail on one path are not kept, and so never get a record on the others.
-        speaks_for_all = record.path == on_cpu or path.variant == record.path.variant not in manifest.variants
+        is_half = record.path == HALF_ARITHMETIC and path.variant == "fp16"
+        speaks_for_all = (
+            is_half or record.path == on_cpu or path.variant == record.path.variant not in manifest.variants
+        )
         outweighs = record.verdict == "failed" and (deciding is None or record.data == "real")
         if (record.path == path and set(hashes) <= set(record.judged)) or (speaks_for_all and outweighs):
             deciding = record
-    return deciding
+        in_half = record if is_half else in_half
+    return deciding or (in_half if path.arithmetic == "fp16" else None)
 
 
 def _refusal(
@@ -121,7 +128,8 @@ def _refusal(
             return f"INT8 has not passed the gate on this card. Run `{calibrate} --device {device}`."
         fp16 = _deciding_record(manifest, path.model_copy(update={"variant": "fp16", "arithmetic": "fp16"}), None)
         # TensorRT-RTX may keep only the weights in INT8, and compute in FP32.
-        if not named and record and fp16 and fp16.verdict != "failed" and fp16.ms_per_tile < record.ms_per_tile:
+        is_rival = fp16 and fp16.path.device == path.device and fp16.verdict != "failed"
+        if not named and record and fp16 and is_rival and fp16.ms_per_tile < record.ms_per_tile:
             return f"{path} was slower than FP16 at the gate. Name it with --precision int8."
     elif status == "ungated" and not is_for_timing:
         return f"{path} has not been through the gate with this bundle. Run `{calibrate}` on this machine."

@@ -26,7 +26,7 @@ from dbx_edge.runtime.execution import (
 )
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION
-from dbx_edge.runtime.scoring import Screen, load_screen
+from dbx_edge.runtime.scoring import Lineup
 from dbx_edge.runtime.system import extras
 
 
@@ -135,14 +135,12 @@ def _self_test(bundle: Bundle, screen: Path | None, request: Request, reporter: 
     backend.close()
     yield Finding("ok", "Self-test", f"{ran.path} passes, in batches of {backend.batch_size}. Gate: {ran.gate}.")
     if screen:
-        yield from _trying(
-            "Student", lambda: _student(load_screen(Bundle.open(screen), bundle, ran, request, reporter))
-        )
+        yield from _trying("Student", lambda: _student(bundle, Bundle.open(screen), request, reporter))
 
 
-def _student(screen: Screen | None) -> Iterator[Finding]:
-    if screen is None:
+def _student(teacher: Bundle, student: Bundle, request: Request, reporter: Reporter) -> Iterator[Finding]:
+    (lineup := Lineup.load(teacher, student, request, True, reporter)).close()
+    if screen := lineup.screen:
+        yield Finding("ok", "Student", f"{screen.manifest.name} loads on {screen.path}.")
+    else:
         yield Finding("absent", "Student", "it cannot help, so the teacher will run alone.")
-        return
-    screen.scorer.close()
-    yield Finding("ok", "Student", f"{screen.manifest.name} loads on {screen.path}. Cascade: {screen.record.verdict}.")

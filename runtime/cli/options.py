@@ -49,5 +49,5 @@ screen = click.option(
     "--screen",
     metavar="STUDENT",
     type=click.Path(path_type=Path),
-    help="A student's bundle scores every tile, and --model only the doubtful ones.",
+    help="A small model, such as cells, scores every tile, and --model only a few.",
 )

@@ -27,6 +27,9 @@ from dbx_edge.runtime.execution import Request
 @options.precision
 @options.screen
 @click.option(
+    "--no-audit", is_flag=True, help="Do not check a sample of each slide's tiles in the most exact precision."
+)
+@click.option(
     "--roi",
     type=click.Path(exists=True, path_type=Path),
     help="Score only inside this outline, and take it as the tumour bed. Or a folder of them, named as the slides are.",
@@ -60,6 +63,7 @@ def main(
     backend: BackendName | None,
     precision: Precision | None,
     screen: Path | None,
+    no_audit: bool,
     roi: Path | None,
     mpp: float | None,
     override_mpp: bool,
@@ -82,7 +86,7 @@ def main(
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
     reporter = EventReporter() if events else TextReporter()
-    settings = Settings(model, request, mpp, override_mpp, screen)
+    settings = Settings(model, request, mpp, override_mpp, screen, not no_audit)
     open_pool: Callable[[], Pool] = (
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )

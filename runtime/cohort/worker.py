@@ -23,6 +23,7 @@ class Settings:
     mpp: float | None = None
     override_mpp: bool = False
     screen: Path | None = None
+    audit: bool = True
 
 
 class SlideWorker:
@@ -34,6 +35,7 @@ class SlideWorker:
             backend=asked.backend,
             precision=asked.precision,
             screen=settings.screen,
+            audit=settings.audit,
             threads=asked.threads,
             reporter=reporter,
         )
@@ -44,11 +46,9 @@ class SlideWorker:
         if screen:
             text = f"Each tile goes first to the student {screen.manifest.name!r}, on {screen.path}."
             reporter.note(Notice("running-student", text))
-            recipe += [
-                str(screen.path),
-                *screen.manifest.evidence(screen.path.variant),
-                screen.record.model_dump_json(),
-            ]
+            recipe += [str(screen.path), *screen.manifest.evidence(screen.path.variant), screen.threshold]
+        if (reference := self._analyzer.reference) is not ran:
+            recipe += [str(reference.path), *reference.evidence]
         for notice in model_notices(manifest, ran, screen):
             reporter.note(notice)
         self._recipe = json_hash(recipe)[:16]

@@ -5,6 +5,7 @@ from dbx_edge.runtime.execution.backends.catalogue import cpu_backends, cpu_path
 from dbx_edge.runtime.execution.backends.contract import Backend
 from dbx_edge.runtime.execution.backends.gpu import GpuBackend, batch_sizes
 from dbx_edge.runtime.execution.backends.openvino_cache import read_static
+from dbx_edge.runtime.execution.backends.openvino_half import half_values
 from dbx_edge.runtime.execution.gpu import cuda, nvml, trt
 from dbx_edge.runtime.execution.gpu.devices import (
     MIN_DRIVER,
@@ -27,6 +28,7 @@ from dbx_edge.runtime.execution.selection import (
     machine_paths,
     open_backend,
     permission_here,
+    reference_request,
     settings_for,
     tuning_for,
 )

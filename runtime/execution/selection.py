@@ -3,8 +3,8 @@
 import shutil
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
 
@@ -30,6 +30,8 @@ from dbx_edge.runtime.execution.selftest import self_test
 from dbx_edge.runtime.execution.tuning import UNTUNED, BackendSettings, Tuning, recall
 from dbx_edge.runtime.progress import SILENT, Notice, Reporter
 from dbx_edge.runtime.system import extras
+
+_MOST_EXACT_FIRST: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8")
 
 
 @dataclass(frozen=True)
@@ -82,15 +84,16 @@ class Provenance:
     load_seconds: float
 
 
-def machine_paths(request: Request, has_engines: bool = True) -> list[ExecutionPath]:
+def machine_paths(request: Request, manifest: Manifest | None = None) -> list[ExecutionPath]:
     """One backend's paths on this machine that fit the request, the fastest first."""
     if request.gpu is None:
         paths = catalogue.cpu_paths(request.backend or catalogue.cpu_backends()[0])
     else:
         installed = catalogue.gpu_backends() or ["tensorrt"]
         # Engines that do not fit are refused, not passed over: only a bundle with none goes to ONNX Runtime.
-        usual = installed[0] if has_engines and request.precision != "fp32" else installed[-1]
-        paths = catalogue.gpu_paths(request.backend or usual, request.gpu)
+        built = {held.variant for held in manifest.engines} if manifest else {"fp16"}
+        usual = installed[0] if built and (request.precision != "fp32" or "fp32" in built) else installed[-1]
+        paths = catalogue.gpu_paths(request.backend or usual, request.gpu, manifest)
     fitting = [path for path in paths if request.precision in (None, path.precision)]
     if not fitting:
         raise BackendError(
@@ -102,16 +105,29 @@ def machine_paths(request: Request, has_engines: bool = True) -> list[ExecutionP
 
 def allowed_paths(bundle: Bundle, request: Request) -> list[ExecutionPath]:
     """The paths that fit the request and that the gate allows, the fastest first. Never empty."""
-    paths = machine_paths(request, bool(bundle.manifest.engines))
+    paths = machine_paths(request, bundle.manifest)
     refusals = {path: permission_here(bundle, path, request).refusal for path in paths}
     allowed = [path for path in paths if refusals[path] is None]
     if not allowed:
         held = [path for path in paths if path.variant in bundle.manifest.variants]
+        # A card's usual engines are the ones to ask for.
+        held = [path for path in held if path.backend == "tensorrt" and path.variant == "fp16"] or held
         advice = " To run without the GPU, use --device cpu." if request.gpu and request.device == "auto" else ""
         raise BundleError(f"{refusals[(held or paths)[-1]]}{advice}")
     if (tuned := tuning_for(bundle.manifest, request)) and _may_prefer(bundle, tuned.path, request):
         return list(dict.fromkeys([tuned.path, *allowed]))
     return allowed
+
+
+def reference_request(bundle: Bundle, request: Request) -> Request:
+    """For the most exact precision that the bundle can run on the same device and backend."""
+    backend = allowed_paths(bundle, request)[0].backend
+    here = replace(request, device=request.gpu.name if request.gpu else "cpu", backend=backend)
+    for precision in _MOST_EXACT_FIRST:
+        with suppress(BundleError, BackendError):
+            allowed_paths(bundle, exact := replace(here, precision=precision))
+            return exact
+    return here
 
 
 def tuning_for(manifest: Manifest, request: Request) -> Tuning | None:
@@ -129,7 +145,11 @@ def _may_prefer(bundle: Bundle, path: ExecutionPath, request: Request) -> bool:
     installed = catalogue.gpu_backends() if request.gpu else catalogue.cpu_backends()
     if path.backend not in installed or request.backend not in (None, path.backend):
         return False
-    offered = catalogue.gpu_paths(path.backend, request.gpu) if request.gpu else catalogue.cpu_paths(path.backend)
+    offered = (
+        catalogue.gpu_paths(path.backend, request.gpu, bundle.manifest)
+        if request.gpu
+        else catalogue.cpu_paths(path.backend)
+    )
     return (
         path in offered
         and request.precision in (None, path.precision)

@@ -9,4 +9,4 @@ from dbx_edge.runtime.measurements.bed import Extent, TumourBed
 from dbx_edge.runtime.measurements.components import Place
 from dbx_edge.runtime.measurements.gaps import Gap
 from dbx_edge.runtime.measurements.roi import Roi, read_roi
-from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, are_inside, measure_slide
+from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, are_inside, audit_weights, measure_slide

@@ -35,6 +35,8 @@ class TumourBed(Extent):
     """Open glass, and tiles that could not be scored. The area has them, and the mean leaves them out."""
     shares: NDArray[np.float64]
     """For each tile of the grid, its share inside."""
+    weights: NDArray[np.float64]
+    """For each tile of the grid, how far the mean moves with a point of its cellularity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +127,13 @@ def _measure_bed(
     # Blank tiles that tissue encloses are fat, or a lumen, and count as free of tumour.
     blank = label(np.pad(~tissue.solid, 1, constant_values=True), diagonal=False)
     counted = ((blank != blank[0, 0])[1:-1, 1:-1] & ~tissue.hidden).ravel()
-    base, tumour = float(areas @ (shares * counted)), float(areas @ tissue.tumour_inside(outline_px, shares))
+    base, inside = float(areas @ (shares * counted)), tissue.tumour_inside(outline_px, shares)
+    tumour, percents = float(areas @ inside), tissue.cellularity.ravel()
     return TumourBed(
         **vars(measure_extent(outline_px, tissue.mpp)),
         source=source,
         mean_cellularity=min(float(tissue.cellularity.max()), tumour / base) if base else None,
         uncounted_mm2=float(areas @ (shares * ~counted)),
         shares=shares,
+        weights=areas * np.divide(inside, percents, out=shares.copy(), where=percents > 0) * counted / (base or 1),
     )

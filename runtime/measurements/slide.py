@@ -12,6 +12,7 @@ from dbx_edge.runtime.measurements.gaps import Gap, find_gaps
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.scoring import CELL_CLASSES, Cells, ScoredSlide
+from dbx_edge.runtime.slides import TileState
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Measurements:
     """None if the classes have no cellularity, or the image no pixel size."""
     cell_counts: CellCounts | None
     gaps: tuple[Gap, ...]
+    mean_interval: tuple[float, float] | None
+    """From the audit: where the reference's mean cellularity lies, with 95% confidence."""
+    bed_interval: tuple[float, float] | None
+    """The same for the mean inside this bed's outline."""
 
     @property
     def bed(self) -> TumourBed | None:
@@ -48,20 +53,37 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None) -> Measurements:
     mpp, called, area_px = slide.grid.mpp, slide.probabilities.argmax(axis=1), float(areas_px.sum())
     tissue = None if slide.cellularity is None or mpp is None else Tissue.of(slide, mpp)
     findings = None if tissue is None else find_tumour(tissue, roi)
+    mean = float(slide.cellularity @ areas_px) / area_px if slide.cellularity is not None and scored else None
+    evidence, bed = slide.audit.evidence if slide.audit else None, findings.bed if findings else None
     return Measurements(
         roi=roi,
         scored_area_mm2=area_px * mpp[0] * mpp[1] / 1e6 if mpp else None,
-        mean_cellularity=float(slide.cellularity @ areas_px) / area_px
-        if slide.cellularity is not None and scored
-        else None,
+        mean_cellularity=mean,
         class_fractions={
             tile_class.name: float(areas_px[called == at].sum()) / area_px if scored else None
             for at, tile_class in enumerate(slide.manifest.classes)
         },
         findings=findings,
-        cell_counts=None if slide.cells is None else _count_cells(slide.cells, findings.bed if findings else None),
+        cell_counts=None if slide.cells is None else _count_cells(slide.cells, bed),
         gaps=tuple(find_gaps(slide, roi, tissue, findings)),
+        mean_interval=evidence.interval(mean, _weights(slide, roi)) if evidence and mean is not None else None,
+        bed_interval=evidence.interval(bed.mean_cellularity, bed.weights)
+        if evidence and bed and bed.mean_cellularity is not None
+        else None,
     )
+
+
+def audit_weights(slide: ScoredSlide, roi: Roi | None) -> tuple[NDArray[np.float64], NDArray[np.float64] | None, bool]:
+    """Each tile's weight in the slide's mean and in the bed's, and whether there is more tumour than specks."""
+    if slide.cellularity is None or slide.grid.mpp is None:
+        return _weights(slide, roi), None, True
+    found = find_tumour(Tissue.of(slide, slide.grid.mpp), roi)
+    return _weights(slide, roi), found.bed.weights if found.bed else None, bool(found.regions)
+
+
+def _weights(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:
+    areas = slide.grid.areas_px() * (roi.shares if roi else 1.0) * (slide.states == TileState.TISSUE)
+    return np.asarray(areas / areas.sum())
 
 
 def are_inside(cells: Cells, area_px: BaseGeometry) -> NDArray[np.bool_]:

@@ -6,4 +6,5 @@ from dbx_edge.runtime.results.outline_uses import OutlineUse
 from dbx_edge.runtime.results.output_folder import INDEX, TABLE, OutputFolder, check_writable
 from dbx_edge.runtime.results.result import SlideResult
 from dbx_edge.runtime.results.result_folder import REPLACED, SUMMARY, TILES_TABLE, ResultFolder
+from dbx_edge.runtime.results.scoring_run import ScoringRun
 from dbx_edge.runtime.results.summary import Source, Summary

@@ -1,10 +1,12 @@
 """What the reader of a result must be told."""
 
+from collections.abc import Iterator
+
 from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.execution import Provenance
 from dbx_edge.runtime.measurements import Gap, Measurements
 from dbx_edge.runtime.progress import Notice, some
-from dbx_edge.runtime.scoring import ScoredSlide, Screen, Screening
+from dbx_edge.runtime.scoring import HALF_WIDTH, ScoredSlide, Screen
 from dbx_edge.runtime.slides import TileState
 
 RESEARCH_USE = Notice("research-use", "For research use. Not a medical device.")
@@ -13,6 +15,7 @@ DEMONSTRATION = Notice(
 )
 MODEL_LIMIT = "model-limit"
 
+_NONE_FOUND = "The small model found no tumour"
 _NO_TISSUE = Notice("no-tissue", "No tile was scored. If the slide holds tissue, check that its pixels arrived.")
 _SWAPPED = Notice(
     "colours-swapped",
@@ -36,14 +39,10 @@ _GATE_NOTICES = {
 }
 
 
-def model_notices(manifest: Manifest, provenance: Provenance, student: Screen | Screening | None) -> list[Notice]:
+def model_notices(manifest: Manifest, provenance: Provenance, student: Screen | None) -> list[Notice]:
     """Those that hold for every slide that this model scores."""
     found = [DEMONSTRATION] * ("demonstration" in (manifest.status, student and student.manifest.status))
     found += [Notice(MODEL_LIMIT, limit) for limit in manifest.limits]
-    if student and student.record.verdict != "passed":
-        reasons = "; ".join(student.record.reasons)
-        text = f"The cascade is not proven ({reasons}). Run dbx-calibrate --teacher on real slides."
-        found.append(Notice("cascade-unproven", text))
     if manifest.is_student:
         text = "A student ran without its teacher. The gate compares it only with its own FP32."
         found.append(Notice("student-alone", text))
@@ -54,14 +53,10 @@ def model_notices(manifest: Manifest, provenance: Provenance, student: Screen | 
 
 def faults(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     """Why the figures cannot be used. With any of these, a result is partial."""
-    flag = (
-        f"The student disagreed with its teacher too often, after it had scored {slide.by_student.sum():,} "
-        "tiles. Score the slide's file again."
-    )
     return [
         *(_gap_notice(gap) for gap in measured.gaps if gap.matters),
         *[_SWAPPED] * slide.seems_swapped,
-        *[Notice("student-flagged", flag)] * slide.flagged,
+        *_audit_faults(slide, measured),
     ]
 
 
@@ -85,7 +80,42 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
         text = f"Tumour was found in {_tiles(tumour.tumour_tiles)}, too few for a bed. Look at the specks"
         found.append(Notice("specks-only", f"{text} before you call this slide free of tumour."))
     found += measured.roi.notices if measured.roi else ()
-    return [*found, *model_notices(slide.manifest, slide.provenance, slide.screening), RESEARCH_USE]
+    student = slide.audit.screen if slide.audit else None
+    return [*found, *_audit_notices(slide), *model_notices(slide.manifest, slide.provenance, student), RESEARCH_USE]
+
+
+def _audit_faults(slide: ScoredSlide, measured: Measurements) -> Iterator[Notice]:
+    """Only a scan has these, since it cannot read its tiles again."""
+    if (audit := slide.audit) is None:
+        return
+    code = "student-flagged" if audit.screen else "precision-flagged"
+    remedy = "Score the slide's file, or give the scan a spool folder."
+    widths = [high - low for low, high in filter(None, (measured.mean_interval, measured.bed_interval))]
+    if audit.left_over:
+        why = f"The fast answers do not hold on this slide ({'; '.join(audit.faults)})" if audit.faults else _NONE_FOUND
+        yield Notice(
+            code, f"{why}, and {_tiles(audit.left_over)} could not be scored again by the full model. {remedy}"
+        )
+    elif max(widths, default=0) > 4 * HALF_WIDTH:
+        yield Notice(code, f"The audit ran out of tiles, and holds only to ±{max(widths) / 2:.0f} points. {remedy}")
+
+
+def _audit_notices(slide: ScoredSlide) -> Iterator[Notice]:
+    if (audit := slide.audit) is None:
+        if slide.scored and (precision := slide.provenance.path.precision) in ("int8", "bf16"):
+            yield Notice("unaudited", f"This slide's {precision} scores were not compared with the full model's.")
+    elif audit.is_all_reference:
+        code = "student-distrusted" if audit.screen else "precision-dropped"
+        why = (
+            f"The fast answers did not hold on this slide ({'; '.join(audit.faults)})" if audit.faults else _NONE_FOUND
+        )
+        yield Notice(code if audit.faults else "student-found-none", f"{why}, so the full model scored all of it.")
+    elif audit.by_student.any() and (error := audit.figures.tile_error) is not None:
+        text = (
+            f"A small model estimated {_tiles(int(audit.by_student.sum()))}. The means are checked, but one tile is "
+            f"off by {error:.0f} points on average. The bed's outline is less exact, and a small focus can be missed."
+        )
+        yield Notice("student-estimate", text)
 
 
 def _tiles(count: int) -> str:

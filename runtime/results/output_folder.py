@@ -182,6 +182,10 @@ class OutputFolder:
             with explained(self.path):
                 yield
         except sqlite3.Error as error:
+            if not (self.path / _CATALOGUE).exists():
+                raise OutputFullError(
+                    f"{self.path} was moved or deleted during the run. Run again, with -o where it is now."
+                ) from error
             raise OutputFullError(
                 f"{self.path / _CATALOGUE} cannot be used ({error}). Free some space, or delete it."
             ) from error

@@ -89,7 +89,19 @@ class ScreenSummary(_Part):
     distrusted: bool
     flagged: bool
     threshold: float | None
-    verdict: Verdict
+    verdict: Verdict | None
+    reasons: list[str]
+
+
+class AuditSummary(_Part):
+    reference: str
+    tiles: int
+    agreement: float | None
+    clear_agreement: float | None
+    tile_error: float | None
+    mean_cellularity_interval: list[float] | None
+    bed_cellularity_interval: list[float] | None
+    reference_took_over: bool
     reasons: list[str]
 
 
@@ -140,6 +152,7 @@ class Summary(_Part):
     roi: RoiSummary | None = None
     model: ModelSummary
     screen: ScreenSummary | None = None
+    audit: AuditSummary | None = None
     device: str
     hardware: str
     backend: str
@@ -203,6 +216,7 @@ class Summary(_Part):
             "roi": measured.roi,
             "model": slide.manifest,
             "screen": _screen(slide),
+            "audit": _audit(slide, measured),
             **{name: getattr(ran.path, name) for name in ("device", "backend", "precision", "arithmetic")},
             "hardware": ran.hardware,
             "gate": {"verdict": ran.gate} | record,
@@ -218,16 +232,31 @@ class Summary(_Part):
         return cls.model_validate(fields)
 
 
-def _screen(slide: ScoredSlide) -> dict[str, object] | None:
-    if (screening := slide.screening) is None:
+def _audit(slide: ScoredSlide, measured: Measurements) -> dict[str, object] | None:
+    if (audit := slide.audit) is None:
         return None
     return {
-        "model": screening.manifest,
-        "precision": screening.path.precision,
-        "student_tiles": len(screening.by_student),
-        "teacher_tiles": len(slide.scored) - len(screening.by_student),
-        "audited_tiles": screening.audited,
-        "disagreements": screening.disagreed,
-        "distrusted": screening.distrusted,
-        "flagged": screening.flagged,
-    } | screening.record.model_dump(include={"threshold", "verdict", "reasons"})
+        "reference": audit.reference.precision,
+        "mean_cellularity_interval": measured.mean_interval,
+        "bed_cellularity_interval": measured.bed_interval,
+        "reference_took_over": audit.is_all_reference,
+        "reasons": audit.faults,
+    } | audit.figures.model_dump(include={"tiles", "agreement", "clear_agreement", "tile_error"})
+
+
+def _screen(slide: ScoredSlide) -> dict[str, object] | None:
+    if (audit := slide.audit) is None or (screen := audit.screen) is None:
+        return None
+    return {
+        "model": screen.manifest,
+        "precision": screen.path.precision,
+        "student_tiles": int(audit.by_student.sum()),
+        "teacher_tiles": len(slide.scored) - int(audit.by_student.sum()),
+        "audited_tiles": audit.figures.tiles,
+        "disagreements": audit.disagreements,
+        "distrusted": bool(audit.faults),
+        "flagged": slide.flagged,
+        "threshold": screen.threshold,
+        "verdict": screen.record.verdict if screen.record else None,
+        "reasons": screen.record.reasons if screen.record else (),
+    }

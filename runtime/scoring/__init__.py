@@ -1,7 +1,8 @@
-"""From tiles to answers: fusion, cells, and the student before its teacher.
+"""From tiles to answers: fusion, cells, a student before its teacher, and the audit of both.
 Files and scans fill one collector, which gives a `ScoredSlide`."""
 
-from dbx_edge.runtime.scoring.cascade import AUDIT_SHARE, Cascade, Screen, Screening
+from dbx_edge.runtime.scoring import limits
+from dbx_edge.runtime.scoring.audit import WORST_ERROR_OF_A_PRECISION, Audit, Auditor, Score
 from dbx_edge.runtime.scoring.cell_maps import (
     BENIGN,
     CELL_CLASSES,
@@ -15,7 +16,10 @@ from dbx_edge.runtime.scoring.cell_maps import (
 )
 from dbx_edge.runtime.scoring.collector import Collector, ScoredSlide
 from dbx_edge.runtime.scoring.fusion import CLEAR_MARGIN, Answers, cellularity, fuse, margins, softmax
+from dbx_edge.runtime.scoring.lineup import Lineup
+from dbx_edge.runtime.scoring.loose_tiles import predict
 from dbx_edge.runtime.scoring.overview import Overview, on_slide_only
-from dbx_edge.runtime.scoring.scorer import Deliver, Scorer, Scoring
-from dbx_edge.runtime.scoring.screens import check_can_teach, check_pair, load_screen, screen_record
+from dbx_edge.runtime.scoring.sampling import HALF_WIDTH, Evidence, first_size
+from dbx_edge.runtime.scoring.scorer import Deliver, Scorer
 from dbx_edge.runtime.scoring.seams import place_cells
+from dbx_edge.runtime.scoring.student import Screen, check_can_teach, check_pair

@@ -32,6 +32,16 @@ def tumour_percents(output: Floats) -> Floats:
     return np.asarray(100 * _maps(output)[:, TUMOUR_AREA].mean(axis=(1, 2)), np.float32)
 
 
+def map_features(output: Floats) -> Floats:
+    """A few numbers for each tile: how much of it is tumour and how surely, and its nuclei by class and place."""
+    maps = _maps(output)
+    area, nuclei = maps[:, TUMOUR_AREA], maps[:, NUCLEI].mean(axis=1, keepdims=True)
+    surer = [(area > limit).mean(axis=(1, 2)) for limit in (0.02, 0.1, 0.3, 0.6, 0.9)]
+    by_class = nuclei * maps[:, CLASSES]
+    means = [held.mean(axis=(2, 3)) for held in (maps[:, CLASSES.start :], by_class, by_class * area[:, None])]
+    return np.asarray(np.column_stack([*surer, *means, *map(np.sqrt, means), nuclei.std(axis=(1, 2, 3))]), np.float32)
+
+
 def find_cells(output: Floats) -> list[Cells]:
     """Each tile's cells, with x and y as shares of the tile's side."""
     maps = _maps(output)

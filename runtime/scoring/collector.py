@@ -1,6 +1,6 @@
 """Gathers a slide's tiles and their answers, from a file or a scan alike."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.errors import SlideError
 from dbx_edge.runtime.execution import Provenance
-from dbx_edge.runtime.scoring.cascade import Screening
+from dbx_edge.runtime.scoring.audit import Audit
 from dbx_edge.runtime.scoring.cell_maps import Cells
 from dbx_edge.runtime.scoring.fusion import Answers
 from dbx_edge.runtime.scoring.gallery import Gallery, GalleryTile
@@ -54,7 +54,8 @@ class ScoredSlide:
     """For each tile of the grid, how much of it is tissue, whether or not it could be scored."""
     seems_swapped: bool = False
     """Whether red and blue seem to have changed places."""
-    screening: Screening | None = None
+    audit: Audit | None = None
+    """None if the reference itself scored the slide, or the audit was turned off."""
     cells_outside: Cells | None = None
     """Those of the scored tiles that lie outside an outline."""
     padded: tuple[int, ...] = ()
@@ -83,12 +84,16 @@ class ScoredSlide:
     @cached_property
     def by_student(self) -> NDArray[np.bool_]:
         """For each scored tile, whether the answer is a student's."""
-        return np.isin(self.scored, list(self.screening.by_student if self.screening else ()))
+        return self.audit.by_student[list(self.scored)] if self.audit else np.zeros(len(self.scored), bool)
+
+    @property
+    def is_screened(self) -> bool:
+        return self.audit is not None and self.audit.screen is not None
 
     @property
     def flagged(self) -> bool:
-        """Whether a scan holds scores of a student that was then found not to suit the slide."""
-        return self.screening is not None and self.screening.flagged
+        """Whether a scan holds scores that the audit would have had the reference replace."""
+        return self.audit is not None and self.audit.left_over > 0
 
 
 class Collector:
@@ -106,7 +111,7 @@ class Collector:
         self._shares, self._sides = np.zeros(len(grid), np.float32), np.zeros(len(grid), np.uint8)
         self._hues: dict[int, Hues] = {}
         self._cells: dict[int, Cells] = {}
-        self.answered = 0
+        self._has_answer, self.answered = np.zeros(len(grid), bool), 0
 
     def wants(self, index: int) -> bool:
         return self._wanted is None or bool(self._wanted[index])
@@ -143,35 +148,59 @@ class Collector:
 
     def add_answers(self, indices: Sequence[int], answers: Answers) -> None:
         """Of a tile that is scored twice, the later answer holds."""
+        self.revise(indices, answers)
+        self._gallery.add(indices, answers)
+        self.answered += len(indices) - int(self._has_answer[list(indices)].sum())
+        self._has_answer[list(indices)] = True
+
+    def revise(self, indices: Sequence[int], answers: Answers) -> None:
+        """For answers that come without pixels. Call `renew_galleries` after the last."""
         self._probabilities[list(indices)] = answers.probabilities
         if answers.cellularity is not None:
             self._percents[list(indices)] = answers.cellularity
         if answers.cells is not None:
             self._cells.update(zip(indices, answers.cells, strict=True))
-        self._gallery.add(indices, answers)
-        self.answered += len(indices)
 
-    def finish(self, name: str, provenance: Provenance, seconds: float, screening: Screening | None) -> ScoredSlide:
+    def renew_galleries(self, fetch: Callable[[Sequence[int]], Iterable[tuple[int, Pixels]]]) -> None:
+        scored = np.flatnonzero(self.scored)
+        tiles = self._gallery.take_all() | dict(fetch(self._gallery.candidates(scored, self._answers(scored))))
+        indices = [index for index, _ in self._gallery.watch(tiles.items())]
+        self._gallery.add(indices, self._answers(np.array(indices, np.int64)))
+
+    @property
+    def scored(self) -> NDArray[np.bool_]:
+        return np.asarray(self._states == TileState.TISSUE)
+
+    def check(self, name: str) -> None:
+        """Raises `SlideError` if the slide is of a kind that has no result."""
         check_brightfield(name, self._overview.pixels)
-        manifest, scored = self._manifest, self._states == TileState.TISSUE
-        if TileState.UNREADABLE in self._states and not scored.any():
+        if TileState.UNREADABLE in self._states and not self.scored.any():
             raise SlideError(f"No tissue in {name} could be decoded. Check that it was copied whole.")
-        hues = np.array(list(self._hues.values()), np.float32).reshape(-1, len(Hues._fields))
-        if is_another_stain(hues):
+        if is_another_stain(hues := self._all_hues()):
             raise SlideError(
                 f"{name} is not H&E: it has almost no eosin, like an immunostain. Give the H&E slide. If this is "
                 f"one, {'check that red and blue are not swapped, or ' * seems_swapped(hues)}use a model that was "
                 "exported with --any-stain."
             )
-        cells = {index: found for index, found in self._cells.items() if scored[index]}
-        has_percents = all(tile_class.cellularity is not None for tile_class in manifest.classes)
+
+    def slide(self, name: str, provenance: Provenance, with_cells: bool = True) -> ScoredSlide:
+        """By the answers so far."""
+        manifest, scored = self._manifest, self.scored
+        cells = {index: found for index, found in self._cells.items() if with_cells and scored[index]}
         return ScoredSlide(
-            *(name, self.grid, manifest, provenance, seconds, self._states, self._probabilities[scored]),
-            cellularity=self._percents[scored] if has_percents else None,
+            *(name, self.grid, manifest, provenance, 0, self._states, self._probabilities[scored]),
+            cellularity=self._percents[scored] if manifest.has_cellularity else None,
             cells=place_cells(cells, self.grid, manifest.tiling.size_um) if manifest.finds_cells else None,
             overview=self._overview.pixels,
             galleries=self._gallery.tiles(scored),
             tissue_shares=self._shares,
-            seems_swapped=seems_swapped(hues),
-            screening=screening,
+            seems_swapped=seems_swapped(self._all_hues()),
+        )
+
+    def _all_hues(self) -> Floats:
+        return np.array(list(self._hues.values()), np.float32).reshape(-1, len(Hues._fields))
+
+    def _answers(self, indices: NDArray[np.int64]) -> Answers:
+        return Answers(
+            self._probabilities[indices], self._percents[indices] if self._manifest.has_cellularity else None
         )

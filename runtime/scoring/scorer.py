@@ -3,32 +3,28 @@
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from typing import Protocol
 
 import numpy as np
 
-from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.bundle import ExecutionPath, Manifest
+from dbx_edge.runtime.arrays import Outputs, Pixels
+from dbx_edge.runtime.bundle import Bundle, ExecutionPath
 from dbx_edge.runtime.errors import InputError, NotFiniteError
-from dbx_edge.runtime.execution import Backend, Key, infer
+from dbx_edge.runtime.execution import Backend, Key, infer, profiles
 from dbx_edge.runtime.scoring.fusion import Answers, fuse
 
 Deliver = Callable[[Sequence[int], Answers], None]
 
 
-class Scoring(Protocol):
-    def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
-        """Deliver each batch's indices and answers, until the tiles run out."""
-
-
 class Scorer:
     """Owns the backend. Callers on several threads take turns."""
 
-    def __init__(self, manifest: Manifest, path: ExecutionPath, backend: Backend) -> None:
+    def __init__(self, bundle: Bundle, path: ExecutionPath, backend: Backend, beside: "Scorer | None" = None) -> None:
+        """Models that feed one another take their turns together, or two threads could each wait for the other."""
         self.batch_size = backend.batch_size
-        self._manifest, self._path, self._backend = manifest, path, backend
+        self._manifest, self._path, self._backend = bundle.manifest, path, backend
+        self._argument = bundle.argument
         # Re-entrant, so that a scan's callback may score tiles of its own.
-        self._turn = threading.RLock()
+        self._turn: threading.RLock = beside._turn if beside else threading.RLock()
         self._closed = False
 
     def check_open(self) -> None:
@@ -41,19 +37,32 @@ class Scorer:
                 deliver(indices, answers)
 
     def batches(self, tiles: Iterable[tuple[Key, Pixels]]) -> Generator[tuple[Sequence[Key], Answers], None, None]:
-        """Each batch's keys and answers. The turn lasts until the generator is closed."""
+        with closing(self.outputs(tiles)) as batches:
+            for keys, outputs in batches:
+                yield keys, fuse(self._manifest, outputs)
+
+    def outputs(self, tiles: Iterable[tuple[Key, Pixels]]) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
+        """Each batch's keys, and what the graphs gave. The turn lasts until the generator is closed."""
         with self._turn:
             self.check_open()
             with closing(infer(self._backend, tiles, self._manifest.fusion.graphs)) as batches:
                 for keys, outputs in batches:
                     if not all(np.isfinite(logits).all() for logits in outputs.values()):
                         raise NotFiniteError(
-                            f"{self._path} gave infinite or NaN values, so scoring was stopped. "
-                            "Run again with --precision fp32."
+                            f"{self._path} gave infinite or NaN values, so scoring was stopped. {self._remedy()}"
                         )
-                    yield keys, fuse(self._manifest, outputs)
+                    yield keys, outputs
 
     def close(self) -> None:
         with self._turn:
             self._closed = True
             self._backend.close()
+
+    def _remedy(self) -> str:
+        if self._path.precision == "fp32":
+            return "Check the model with dbx-run --check, and export it again."
+        if self._path.backend == "tensorrt" and not any(held.variant == "fp32" for held in self._manifest.engines):
+            card = self._path.device if self._path.device in profiles() else "cuda:0"
+            build = f"dbx-export {self._argument} --device {card} --precision fp32 -o NEW_BUNDLE"
+            return f"Build FP32 engines with `{build}`, and run that bundle with --precision fp32."
+        return "Run again with --precision fp32."

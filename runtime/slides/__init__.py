@@ -25,6 +25,7 @@ from dbx_edge.runtime.slides.scale import COARSEST, PLAUSIBLE_MPP, check_mpp, is
 from dbx_edge.runtime.slides.stain import Hues, is_another_stain, knows_other_stains, seems_swapped
 from dbx_edge.runtime.slides.tissue import (
     BLOCKS,
+    DENSITY,
     GLASS_BLOCK,
     INK_BLOCK,
     SIDE_PX,

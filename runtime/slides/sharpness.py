@@ -1,12 +1,13 @@
 """Whether a tile is in focus.
 
 Blur takes away fine detail and leaves coarser detail, so their ratio falls. It hardly depends on how much detail there
-is, which is why fat and loose stroma pass. Each axis is judged alone, since a moving stage smears along one.
+is, which is why fat and loose stroma pass. Each direction is judged alone, since a moving stage smears along one.
 """
 
 import functools
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.bundle import Tiling
@@ -15,10 +16,13 @@ from dbx_edge.runtime.slides.resizing import averaged
 VIEW_UM = 2.0
 """The side of a pixel of the finest view."""
 
-_LEAST_RATIOS = (0.56, 0.8)
-"""In views of 2 and 4 µm a pixel. The first is a Gaussian blur of about 1.5 µm. After a far wider blur the finer view
-holds only the camera's noise, and the coarser one decides."""
+_BANDS = ((0.05, 0.12), (0.12, 0.2), (0.2, 0.28), (0.28, 0.38))
+"""In cycles a pixel of the view. Anything finer is mostly the camera's noise."""
 
+_LEAST_RATIOS = ((3, 1, 0.018), (2, 0, 0.0058), (1, 0, 0.016))
+"""Two bands, and the least ratio of their powers. After a wide blur the fine bands hold only noise."""
+
+_DIRECTIONS = 8
 _SMALLEST_VIEW_PX, _WHOLE_VIEW_PX = 12, 64
 
 
@@ -31,42 +35,35 @@ def view_side(tiling: Tiling, mpp: tuple[float, float] | None) -> int:
 
 def is_blurred(view: Pixels) -> bool:
     """`view` is a tile that has been shrunk to `view_side`."""
-    grey = _grey(view)
-    for least in _LEAST_RATIOS:
-        if len(grey) < _SMALLEST_VIEW_PX:
-            break
-        if any(fine < least**2 * coarse for fine, coarse in map(_bands, (grey, grey.T))):
-            return True
-        halving = _filters(len(grey))[-1]
-        grey = halving @ grey @ halving.T
-    return False
+    if len(view) < _SMALLEST_VIEW_PX:
+        return False
+    powers = _powers(view)
+    return any((powers[fine] < least * powers[coarse]).any() for fine, coarse, least in _LEAST_RATIOS)
 
 
 def fine_detail(pixels: Pixels) -> float:
     """For comparing focal planes of one place. Halved first, so that noise counts for less."""
-    grey = _grey(averaged(pixels, int(np.clip(min(pixels.shape[:2]) // 2, _SMALLEST_VIEW_PX, 512))))
-    return _bands(grey)[1] + _bands(grey.T)[1]
+    return float(_powers(averaged(pixels, int(np.clip(min(pixels.shape[:2]) // 2, _SMALLEST_VIEW_PX, 256))))[2].sum())
 
 
-def _grey(view: Pixels) -> Floats:
-    """Both stains absorb green, and nuclei absorb red."""
-    return np.asarray(view[..., 0].astype(np.float32) + view[..., 1])
-
-
-def _bands(grey: Floats) -> tuple[float, float]:
-    """The energy down the columns at the finest scale, and at about twice that."""
-    smoothing, fine, coarse, _ = _filters(len(grey))
-    grey = grey @ smoothing
-    finest, coarser = (fine @ grey).ravel(), (coarse @ grey).ravel()
-    return float(finest @ finest), float(coarser @ coarser)
+def _powers(view: Pixels) -> Floats:
+    """The spectrum's mean power, by band and direction. Both stains absorb green, and nuclei absorb red."""
+    grey, (window, places, weights) = view[..., 0].astype(np.float32) + view[..., 1], _filters(len(view))
+    grey -= grey.sum() / grey.size
+    spectrum = np.fft.rfft2(grey * window).take(places)
+    return np.asarray((weights @ (spectrum * spectrum.conj()).real[..., None])[..., 0])
 
 
 @functools.lru_cache(maxsize=16)
-def _filters(side: int) -> tuple[Floats, ...]:
-    """As matrices, since one small product is faster than the sums of shifted slices."""
-
-    def sliding(*weights: int) -> Floats:
-        rows = side - len(weights) + 1
-        return np.asarray(sum(weight * np.eye(rows, side, at) for at, weight in enumerate(weights)), np.float32)
-
-    return sliding(1, 2, 1).T.copy(), sliding(1, -4, 6, -4, 1), sliding(1, 0, -2, 0, 1), sliding(1, 1)[::2].copy()
+def _filters(side: int) -> tuple[Floats, NDArray[np.int64], Floats]:
+    """A window that fades the rim; and for each band, its places in the spectrum and each direction's weights."""
+    down, across = (axis.ravel() for axis in np.meshgrid(np.fft.fftfreq(side), np.fft.rfftfreq(side), indexing="ij"))
+    radii, angles = np.hypot(down, across), np.arctan2(down, across)
+    in_band = np.array([(low < radii) & (radii <= high) for low, high in _BANDS])
+    places = np.argsort(~in_band, axis=1, kind="stable")[:, : in_band.sum(axis=1).max()]
+    turns = angles[places][:, None] - np.linspace(0, np.pi, _DIRECTIONS, endpoint=False)[:, None]
+    # A small view has few frequencies, so each direction takes in more of them.
+    weights = np.cos(turns) ** (2 * min(10, int(10 * (side / 64) ** 2)))
+    weights *= np.take_along_axis(in_band, places, axis=1)[:, None]
+    rim = np.minimum(1, 3 * np.hanning(side + 2)[1:-1]).astype(np.float32)
+    return np.outer(rim, rim), places, (weights / weights.sum(axis=2, keepdims=True)).astype(np.float32)

@@ -16,7 +16,7 @@ from dbx_edge.runtime.slides.tissue import DENSITY, SIDE_PX
 _STEP, _PIXELS_OF_GLASS, _DARKEST_GLASS, _DARKEST_GREEN_GLASS = 3, 14, 0.08, 0.5
 _STAINED, _FEWEST_PIXELS = 0.25, 14
 _LEAST_EOSIN, _LEAST_EOSIN_WITH_BROWN, _LEAST_SPREAD, _MOST_BROWN, _MOST_CYAN = 0.09, 0.13, 0.05, 0.02, 0.3
-_LEAST_COLOUR = 0.07
+_LEAST_COLOUR, _SWAPPED = 0.07, 0.03
 _SUM = np.ones(3, np.float32)
 _MOST_WITHOUT_EOSIN, _FEWEST_EXAMPLES = 0.8, 0.05
 
@@ -77,11 +77,11 @@ def knows_other_stains(tiles: Iterable[Pixels]) -> bool:
 
 
 def seems_swapped(hues: Floats) -> bool:
-    """Whether a slide's nuclei are redder than its stroma, as they are when red and blue have changed places."""
+    """Whether a slide's nuclei are red, and redder than its stroma, as when red and blue have changed places."""
     if not len(judged := _judged(hues)):
         return False
     _, dark_blue, bluer_when_dark, _ = np.median(judged, axis=0)
-    return bool(dark_blue < 0 and bluer_when_dark < -0.035)
+    return bool(dark_blue + 2 * bluer_when_dark < -_SWAPPED)
 
 
 def _judged(hues: Floats) -> Floats:

@@ -1,40 +1,25 @@
 """A queue of tiles that holds a bounded amount of memory."""
 
 import math
-import tempfile
 import threading
 from collections import deque
 from pathlib import Path
-from typing import IO
-
-import numpy as np
 
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.errors import OutputError
+from dbx_edge.runtime.stream.spool import Spool
 
 
 class Backlog:
     """Tiles of one shape, first in and first out. Beyond the budget they go to disk if there is a spool folder."""
 
     def __init__(self, shape: tuple[int, int, int], budget_bytes: float, spool: Path | None) -> None:
-        self._shape, self._tile_bytes = shape, math.prod(shape)
-        self._capacity = max(1, int(budget_bytes // self._tile_bytes))
-        self._spool = spool
-        self._file: IO[bytes] | None = None
+        self._capacity = max(1, int(budget_bytes // math.prod(shape)))
+        self._spool = None if spool is None else Spool(spool, shape)
         self._free_slots: list[int] = []
         self._waiting: deque[tuple[int, Pixels | int]] = deque()
         self._changed = threading.Condition()
         self._ended = False
         self.in_memory = self.on_disk = 0
-        if spool is not None:
-            try:
-                spool.mkdir(parents=True, exist_ok=True)
-                # A file with no name: the system removes these pixels even if the process is killed.
-                self._file = tempfile.TemporaryFile(dir=spool)  # noqa: SIM115 - it lives until `discard`
-            except OSError as error:
-                raise OutputError(
-                    f"The spool folder {spool} cannot be used ({error}). Choose a writable one."
-                ) from error
 
     def wait_for_room(self, timeout_s: float | None = None) -> bool:
         with self._changed:
@@ -45,11 +30,11 @@ class Backlog:
         with self._changed:
             if self._ended:
                 return
-            if self._file is None or self.in_memory < self._capacity:
+            if self._spool is None or self.in_memory < self._capacity:
                 self._waiting.append((index, pixels))
                 self.in_memory += 1
             else:
-                self._waiting.append((index, self._write(self._file, pixels)))
+                self._waiting.append((index, self._write(self._spool, pixels)))
                 self.on_disk += 1
             self._changed.notify_all()
 
@@ -82,27 +67,19 @@ class Backlog:
             self._waiting.clear()
             self.in_memory = self.on_disk = 0
             self.end()
-            if self._file is not None:
-                file, self._file = self._file, None
-                file.close()
+            if self._spool is not None:
+                self._spool.close()
 
     def _has_room(self) -> bool:
         return self._spool is not None or self._ended or self.in_memory < self._capacity
 
-    def _write(self, file: IO[bytes], pixels: Pixels) -> int:
+    def _write(self, spool: Spool, pixels: Pixels) -> int:
         # Slots are reused, so the file is only as large as the backlog has been.
-        slot = self._free_slots.pop() if self._free_slots else self.on_disk
-        try:
-            file.seek(slot * self._tile_bytes)
-            file.write(np.ascontiguousarray(pixels).data)
-            file.flush()
-        except OSError as error:
-            raise OutputError(f"Tiles cannot be spooled to {self._spool} ({error}). Free some space there.") from error
+        spool.write(slot := self._free_slots.pop() if self._free_slots else self.on_disk, pixels)
         return slot
 
     def _read(self, slot: int) -> Pixels:
-        assert self._file is not None
-        self._file.seek(slot * self._tile_bytes)
+        assert self._spool is not None
         self._free_slots.append(slot)
         self.on_disk -= 1
-        return np.frombuffer(self._file.read(self._tile_bytes), np.uint8).reshape(self._shape)
+        return self._spool.read(slot)

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import operator
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,13 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Pixels
-from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
-from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.scoring import Answers, Collector, Scoring
+from dbx_edge.runtime.results import ScoringRun, SlideResult
+from dbx_edge.runtime.scoring import Answers
 from dbx_edge.runtime.slides import StageClock, TileState, examine, outside_tile, runs_up_to
 from dbx_edge.runtime.stream.assembler import Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
+from dbx_edge.runtime.stream.held_tiles import HeldTiles
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,14 @@ class ScanLimits:
     rescan_mb: float | None = None
     """Memory for the latest complete tiles, so that a rescan may cover only a part of one. None is a quarter of
     `backlog_mb`."""
+    audit_mb: float = 192
+    """Memory for the scored tiles that the audit may ask for again. With a spool, the others are kept there."""
 
     def __post_init__(self) -> None:
         if not (
             self.backlog_mb > 0
             and self.incomplete_mb > 0
+            and self.audit_mb > 0
             and (self.rescan_mb or 0) >= 0
             and 0 <= (self.timeout_s or 0) <= 1e6
         ):
@@ -89,17 +92,15 @@ class Scan:
 
     def __init__(
         self,
-        scorer: Scoring,
-        collector: Collector,
-        tiling: Tiling,
+        run: ScoringRun,
         readers: int,
         limits: ScanLimits,
         on_scores: Callable[[TileScores], object] | None,
         on_left_out: Callable[[LeftOutTile], object] | None,
-        conclude: Callable[[], SlideResult],
     ) -> None:
-        self._scorer, self._collector, self._tiling, self._grid = scorer, collector, tiling, collector.grid
-        self._timeout_s, self._on_scores, self._conclude = limits.timeout_s, on_scores, conclude
+        self._run, self._collector, self._grid = run, run.collector, run.collector.grid
+        self._tiling = tiling = run.lineup.manifest.tiling
+        self._timeout_s, self._on_scores = limits.timeout_s, on_scores
         self._on_left_out, self._calling = on_left_out, threading.Lock()
         rescan_mb = limits.backlog_mb / 4 if limits.rescan_mb is None else limits.rescan_mb
         self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6)
@@ -110,6 +111,8 @@ class Scan:
         # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
         self._complete = Backlog((*self._grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
         self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, spool)
+        keys = run.auditor.keys if run.auditor else None
+        self._held = None if keys is None else HeldTiles(keys, (side, side, 3), limits.audit_mb * 1e6, spool)
         self._assembling, self._counting, self._examining = (threading.Lock() for _ in range(3))
         self._waiting, self._clock = 0, StageClock()
         self._closing = False
@@ -203,7 +206,7 @@ class Scan:
         self._scoring.join()
         self._raise_failure()
         self._collector.add_unscanned(~self._assembler.finished)
-        result = self._conclude()
+        result = self._run.conclude(self._again)
         return dataclasses.replace(
             result,
             padded=tuple(sorted(padded.intersection(result.scored))),
@@ -217,6 +220,8 @@ class Scan:
             backlog.discard()
         for thread in (*self._readers, self._scoring):
             thread.join()
+        if self._held:
+            self._held.discard()
 
     def _enqueue(self, tiles: Iterable[tuple[int, Pixels]]) -> None:
         for index, pixels in tiles:
@@ -255,14 +260,21 @@ class Scan:
     def _score(self) -> None:
         # Each burst ends when the backlog is empty, so no tile waits for a batch to fill.
         while self._tissue.wait_for_tile():
-            self._scorer.score(self._collector.to_be_scored(self._ready_tiles()), self._deliver)
+            self._run.score(self._ready_tiles(), self._deliver)
 
     def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
         while (taken := self._tissue.take()) is not None:
             if self._tickets[index := taken[0] % len(self._grid)] == taken[0]:
+                if self._held:
+                    self._held.put(index, taken[1])
                 yield index, taken[1]
             else:
                 self._count(-1)
+
+    def _again(self, indices: Sequence[int]) -> Generator[tuple[int, Pixels], None, None]:
+        for tile in self._held.tiles(indices) if self._held else ():
+            self._raise_failure()
+            yield tile
 
     def _deliver(self, indices: Sequence[int], answers: Answers) -> None:
         self._raise_failure()
@@ -288,8 +300,7 @@ class Scan:
         with self._counting:
             self._failure, self._waiting = self._failure or error, 0
         for backlog in (self._complete, self._tissue):
-            with contextlib.suppress(OSError):
-                backlog.discard()
+            backlog.discard()
 
     def _count(self, change: int) -> None:
         with self._counting:

@@ -146,3 +146,14 @@ def test_a_real_card_is_measured_beside_pytorch(real_engines, tmp_path):
     report = json.loads((tmp_path / "b").read_text())
     assert report["baselines"].keys() == {"torch-fp32", "torch-fp16"}
     assert report["peak_gpu_mb"] > 0
+
+
+def test_the_estimate_covers_the_built_in_model_and_a_screened_pair(bench):
+    paper, cells, pair = (
+        bench("--device", "a2000", "--estimate", *more)[1] for more in ((), ("--model", "cells"), ("--screen", "cells"))
+    )
+    assert cells["ms_per_patch_without_overlap"] == pytest.approx(
+        cells["compute_ms_per_patch"] + cells["traffic_mb_per_patch"] / 288
+    )
+    assert pair["gflops_per_patch"] == pytest.approx(cells["gflops_per_patch"] + 0.08 * paper["gflops_per_patch"])
+    assert pair["seconds_per_section"] == pytest.approx(13.733 * pair["ms_per_patch"], rel=1e-4)

@@ -3,11 +3,17 @@
 import numpy as np
 import pytest
 
+from dbx_edge.calibration.activations import ov
 from dbx_edge.calibration.calibrate import calibrate
 from dbx_edge.calibration.gate import verdict_on
+from dbx_edge.calibration.gate_run import GateRun
+from dbx_edge.export.exporter import export
+from dbx_edge.runtime.bundle import HALF_ARITHMETIC, ExecutionPath
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.permission import permission
+from dbx_edge.runtime.execution.backends.openvino_half import round_to_half
 from dbx_edge.runtime.execution.parity import centred_error
+from dbx_edge.runtime.progress import SILENT
 from tests.samples import change_weights, scramble
 
 
@@ -113,9 +119,37 @@ def test_damage_to_the_vision_branch_alone_fails(bundle, sample):
     assert record.figures.centred_errors["vision"] > 0.15 > record.figures.centred_errors["embedding"]
 
 
-def test_activations_beyond_fp16s_range_fail_though_a_cpu_computes_them_well(bundle, sample):
+def test_what_overflows_in_half_arithmetic_fails_there_and_is_then_kept_in_fp32(bundle, sample):
     for variant in ("fp32", "fp16"):
         change_weights(bundle, variant, "embedding", "layer.1.mlp.fc2/MatMul", lambda w: w.astype("f4") * 1e5)
-    record = fp16_record(bundle, sample)
-    assert record.figures.centred_errors["embedding"] < 0.15
-    assert any("beyond FP16's 65,504" in reason for reason in record.reasons)
+    run, files = GateRun(Bundle.open(bundle), sample, SILENT), Bundle.open(bundle).graph_files("fp16")
+    assert (
+        run.gate_files(ExecutionPath(backend="openvino", variant="fp16"), files).figures.centred_errors["embedding"]
+        < 0.15
+    )
+    assert "infinite or NaN" in " ".join(run.gate_files(HALF_ARITHMETIC, files).reasons)
+    records = calibrate(bundle, sample, ["fp16"], ["openvino"])
+    assert not any("NaN" in reason for record in records for reason in record.reasons)
+    assert (records[-1].path, records[-1].figures.centred_errors["embedding"] < 0.15) == (HALF_ARITHMETIC, True)
+    assert export(str(bundle), devices=["a2000"]).manifest.engines
+
+
+def test_half_arithmetic_gives_numpys_fp16():
+    ops, values = ov.opset13, np.float32(np.random.default_rng(0).lognormal(4, 4, 999).clip(1e-3) * [[1], [-1]])
+    total = ops.convert(source := ops.parameter(values.shape, np.float32), "f16")
+    total.output(0).set_names({"rounded"})
+    round_to_half(model := ov.Model([ops.convert(total, "f32")], [source]))
+    with np.errstate(over="ignore"):
+        expected = values.astype(np.float16)
+    assert np.isinf(expected).any()
+    np.testing.assert_array_equal(
+        ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(values)[0], expected
+    )
+
+
+def test_a_cards_int8_graphs_keep_the_answers_in_half_arithmetic(calibrated, sample):
+    bundle = Bundle.open(calibrated)
+    path = ExecutionPath(backend="openvino", variant="int8", arithmetic="fp16")
+    files = bundle.graph_files("int8", for_cards=True)
+    assert files != bundle.graph_files("int8")
+    assert GateRun(bundle, sample, SILENT).gate_files(path, files).verdict == "passed"

@@ -73,3 +73,13 @@ def test_any_other_card_gets_engines_for_its_own_compute_capability(stand_in, bu
     stand_in(cards=[Card("NVIDIA H100", capability=(9, 0))])
     with pytest.raises(BackendError, match=r"does not support compute capability 9\.0"):
         export(str(bundle), devices=["cuda:0"])
+
+
+def test_a_folder_whose_name_is_not_ascii_never_reaches_the_parser(bundle, monkeypatch):
+    api, seen = load("tensorrt-rtx").api, []
+    parse = api.OnnxParser.parse_from_file
+    monkeypatch.setattr(
+        api.OnnxParser, "parse_from_file", lambda parser, name: seen.append(name) or parse(parser, name)
+    )
+    assert export(str(bundle.rename(bundle.with_name("模型 é"))), devices=["3060"]).manifest.engines
+    assert seen and all(map(str.isascii, seen))

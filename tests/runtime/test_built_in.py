@@ -16,6 +16,7 @@ from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.manifest import CELL_CHANNELS
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.scoring import limits
 from dbx_edge.runtime.scoring.cell_maps import CELL_CLASSES
 from tests.samples import PUBLIC_DATA, SECTION, invoke, needs_public_data, save_tiff
 
@@ -41,7 +42,7 @@ def rows_of(file):
 def test_with_no_model_named_a_slide_is_scored_in_proven_int8_and_the_limits_are_stated(saved):
     summary = json.loads((saved / "summary.json").read_text())
     assert (summary["model"]["name"], summary["precision"], summary["gate"]["verdict"]) == ("cells", "int8", "passed")
-    assert summary["gate"]["figures"]["tile_error"] <= gate.TILE_ERROR
+    assert summary["gate"]["figures"]["tile_error"] <= limits.TILE_ERROR
     for page in (saved / "report.html", saved.parent / "index.html"):
         assert all(words in page.read_text() for words in ("untreated", "in situ", "pathologists"))
 

@@ -161,6 +161,14 @@ def test_of_several_focal_planes_the_sharp_one_is_read(name, sharp, tmp_path):
     assert_shows(whole(tmp_path / name), error=0)
 
 
+@pytest.mark.parametrize(("flip", "scenes"), [(1, 1), (-1, 2)], ids=["the same", "other tissue"])
+def test_an_unmarked_page_of_half_the_size_is_a_level_only_if_it_shows_the_same(flip, scenes, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for pixels in (TISSUE, np.asarray(Image.fromarray(TISSUE[::flip]).reduce(2))):
+            tiff.write(pixels, metadata=None, resolution=(2e4, 2e4), resolutionunit="CENTIMETER", **TILED)
+    assert len(list_slides([tmp_path]).slides) == scenes
+
+
 def test_each_scene_gets_a_row_and_no_label_or_overview_does(exported, tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
         tiff.write(TISSUE[:256, :256], metadata={"Name": "left", **OME}, **TILED)

@@ -3,20 +3,24 @@
 import gc
 import inspect
 import re
+import shlex
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from dbx_edge.export.cli import main as export_command
 from dbx_edge.runtime import Analyzer, BackendError, DbxError
 from dbx_edge.runtime.execution.backends import gpu as gpu_backend
 from dbx_edge.runtime.execution.gpu import cuda_bindings, trt
 from dbx_edge.runtime.execution.pipeline import run_graphs
 from tests.runtime import contract
 from tests.runtime.test_backends import opened
-from tests.samples import Notes
+from tests.samples import Notes, invoke
 from tests.stand_in import inference
-from tests.stand_in.install import install
+from tests.stand_in.install import install, register_engines
 from tests.stand_in.machine import Machine
 
 LOGITS = ("knowledge_block", "vision")
@@ -151,6 +155,27 @@ def test_short_of_memory_it_announces_a_smaller_batch(name, honest, stand_in, wi
         assert small.batch_size == 8
         assert small.predict(sample.gate[:20]) == pytest.approx(cpu.predict(sample.gate[:20]), abs=0.02)
     assert reporter.notes == ["NVIDIA GeForce RTX 3060 is short of memory: using batches of 8, not 32."]
+
+
+def test_memory_that_only_nvml_counts_is_not_free(stand_in, with_engines):
+    """As on Windows, where CUDA leaves out what other programs hold."""
+    machine = stand_in()
+    machine.desktop_bytes = machine.cards[0].memory - 15_000_000
+    with Analyzer(with_engines, "3060", backend="tensorrt") as small:
+        assert small.batch_size == 8
+
+
+def test_the_advice_after_a_nan_works_with_tensorrt_alone(stand_in, engine_bundle, sample, monkeypatch, tmp_path):
+    stand_in(onnxruntime_gpu=False)
+    with Analyzer(engine_bundle, "3060") as analyzer, pytest.raises(BackendError) as failure:
+        broken = SimpleNamespace(result=lambda: {"vision": np.full(1, np.nan)})
+        monkeypatch.setattr(analyzer._scorer._backend, "submit", lambda *_: broken)
+        analyzer.predict(sample.gate[:1])
+    monkeypatch.chdir(tmp_path)
+    assert invoke(export_command, *shlex.split(str(failure.value).split("`")[1])[1:]).exit_code == 0
+    with Analyzer(register_engines(tmp_path / "NEW_BUNDLE"), "3060", precision="fp32") as exact:
+        assert exact.provenance.path.backend == "tensorrt"
+        assert np.isfinite(exact.predict(sample.gate[:2])).all()
 
 
 @pytest.mark.parametrize("name", BACKENDS)

@@ -59,6 +59,12 @@ def test_a_stage_that_moved_is_blur(axis, tmp_path):
     assert states(noisy(ndimage.gaussian_filter1d(TUMOUR.astype("f4"), 6, axis)), tmp_path) == {TileState.BLURRED}
 
 
+@pytest.mark.parametrize("stroke", [np.eye(11), np.eye(15)[::-1], np.ones((1, 13))], ids=["falling", "rising", "level"])
+def test_a_movement_in_any_direction_is_blur(stroke, tmp_path):
+    moved = ndimage.convolve(TUMOUR.astype("f4"), stroke[..., None] / stroke.sum())
+    assert states(noisy(moved), tmp_path) == {TileState.BLURRED}
+
+
 @pytest.mark.parametrize("size_um", [64, 128, 256])
 @pytest.mark.parametrize("mpp", [0.25, 0.5, 1.0])
 def test_sharpness_is_judged_in_micrometres_whatever_the_pixel_and_the_tile(mpp, size_um, tmp_path):

@@ -205,7 +205,7 @@ class Nvml:
         return handle.name
 
     def nvmlDeviceGetMemoryInfo(self, handle):
-        desktop = 300_000_000
+        desktop = self._machine.desktop_bytes
         return pynvml.c_nvmlMemory_t(
             total=handle.memory, used=desktop + sum(b.nbytes for b in list(self._machine.memory.values()))
         )

@@ -25,8 +25,8 @@ def install(patch, machine, flavours=("tensorrt-rtx",), onnxruntime_gpu=True):
 
 
 def register_engines(folder):
-    manifest = Bundle.open(folder).manifest
+    manifest = (bundle := Bundle.open(folder)).manifest
     for engines in manifest.engines:
         for graph, name in engines.graphs.items():
-            inference.GRAPH_OF_ENGINE[manifest.files[name]] = folder / manifest.variants[engines.variant].graphs[graph]
+            inference.GRAPH_OF_ENGINE[manifest.files[name]] = bundle.graph_files(engines.variant, for_cards=True)[graph]
     return folder

@@ -43,6 +43,7 @@ class Machine:
     cuda_version: int = 13_000
     spare_bytes: int = 8 * GIB
     reports_free_memory: bool = True
+    desktop_bytes: int = 300_000_000
     fail_at: int | None = None
     """The number of the call that is to fail."""
     skipped_wait: tuple | None = None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from dbx_edge.runtime.bundle import BackendName, Bundle, ExecutionPath, Graph, VariantName
+from dbx_edge.runtime.bundle import BackendName, Bundle, ExecutionPath, Graph, Manifest, VariantName
 from dbx_edge.runtime.errors import BackendError, MissingExtraError
 from dbx_edge.runtime.execution.backends.contract import Backend
 from dbx_edge.runtime.execution.backends.gpu import Executor, GpuBackend
@@ -75,7 +75,7 @@ def gpu_backends() -> list[BackendName]:
     return installed
 
 
-def gpu_paths(backend: BackendName, gpu: Gpu) -> list[ExecutionPath]:
+def gpu_paths(backend: BackendName, gpu: Gpu, manifest: Manifest | None = None) -> list[ExecutionPath]:
     """Every path of one backend on a card, the fastest first."""
     if backend == "openvino":
         raise BackendError(f"OpenVINO does not run on {gpu.card}. Use --device cpu, or leave out --backend.")
@@ -83,9 +83,11 @@ def gpu_paths(backend: BackendName, gpu: Gpu) -> list[ExecutionPath]:
         extra = extras.install_line("rtx" if backend == "tensorrt" else "gpu")
         raise MissingExtraError(f"{backend} is not installed for {gpu.card}. Run {extra}, or use --device cpu.")
     # ONNX Runtime only imitates INT8 on a GPU, which is slower than not doing so.
-    variants: tuple[VariantName, ...] = ("int8", "fp16") if backend == "tensorrt" else ("fp16", "fp32", "int8")
+    variants: tuple[VariantName, ...] = ("int8", "fp16", "fp32") if backend == "tensorrt" else ("fp16", "fp32", "int8")
+    int8 = manifest.variants.get("int8") if manifest else None
+    halved = ("fp16", "int8") if backend == "tensorrt" and (int8 is None or int8.card_graphs) else ("fp16",)
     return [
-        ExecutionPath(backend=backend, device=gpu.card.kind, variant=v, arithmetic="fp16" if v == "fp16" else "fp32")
+        ExecutionPath(backend=backend, device=gpu.card.kind, variant=v, arithmetic="fp16" if v in halved else "fp32")
         for v in variants
     ]
 

@@ -19,7 +19,7 @@ from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, Graph
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
 from dbx_edge.runtime.execution.backends.contract import IN_FLIGHT
-from dbx_edge.runtime.execution.gpu import cuda
+from dbx_edge.runtime.execution.gpu import cuda, nvml
 from dbx_edge.runtime.execution.gpu.devices import Gpu
 from dbx_edge.runtime.progress import Notice, Reporter
 
@@ -88,7 +88,7 @@ class GpuBackend:
         batch: int | None = None,
     ) -> None:
         """`load` is given the compute stream."""
-        self.hardware = gpu.card.name
+        self.hardware, self._gpu = gpu.card.name, gpu
         self._graphs, self._tile_shape = graphs, (input_px, input_px, 3)
         self._slots: list[_Slot] = []
         self._streams: list[int] = []
@@ -252,7 +252,10 @@ class GpuBackend:
 
     def _new_memory(self, size: int) -> int:
         # Windows would not refuse: it would page the excess to host memory, and run many times slower.
-        if size > (free := self._device.free_bytes()):
+        # There only NVML counts the memory of other programs.
+        with nvml.meter(self._gpu.bus_id) as read:
+            free = min(self._device.free_bytes(), self._gpu.card.memory_bytes - read().used_bytes)
+        if size > free:
             raise GpuMemoryError(f"{size / 1e6:,.0f} MB more are needed, and {free / 1e6:,.0f} MB are free.")
         address = self._device.allocate(size)
         self._buffers.callback(self._device.free, address)

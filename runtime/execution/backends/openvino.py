@@ -15,7 +15,7 @@ import numpy as np
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, ExecutionPath, Graph
 from dbx_edge.runtime.errors import BackendError
-from dbx_edge.runtime.execution.backends import openvino_cache, openvino_int8
+from dbx_edge.runtime.execution.backends import openvino_cache, openvino_half, openvino_int8
 from dbx_edge.runtime.execution.backends.openvino_cache import read_static
 from dbx_edge.runtime.execution.tuning import UNTUNED, BackendSettings
 from dbx_edge.runtime.system import extras
@@ -70,7 +70,9 @@ class OpenVinoBackend:
 
         def compile_anew() -> Any:
             model = _join(core, graphs, files, self._rows)
-            if path.variant == "int8":
+            if path.arithmetic == "fp16":
+                openvino_half.round_to_half(model)
+            elif path.variant == "int8":
                 openvino_int8.tune(core, model)
             return core.compile_model(model, "CPU", config)
 

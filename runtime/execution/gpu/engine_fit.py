@@ -9,7 +9,7 @@ from dbx_edge.runtime.execution.gpu.devices import Gpu
 
 
 def rebuild_advice(bundle: Bundle, variant: VariantName, gpu: Gpu, force: bool = False) -> str:
-    options = " --precision int8" * (variant == "int8") + " --rebuild" * force
+    options = f" --precision {variant}" * (variant != "fp16") + " --rebuild" * force
     options += " -o BUNDLE" * bundle.is_built_in
     return f"Build them on this machine with `dbx-export {bundle.argument} --device {gpu.name}{options}`."
 

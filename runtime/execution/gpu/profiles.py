@@ -26,6 +26,7 @@ class Profile(Record):
     fp16_tflops: float
     fp16_tflops_with_fp32_sums: float
     int8_tops: float
+    memory_gb_per_s: float
     power_w: float
     paper: PaperFigures | None = None
 

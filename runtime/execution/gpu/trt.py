@@ -4,6 +4,8 @@ import functools
 import logging
 import re
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from dbx_edge.runtime.bundle import Flavour
@@ -36,16 +38,27 @@ class TensorRt:
 
     def __init__(self, flavour: Flavour, api: Any) -> None:
         errors: deque[str] = deque(maxlen=3)
+        listeners: dict[object, list[str]] = {}
 
         class Logger(api.ILogger):  # type: ignore[misc]
             def log(self, severity: Any, message: str) -> None:
+                for lines in listeners.values():
+                    lines.append(message)
                 if int(severity) <= int(api.ILogger.ERROR):
                     errors.append(message)
                 elif severity == api.ILogger.WARNING:
                     _log.warning("%s: %s", flavour, message)
 
         self.flavour, self.api, self.logger, self._errors = flavour, api, Logger(), errors
-        self.version = str(api.__version__)
+        self.version, self._listeners = str(api.__version__), listeners
+
+    @contextmanager
+    def listening(self) -> Iterator[list[str]]:
+        """Gathers all that it logs, however slight."""
+        try:
+            yield self._listeners.setdefault(key := object(), [])
+        finally:
+            del self._listeners[key]
 
     def check_log(self, action: str) -> None:
         """For a call whose only sign of failure is an error in the log."""

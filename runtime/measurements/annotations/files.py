@@ -1,5 +1,6 @@
 """Reads an annotation file of any format."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,6 @@ def read_annotations(file: Path) -> Annotations:
         raise InputError(f"{file} nests too deeply to be annotations. Export it again.") from error
     except _MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{file} cannot be read as annotations ({cause}). Check that it was copied whole, or export it again."
-        ) from error
+        is_cut = isinstance(error, SyntaxError | json.JSONDecodeError | UnicodeError)
+        remedy = "Check that it was copied whole, or export it again" if is_cut else "Export it again from the viewer"
+        raise InputError(f"{file} cannot be read as annotations ({cause}). {remedy}.") from error

@@ -15,8 +15,11 @@ class Meaning(Enum):
 
 
 # Matched against a label's letters alone, so spaces, underscores and numbers make no difference.
-_BED = re.compile(r"(residual)?(tumou?r)?bed(area|outline)?")
-_LEFT_OUT = re.compile(r"ignored?|exclu(ded?|sion)|leftout|art[ie]facts?|(tissue)?folds?|pen|ink|blur(red)?|outoffocus")
+_BED = re.compile(r"(residual)?(tumou?r)?bed(area|outline)?(revised|corrected|edited|final|new|copy)?")
+_LEFT_OUT = re.compile(
+    r"(ignored?|exclu(ded?|sion)|leftout|art[ie]facts?|(tissue)?folds?|pen|ink|marker|(air)?bubbles?|blur(red)?|"
+    r"outoffocus)(mark(s|ings?)?|pen|art[ie]facts?|area|region)?"
+)
 _NO_TUMOUR = re.compile(
     r"(healthy|normal|benign|negative|stroma|fat|adipose|necrosis|background|immunecells|lymphocytes|"
     r"(no|non|not)(tumou?r|cancer|(tumou?r)?bed)|tumou?rfree)(tissue|breast|area|region)?"

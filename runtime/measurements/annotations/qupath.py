@@ -63,6 +63,9 @@ def _shape(feature: dict[str, Any], number: int) -> Shape:
     properties = feature.get("properties") or {}
     label, called = _label(feature), _called_class(feature)
     name = str(properties.get("name") or "").strip()
-    geometry = repaired(shapely.force_2d(shapely.geometry.shape(feature.get("geometry", feature))))
+    try:
+        geometry = repaired(shapely.force_2d(shapely.geometry.shape(feature.get("geometry", feature))))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the points of {name or f'shape {number}'} are too few, or not all finite numbers") from error
     by_model = label == called or (label in OWN_LABELS and "area_mm2" in _measurements(feature))
     return Shape(name or f"shape {number}", label or name or None, geometry, by_model, is_tile=called is not None)

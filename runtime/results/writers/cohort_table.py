@@ -18,6 +18,7 @@ _FIGURES = ("tiles", "unreadable_tiles", "scored_area_mm2", "mean_cellularity", 
 _BED = ("bed_diameter_1_mm", "bed_diameter_2_mm", "bed_area_mm2", "bed_cellularity")
 _LATER = ("model", "model_id", "model_status", "backend", "precision", "gate", "folder", "sha256", "cause", *_BED)
 _FINDINGS = ("specks", "tumour_tiles", "blurred_tiles", "other_stain_tiles", "unscanned_tiles", "pen_tiles")
+_AUDIT = ("audit_tiles", "mean_cellularity_low", "mean_cellularity_high", "bed_cellularity_low", "bed_cellularity_high")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -44,7 +45,12 @@ def cohort_row(columns: Row, summary: Summary | None, page: str | None) -> Row:
             "student_status": screen.model.status,
             "student_tiles": screen.student_tiles,
         }
-        row["cascade"] = "flagged" if screen.flagged else screen.verdict
+        row["cascade"] = "flagged" if screen.flagged else screen.verdict or "audited"
+    if audit := summary.audit:
+        intervals = (audit.mean_cellularity_interval, audit.bed_cellularity_interval)
+        row |= dict(
+            zip(_AUDIT, (audit.tiles, *(end for ends in intervals for end in ends or (None, None))), strict=True)
+        )
     if cells := summary.cells:
         row |= {f"cells_{name}": count for name, count in cells.counts.items()}
         row["bed_lymphocytes_per_mm2"] = cells.bed_lymphocytes_per_mm2
@@ -59,7 +65,7 @@ def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
 
     columns = ["slide", "status", *_FIGURES, *starting("fraction_"), *_LATER, "separate_foci", "roi"]
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
-    return [*columns, "path", *_FINDINGS]
+    return [*columns, "path", *_FINDINGS, *_AUDIT]
 
 
 def table_line(row: Row, columns: Sequence[str]) -> bytes:

@@ -36,7 +36,7 @@ def _tiles(slide: ScoredSlide, summary: Summary) -> Iterator[Feature]:
     ]
     columns = {f"prob_{name}": values for name, values in zip(names, slide.probabilities.T, strict=True)}
     columns |= {} if slide.cellularity is None else {"cellularity": slide.cellularity}
-    columns |= {"by_student": slide.by_student.astype("f4")} if slide.screening else {}
+    columns |= {"by_student": slide.by_student.astype("f4")} if slide.is_screened else {}
     rows = zip(*(values.astype(float).round(5).tolist() for values in columns.values()), strict=True)
     mark = {"demonstration": 1} if summary.is_demonstration else {}
     boxes = (slide.boxes_px - (*slide.bounds_origin_px, 0, 0)).tolist()

@@ -47,12 +47,16 @@ def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, p
         "scored": _packed(np.array(slide.scored, "<u4")),
         "probabilities": _packed(np.rint(slide.probabilities * 65535).astype("<u2")),
         "cellularity": None if slide.cellularity is None else _packed(np.rint(slide.cellularity * 100).astype("<u2")),
-        "byStudent": _packed(slide.by_student.astype(np.uint8)) if slide.screening else None,
+        "byStudent": _packed(slide.by_student.astype(np.uint8)) if slide.is_screened else None,
     }
     page = render(
         "report",
         summary=summary,
         runs_as=str(slide.provenance.path),
+        audited=summary.audit
+        if summary.audit and summary.audit.tiles and not summary.audit.reference_took_over
+        else None,
+        proof=_proof,
         data=data,
         span=(scale * grid.tile_px * (grid.columns, grid.rows)).tolist(),
         overview=data_url(encoded(Image.fromarray(slide.overview))),
@@ -71,6 +75,11 @@ def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, p
         galleries=_galleries(slide) if grid.mpp else {},
     )
     path.write_bytes(page)
+
+
+def _proof(figure: float, interval: list[float]) -> str:
+    low, high = (f"{end:.0f}" for end in interval)
+    return f"{figure:.0f}%; the full model would give {low if low == high else f'{low} to {high}'}%."
 
 
 def _packed(values: NDArray[Any]) -> str:

@@ -20,7 +20,7 @@ def write_tiles(slide: ScoredSlide, measured: Measurements, summary: Summary, pa
         columns["cellularity"] = [f"{value:.3f}" for value in slide.cellularity.tolist()]
     if measured.roi:
         columns["roi_share"] = [f"{value:.4f}" for value in measured.roi.shares[list(slide.scored)].tolist()]
-    if slide.screening:
+    if slide.is_screened:
         columns["scored_by"] = np.where(slide.by_student, "student", "teacher").tolist()
     if summary.is_demonstration:
         columns["demonstration"] = [1] * len(slide.scored)

@@ -31,6 +31,8 @@ class FlatImage:
             with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
                 if image.width * image.height > MAX_DECODED_PIXELS:
                     raise too_large
+                if image.mode == "LAB":
+                    raise SlideError(f"{path.name} is in CIELAB colours, which are not read. Export it as RGB.")
                 if image.mode not in _COLOUR_MODES:
                     raise NotColourError(
                         f"{path.name} has no colour: it is greyscale, or a mask. Give a brightfield RGB scan."

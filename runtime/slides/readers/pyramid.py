@@ -1,9 +1,10 @@
 """Whole-slide files, read by OpenSlide."""
 
+import contextlib
 import functools
-import queue
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +19,14 @@ OPEN_SECONDS = 120
 
 
 class PyramidSlide:
+    """All threads share one handle, since OpenSlide's cache does not share tiles between handles."""
+
     def __init__(self, path: Path) -> None:
         self._path, facts = path, path.stat()
         _check_opens_safely(path.absolute(), (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
         self._cache = openslide.OpenSlideCache(CACHE_BYTES)
-        # One error spoils an OpenSlide handle for good, so each read borrows a handle of its own.
-        self._idle: queue.SimpleQueue[openslide.OpenSlide] = queue.SimpleQueue()
-        handle = self._open()
-        self._idle.put(handle)
+        self._replacing = threading.Lock()
+        self._shared = handle = self._open()
         self.size_px = handle.dimensions
         self.level_sizes_px = handle.level_dimensions
         self.downsamples = handle.level_downsamples
@@ -41,21 +42,21 @@ class PyramidSlide:
 
     def region(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Image.Image:
         """The same in RGBA, clear where nothing was scanned."""
+        with contextlib.suppress(openslide.OpenSlideError):
+            return (handle := self._shared).read_region(origin_px, level, size_px)
+        # One error spoils a handle for good, and for every thread, so this one may be another tile's.
+        # The old handle closes when its last reader lets go.
+        with self._replacing:
+            if self._shared is handle:
+                self._shared = self._open()
         try:
-            handle = self._idle.get_nowait()
-        except queue.Empty:
-            handle = self._open()
-        try:
-            region = handle.read_region(origin_px, level, size_px)
+            with self._open() as own:
+                return own.read_region(origin_px, level, size_px)
         except openslide.OpenSlideError as error:
-            handle.close()
             raise UnreadableRegionError(f"{self._path.name} is damaged at {origin_px}: {error}") from error
-        self._idle.put(handle)
-        return region
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
+        self._shared.close()
 
     def _open(self) -> openslide.OpenSlide:
         try:

@@ -15,7 +15,7 @@ from defusedxml import ElementTree
 from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries
 
 from dbx_edge.runtime.errors import NotColourError, SlideError
-from dbx_edge.runtime.slides.readers.tiff_level import Pages, form_of
+from dbx_edge.runtime.slides.readers.tiff_level import Pages, TiffLevel, form_of, is_understood
 
 MAX_SCENES = 500
 _UM_PER_UNIT = {"µm": 1.0, "μm": 1.0, "um": 1.0, "micron": 1.0, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
@@ -74,7 +74,8 @@ def scenes_of(tiff: TiffFile, path: Path) -> list[Scene]:
         found = [
             scene
             for number, series in enumerate(tiff.series)
-            for scene in _scenes_in(series, described[number] if len(described) == len(tiff.series) else None, path)
+            for levels in _pyramids_in(series)
+            for scene in _scenes_in(levels, described[number] if len(described) == len(tiff.series) else None, path)
         ]
         scans = _scans_among(found)
         for scene in scans:
@@ -115,8 +116,26 @@ def _aperio_scene(tiff: TiffFile) -> Scene:
     return Scene("", (mpp, mpp) if mpp else None, planes)
 
 
-def _scenes_in(series: TiffPageSeries, described: Element | None, path: Path) -> Iterator[Scene]:
+def _pyramids_in(series: TiffPageSeries) -> list[list[TiffPageSeries]]:
+    """tifffile takes a page of half the size for a level. Unless the file says so too, its pixels must."""
+    pyramids = [[series]]
+    for level in (level for level in series.levels[1:] if len(level.pages) == len(series.pages)):
+        page, finer = level.keyframe, pyramids[0][-1].keyframe
+        is_level = page.is_reduced or page.is_subifd or not (is_understood(page) and is_understood(finer))
+        try:
+            is_level = is_level or TiffLevel([page]).is_reduction_of(TiffLevel([finer]))
+        except SlideError:
+            is_level = True
+        if is_level:
+            pyramids[0].append(level)
+        else:
+            pyramids.append([level])
+    return pyramids
+
+
+def _scenes_in(levels: list[TiffPageSeries], described: Element | None, path: Path) -> Iterator[Scene]:
     """Pages go by channel, by focal plane, and by whatever else the file counts, which makes scenes."""
+    series = levels[0]
     axes = series.axes[: len(series.axes) - len(series.keyframe.axes)]
     shape = series.shape[: len(axes)]
     numbers = np.arange(len(series.pages)).reshape(*shape, 1, 1)
@@ -133,7 +152,6 @@ def _scenes_in(series: TiffPageSeries, described: Element | None, path: Path) ->
             raise SlideError(f"Some of the pixels of {path.name} are in other files. Export it as a single OME-TIFF.")
         return held
 
-    levels = [level for level in series.levels if len(level.pages) == len(series.pages)]
     for planes in numbers[: MAX_SCENES + 1].tolist():
         yield Scene(series.name or "", mpp, [[pages(level, plane) for level in levels] for plane in planes])
 

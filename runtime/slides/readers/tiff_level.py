@@ -16,6 +16,7 @@ from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
 from dbx_edge.runtime.slides.contract import CACHE_BYTES, GLASS, MAX_DECODED_PIXELS, on_glass
 from dbx_edge.runtime.slides.readers.colour_space import from_ycbcr, holds_ycbcr
 from dbx_edge.runtime.slides.readers.jpeg import decode_jpeg
+from dbx_edge.runtime.slides.resizing import averaged
 
 Pages: TypeAlias = Sequence[TiffPage | TiffFrame]
 """One page in colour, or three grey ones for red, green and blue."""
@@ -24,7 +25,7 @@ _ORIENTATIONS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 
 """For each value of the tag: whether to transpose, and then whether to flip x, and y."""
 
 _CACHED_ROWS = 2048
-_SAMPLES = 6
+_SAMPLES, _LIKE_LEVELS = 6, 8
 _LARGE_PIXELS = 4_000_000
 
 
@@ -98,6 +99,15 @@ class TiffLevel:
             with contextlib.suppress(UnreadableRegionError):
                 found.append(self._tile(index))
         return found
+
+    def is_reduction_of(self, finer: "TiffLevel") -> bool:
+        """Whether the two show the same, where this one has the most detail."""
+        (row, column), scale = divmod(self._fullest()[0], self._columns), finer.size_px[0] / self.size_px[0]
+        left, top = column * self._tile_px[0], row * self._tile_px[1]
+        side = max(1, min(self.size_px[0] - left, self.size_px[1] - top, int(1024 / scale)))
+        own = self.read(left, top, (side, side))
+        other = finer.read(round(left * scale), round(top * scale), (round(side * scale),) * 2)
+        return bool(np.abs(averaged(own, 16).astype(int) - averaged(other, 16)).mean() < _LIKE_LEVELS)
 
     def read(self, left: int, top: int, size_px: tuple[int, int]) -> Pixels:
         """In the level's own pixels, as a viewer shows them."""
