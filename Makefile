@@ -38,7 +38,7 @@ build/cells: | .venv/test.stamp
 
 test: lint
 	@# One process for each of two cores. More threads in each would only wait for one another.
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: .venv/test.stamp
 	$(BIN)/pytest -m slow

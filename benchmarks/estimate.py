@@ -9,6 +9,7 @@ from dbx_edge.runtime.bundle import Bundle, Precision, Record, Tiling
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.execution import PaperFigures, Profile, installed_flavours
 from dbx_edge.runtime.results import DEMONSTRATION
+from dbx_edge.runtime.scoring import screen_record
 
 BATCH = 32
 TEACHER_SHARE = 0.08
@@ -129,6 +130,8 @@ def estimate(
         raise InputError(f"There is no estimate for {precision}. Give fp16 or int8.")
     if student and precision != "fp16":
         raise InputError("A screened pair's teacher is the audit's reference, and runs in fp16. Leave out --precision.")
+    if student and bundle:
+        screen_record(student, bundle)
     parts = [(TEACHER_SHARE if student else 1, _work(bundle, precision, profile))]
     parts += [(1, _work(student, precision, profile))] if student else []
     flops, sizes = sum(share * work.flops for share, work in parts), [n for _, work in parts for n in work.parameters]

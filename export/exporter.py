@@ -138,5 +138,7 @@ def _say_where_int8_runs(bundle: Bundle, devices: Sequence[str], is_copy: bool, 
             reporter.note(
                 f"INT8 runs on {device} only once `dbx-calibrate --device {device}` has passed it there, with {where}."
             )
+    if is_copy:
+        reporter.note("The copy has no more exact precision, so its slides will not be audited.")
     if is_copy and not proven:
         reporter.note("This INT8 has not passed the gate, so the copy runs only with --precision int8.")

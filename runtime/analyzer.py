@@ -18,7 +18,7 @@ from dbx_edge.runtime.bundle import BackendName, Bundle, Precision
 from dbx_edge.runtime.errors import BundleError, InputError
 from dbx_edge.runtime.execution import Request, read_ahead, tuning_for
 from dbx_edge.runtime.measurements import read_roi
-from dbx_edge.runtime.progress import SILENT, Notice, Reporter
+from dbx_edge.runtime.progress import AUDIT_STAGE, SILENT, Notice, Reporter
 from dbx_edge.runtime.results import ScoringRun, SlideResult
 from dbx_edge.runtime.scoring import Lineup, predict
 from dbx_edge.runtime.slides import Tile, TileCutter, TileGrid, TileState, scan_grid, scene_name
@@ -126,7 +126,7 @@ class Analyzer:
 
             with closing(self._tissue(name, read, range(len(grid)))) as tiles:
                 run.score(tiles, run.collector.add_answers)
-            result = run.conclude(partial(self._tissue, f"{name}, audit", cutter.cut))
+            result = run.conclude(partial(self._tissue, name + AUDIT_STAGE, cutter.cut))
         return replace(result, bounds_origin_px=origin_px, reading_seconds=cutter.clock.seconds)
 
     def scan(

@@ -5,6 +5,9 @@ from typing import Self, TypeVar
 
 Item = TypeVar("Item")
 
+AUDIT_STAGE = ", audit"
+"""After a slide's name, it makes the stage in which tiles are read again for the reference."""
+
 
 class Notice(str):
     """A message whose `code` stays the same when its wording changes."""

@@ -149,3 +149,11 @@ def twin(once, exported, slide):
         samples.with_record(folder, threshold=0.5)
 
     return once("twin", build)
+
+
+_FIRST = ("test_backends", "test_cells", "test_install", "test_kernel_plan", "test_hybrid", "test_fit", "test_bench")
+"""While one process builds the shared bundles, the other runs files that need none. Short files fill in at the end."""
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*_FIRST, item.path.stem).index(item.path.stem))

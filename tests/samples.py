@@ -198,4 +198,4 @@ def rescored(result, grid, probabilities, **changes):
     states = np.where(np.arange(len(grid)) < len(probabilities), TileState.TISSUE, TileState.GLASS).astype(np.uint8)
     changes = {"tissue_shares": (states == TileState.TISSUE).astype(np.float32)} | changes
     scores = {"probabilities": probabilities, "cellularity": cellularity(result.manifest.classes, probabilities)}
-    return dataclasses.replace(result, grid=grid, states=states, galleries={}, **scores | changes)
+    return dataclasses.replace(result, grid=grid, states=states, galleries={}, audit=None, **scores | changes)

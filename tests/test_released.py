@@ -65,6 +65,7 @@ def test_a_cards_verdict_in_an_old_manifest_still_holds(stand_in, engine_bundle)
         record = manifest["gate"][-1] | {"path": on_card, "temperature": manifest["fusion"]["temperature"]}
         del manifest["seal"], record["judged"]
         manifest.update(format=1, gate=[record])
+        del manifest["variants"]["int8"]["card_graphs"], manifest["variants"]["int8"]["card_weights"]
 
     edit_manifest(engine_bundle, as_format_1)
     stand_in()

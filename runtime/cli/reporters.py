@@ -8,10 +8,10 @@ import click
 
 from dbx_edge.runtime.cli.console import ConsoleReporter
 from dbx_edge.runtime.cohort import CohortReporter, Job, Outcome
-from dbx_edge.runtime.progress import Notice
+from dbx_edge.runtime.progress import AUDIT_STAGE, Notice
 
 _PROGRESS_SECONDS = 0.5
-_SAID_AT_ONCE = ("several-pieces",)
+_SAID_AT_ONCE = ("several-pieces", "precision-dropped", "student-distrusted", "student-found-none")
 """Notices of a result that change what its line means. Those about an outline come when it is read."""
 
 
@@ -65,7 +65,9 @@ class EventReporter(CohortReporter):
     def advance(self, stage: str, done: int, total: int) -> None:
         if done == total or time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
             self._last_progress = time.monotonic()
-            self.emit("progress", slide=self._slide, done=done, total=total)
+            self.emit(
+                "auditing" if stage.endswith(AUDIT_STAGE) else "progress", slide=self._slide, done=done, total=total
+            )
 
     def ready(self) -> None:
         self.emit("ready")

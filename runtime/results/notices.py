@@ -6,7 +6,7 @@ from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.execution import Provenance
 from dbx_edge.runtime.measurements import Gap, Measurements
 from dbx_edge.runtime.progress import Notice, some
-from dbx_edge.runtime.scoring import HALF_WIDTH, ScoredSlide, Screen
+from dbx_edge.runtime.scoring import HALF_WIDTH, ScoredSlide, Student
 from dbx_edge.runtime.slides import TileState
 
 RESEARCH_USE = Notice("research-use", "For research use. Not a medical device.")
@@ -39,7 +39,7 @@ _GATE_NOTICES = {
 }
 
 
-def model_notices(manifest: Manifest, provenance: Provenance, student: Screen | None) -> list[Notice]:
+def model_notices(manifest: Manifest, provenance: Provenance, student: Student | None) -> list[Notice]:
     """Those that hold for every slide that this model scores."""
     found = [DEMONSTRATION] * ("demonstration" in (manifest.status, student and student.manifest.status))
     found += [Notice(MODEL_LIMIT, limit) for limit in manifest.limits]
@@ -103,7 +103,10 @@ def _audit_faults(slide: ScoredSlide, measured: Measurements) -> Iterator[Notice
 def _audit_notices(slide: ScoredSlide) -> Iterator[Notice]:
     if (audit := slide.audit) is None:
         if slide.scored and (precision := slide.provenance.path.precision) in ("int8", "bf16"):
-            yield Notice("unaudited", f"This slide's {precision} scores were not compared with the full model's.")
+            text = f"This slide's {precision} scores were not compared with the full model's."
+            yield Notice(
+                "unaudited", f"{text} That takes the audit, and a bundle that also has a more exact precision."
+            )
     elif audit.is_all_reference:
         code = "student-distrusted" if audit.screen else "precision-dropped"
         why = (
@@ -112,8 +115,8 @@ def _audit_notices(slide: ScoredSlide) -> Iterator[Notice]:
         yield Notice(code if audit.faults else "student-found-none", f"{why}, so the full model scored all of it.")
     elif audit.by_student.any() and (error := audit.figures.tile_error) is not None:
         text = (
-            f"A small model estimated {_tiles(int(audit.by_student.sum()))}. The means are checked, but one tile is "
-            f"off by {error:.0f} points on average. The bed's outline is less exact, and a small focus can be missed."
+            f"A small model estimated {_tiles(int(audit.by_student.sum()))}. The means are checked, but a typical tile "
+            f"is off by {error:.0f} points. The bed's outline is less exact, and a small focus can be missed."
         )
         yield Notice("student-estimate", text)
 

@@ -115,6 +115,7 @@ class GateSummary(_Part):
 class Timings(_Part):
     load_s: float
     slide_s: float
+    audit_s: float | None = None
     reading_cpu_s: dict[str, float] = {}
 
 
@@ -222,7 +223,10 @@ class Summary(_Part):
             "gate": {"verdict": ran.gate} | record,
             "versions": {"dbx-edge": version("dbx-edge"), "python": platform.python_version()} | ran.versions,
             "timings": Timings(
-                load_s=round(ran.load_seconds, 3), slide_s=round(slide.seconds, 3), reading_cpu_s=reading
+                load_s=round(ran.load_seconds, 3),
+                slide_s=round(slide.seconds, 3),
+                audit_s=round(slide.audit.seconds, 3) if slide.audit else None,
+                reading_cpu_s=reading,
             ),
             "notices": notices,
             "notice_codes": [notice.code for notice in notices],

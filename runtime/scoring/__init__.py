@@ -22,4 +22,4 @@ from dbx_edge.runtime.scoring.overview import Overview, on_slide_only
 from dbx_edge.runtime.scoring.sampling import HALF_WIDTH, Evidence, first_size
 from dbx_edge.runtime.scoring.scorer import Deliver, Scorer
 from dbx_edge.runtime.scoring.seams import place_cells
-from dbx_edge.runtime.scoring.student import Screen, check_can_teach, check_pair
+from dbx_edge.runtime.scoring.student import Student, check_can_teach, check_pair, screen_record

@@ -1,5 +1,6 @@
 """Proves each slide's result: a random sample of its tiles also goes to the reference."""
 
+import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from dbx_edge.runtime.scoring.lineup import Lineup
 from dbx_edge.runtime.scoring.refit import refit
 from dbx_edge.runtime.scoring.sampling import Evidence, Indices, Stratum, Values, first_size, tile_keys
 from dbx_edge.runtime.scoring.scorer import Deliver
-from dbx_edge.runtime.scoring.student import Screen, can_refit
+from dbx_edge.runtime.scoring.student import Student, can_refit
 
 Mask = NDArray[np.bool_]
 
@@ -61,7 +62,7 @@ class Audit:
     disagreements: int
     evidence: Evidence | None
     """None if the classes have no cellularity."""
-    screen: Screen | None
+    screen: Student | None
     by_student: Mask
     """For each tile of the grid, whether its answer is the student's."""
     faults: tuple[str, ...]
@@ -70,6 +71,7 @@ class Audit:
     """Whether it was to take over because the student found no tumour."""
     left_over: int
     """The tiles that it could then not score, since a scan no longer held them."""
+    seconds: float
 
     @property
     def is_all_reference(self) -> bool:
@@ -93,6 +95,7 @@ class Auditor:
         self._first, self._estimates, self._exact = np.zeros((3, count, len(manifest.classes) + 1), np.float32)
         self._features: dict[int, Floats] = {}
         self._faults: list[str] = []
+        self._seconds = 0.0
 
     def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
         source, fast, reference = iter(tiles), self._lineup.fast, self._lineup.reference
@@ -116,6 +119,7 @@ class Auditor:
         """None if the slide has no tissue."""
         if not scored.any():
             return None
+        started = time.perf_counter()
         self._by[~scored], self._known[~scored] = 0, False
         evidence, has_tumour = (None, True) if self._faults else self._sample(slide)
         sampled = self._known & (self._by != _REFERENCE)
@@ -132,11 +136,12 @@ class Auditor:
             figures=figures if sampled.any() else figures.model_copy(update={"tiles": 0}),
             disagreements=round(figures.tiles * (1 - (figures.agreement or 0))),
             evidence=evidence if self._lineup.manifest.has_cellularity else None,
-            screen=self._screen,
+            screen=Student(self._screen.manifest, self._screen.path, self._screen.record) if self._screen else None,
             by_student=self._by_student(),
             faults=tuple(self._faults),
             is_clearing=is_clearing,
             left_over=left_over,
+            seconds=self._seconds + time.perf_counter() - started,
         )
 
     def _doubtful(
@@ -186,7 +191,9 @@ class Auditor:
         tiles, self._awaiting = self._awaiting, {}
         if not tiles:
             return
+        started = time.perf_counter()
         self._check(tiles.items())
+        self._seconds += time.perf_counter() - started
         if not (found := self._judged()) or found.tiles < _GLARING_TILES:
             return
         if (found.agreement or 0) < _GLARING_AGREEMENT or abs(found.cellularity_shift or 0) > _GLARING_SHIFT:

@@ -64,7 +64,9 @@ class Evidence:
         for stratum in (stratum for stratum in self.strata if len(stratum.sample)):
             centre += len(stratum.unknown) * float(np.mean(weights[stratum.sample] * self.errors[stratum.sample]))
         half = math.sqrt(sum(self._spread(stratum, weights).squared(0) for stratum in self.strata))
-        return max(0.0, math.floor(100 * (centre - half)) / 100), min(100.0, math.ceil(100 * (centre + half)) / 100)
+        # It holds the figure too, which readers expect of it.
+        low, high = min(figure, centre - half), max(figure, centre + half)
+        return max(0.0, math.floor(100 * low) / 100), min(100.0, math.ceil(100 * high) / 100)
 
     def wanted(self, weightings: Sequence[Values]) -> Indices:
         """The tiles to add, if the errors go on as they have, for each weighting's interval to be narrow enough."""

@@ -18,19 +18,25 @@ from dbx_edge.runtime.slides import DENSITY, resize
 
 
 @dataclass(frozen=True, eq=False)
-class Screen:
-    """A loaded student."""
+class Student:
+    """What a result keeps of its student."""
 
     manifest: Manifest
     path: ExecutionPath
-    teacher: Manifest
     record: ScreenRecord | None
     """From `dbx-calibrate --teacher`, if that has found a threshold."""
-    scorer: Scorer
 
     @property
     def threshold(self) -> float | None:
         return self.record.threshold if self.record else None
+
+
+@dataclass(frozen=True, eq=False)
+class Screen(Student):
+    """A loaded student."""
+
+    teacher: Manifest
+    scorer: Scorer
 
     @property
     def shares_classes(self) -> bool:
@@ -136,4 +142,4 @@ def load_screen(
         own = replace(own, precision=record.student_path.precision)
     ours, backend = load_fastest(student, own, reporter)
     status = record and screen_status(record, (ours.path, ran.path), (*ours.evidence, *ran.evidence))
-    return Screen(student.manifest, ours.path, teacher.manifest, status, Scorer(student, ours.path, backend, beside))
+    return Screen(student.manifest, ours.path, status, teacher.manifest, Scorer(student, ours.path, backend, beside))

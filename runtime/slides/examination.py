@@ -42,9 +42,9 @@ def examine(grid: TileGrid, index: int, pixels: Pixels, tiling: Tiling, clock: S
         never_ink = grid.mpp is None or is_shred
         state = TileState.TISSUE if found.state is TileState.INK and never_ink else found.state
         if (state is TileState.TISSUE or found.is_smear) and not is_shred:
-            side = sharpness.view_side(tiling, grid.mpp)
+            side = sharpness.view_side(tiling, grid)
             is_washed_out = found.is_smear and side >= tissue.SIDE_PX * 0.9 and state is not TileState.TISSUE
-            if is_washed_out or sharpness.is_blurred(view if side == len(view) else averaged(pixels, side)):
+            if is_washed_out or sharpness.is_blurred(view if side == len(view) else averaged(pixels, max(1, side))):
                 state = TileState.BLURRED
             else:
                 hues = _NO_HUES if tiling.any_stain else hues_of(view)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.bundle import Tiling
+from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import averaged
 
 VIEW_UM = 2.0
@@ -26,10 +27,10 @@ _DIRECTIONS = 8
 _SMALLEST_VIEW_PX, _WHOLE_VIEW_PX = 12, 64
 
 
-def view_side(tiling: Tiling, mpp: tuple[float, float] | None) -> int:
+def view_side(tiling: Tiling, grid: TileGrid) -> int:
     """The view is no finer than what the slide holds, or than what the model can see."""
-    if mpp is None:
-        return min(_WHOLE_VIEW_PX, tiling.input_px // 3)
+    if (mpp := grid.mpp) is None:
+        return min(_WHOLE_VIEW_PX, tiling.input_px // 3, min(grid.tile_px) // 4)
     return round(tiling.size_um / max(VIEW_UM, 2 * max(mpp), 3 * tiling.size_um / tiling.input_px))
 
 

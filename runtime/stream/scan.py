@@ -45,11 +45,14 @@ class ScanLimits:
         if not (
             self.backlog_mb > 0
             and self.incomplete_mb > 0
-            and self.audit_mb > 0
+            and self.audit_mb >= 0
             and (self.rescan_mb or 0) >= 0
             and 0 <= (self.timeout_s or 0) <= 1e6
         ):
-            raise InputError(f"{self} will not do: memory must be above 0, and the timeout None or 0 to 1e6.")
+            raise InputError(
+                f"{self} will not do: backlog_mb and incomplete_mb must be above 0, other memory not below, "
+                f"and the timeout None or 0 to 1e6."
+            )
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ def test_contenders_alternate_and_the_warm_up_is_thrown_away():
 
 
 def test_the_figures_follow_from_the_samples():
-    figures = Figures.of([*range(101)], (), 0)
+    figures = Figures.of([*range(101)], (), Tiling(), 0)
+    assert figures.seconds_per_section == pytest.approx(13_733 * 0.05, rel=1e-4)
     assert (figures.ms_per_patch, figures.p95_ms_per_patch) == (50, 95)
     assert (figures.patches_per_second, figures.seconds_per_1200_patches) == (20, 60)
 
@@ -65,6 +66,7 @@ def test_the_report_has_each_branch_the_total_and_both_baselines(calibrated, tor
     )
 
 
+@pytest.mark.slow
 def test_with_a_slide_the_times_are_for_its_tissue_tiles(calibrated, slide, tmp_path):
     _, report = bench(tmp_path, "--model", calibrated, "--slide", slide, "--baseline", "--against", "cells")
     with Analyzer(calibrated, "cpu") as analyzer:

@@ -26,7 +26,7 @@ def test_int8_runs_on_a_card_only_after_passing_on_that_kind_and_with_those_engi
     (record,) = gate_on_card(engine_bundle, with_calibration_tiles, find_gpu("3060"), ["int8"])
     assert (record.verdict, record.hardware) == ("passed", "NVIDIA GeForce RTX 3060")
     assert record.figures.tiles == len(sample.gate)
-    assert chosen(engine_bundle) == "tensorrt int8 on 3060"
+    assert chosen(engine_bundle) == "tensorrt int8 (fp16 arithmetic) on 3060"
     (record,) = (held for held in Bundle.open(engine_bundle).manifest.gate if held.path == record.path)
     fp16 = record.path.model_copy(update={"variant": "fp16", "arithmetic": "fp16"})
     for factor, taken in ((0.5, "fp16"), (2, "int8")):
@@ -38,7 +38,7 @@ def test_int8_runs_on_a_card_only_after_passing_on_that_kind_and_with_those_engi
             }
         )
         change_manifest(engine_bundle, gate=(record, rival))
-        assert chosen(engine_bundle) == f"tensorrt {taken} on 3060"
+        assert chosen(engine_bundle).startswith(f"tensorrt {taken} ")
     stand_in(cards=[A2000])
     assert chosen(engine_bundle) == "tensorrt fp16 on a2000"
 
@@ -52,7 +52,7 @@ def test_the_command_gates_every_path_of_the_card_and_phantoms_do_not_unlock_int
     stand_in()
     done = invoke(main, engine_bundle, "--device", "3060")
     assert done.exit_code == 0, done.output
-    for path in ("tensorrt int8", "tensorrt fp16", "onnxruntime fp16"):
+    for path in ("tensorrt int8 (fp16 arithmetic)", "tensorrt fp16", "onnxruntime fp16"):
         assert f"{path} on 3060: inconclusive" in done.stdout
     assert chosen(engine_bundle) == "tensorrt fp16 on 3060"
 

@@ -1,5 +1,7 @@
 """Each of the gate's checks alone, on made-up outputs, and then on graphs that are really damaged."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from dbx_edge.calibration.activations import ov
 from dbx_edge.calibration.calibrate import calibrate
 from dbx_edge.calibration.gate import verdict_on
 from dbx_edge.calibration.gate_run import GateRun
-from dbx_edge.export.exporter import export
+from dbx_edge.export.kernel_plan import plan_kernels
 from dbx_edge.runtime.bundle import HALF_ARITHMETIC, ExecutionPath
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.permission import permission
@@ -97,11 +99,16 @@ def test_a_perfect_copy_passes_only_on_enough_varied_real_tiles(tiles, real, ver
 
 
 def fp16_record(bundle, sample):
-    return calibrate(bundle, sample, ["fp16"], ["openvino"])[0]
+    """In half arithmetic, on enough tiles to fail."""
+    return calibrate(bundle, few(sample), ["fp16"], ["openvino"])[-1]
 
 
-def test_sound_fp16_passes(bundle, sample):
-    assert fp16_record(bundle, sample).verdict == "passed"
+def few(sample):
+    return dataclasses.replace(sample, gate=sample.gate[:40])
+
+
+def test_sound_fp16_passes(calibrated):
+    assert permission(Bundle.open(calibrated), HALF_ARITHMETIC).status == "passed"
 
 
 def test_one_damaged_middle_block_fails(bundle, sample):
@@ -122,16 +129,16 @@ def test_damage_to_the_vision_branch_alone_fails(bundle, sample):
 def test_what_overflows_in_half_arithmetic_fails_there_and_is_then_kept_in_fp32(bundle, sample):
     for variant in ("fp32", "fp16"):
         change_weights(bundle, variant, "embedding", "layer.1.mlp.fc2/MatMul", lambda w: w.astype("f4") * 1e5)
-    run, files = GateRun(Bundle.open(bundle), sample, SILENT), Bundle.open(bundle).graph_files("fp16")
+    run, files = GateRun(Bundle.open(bundle), few(sample), SILENT), Bundle.open(bundle).graph_files("fp16")
     assert (
         run.gate_files(ExecutionPath(backend="openvino", variant="fp16"), files).figures.centred_errors["embedding"]
         < 0.15
     )
     assert "infinite or NaN" in " ".join(run.gate_files(HALF_ARITHMETIC, files).reasons)
-    records = calibrate(bundle, sample, ["fp16"], ["openvino"])
+    records = calibrate(bundle, few(sample), ["fp16"], ["openvino"])
     assert not any("NaN" in reason for record in records for reason in record.reasons)
     assert (records[-1].path, records[-1].figures.centred_errors["embedding"] < 0.15) == (HALF_ARITHMETIC, True)
-    assert export(str(bundle), devices=["a2000"]).manifest.engines
+    assert plan_kernels(Bundle.open(bundle).graph_files("fp16")["embedding"], "8.6").kernels
 
 
 def test_half_arithmetic_gives_numpys_fp16():
@@ -147,9 +154,9 @@ def test_half_arithmetic_gives_numpys_fp16():
     )
 
 
-def test_a_cards_int8_graphs_keep_the_answers_in_half_arithmetic(calibrated, sample):
+def test_a_cards_int8_graphs_pass_the_gate(calibrated, sample):
     bundle = Bundle.open(calibrated)
-    path = ExecutionPath(backend="openvino", variant="int8", arithmetic="fp16")
+    path = ExecutionPath(backend="onnxruntime", variant="int8", arithmetic="fp16")
     files = bundle.graph_files("int8", for_cards=True)
     assert files != bundle.graph_files("int8")
     assert GateRun(bundle, sample, SILENT).gate_files(path, files).verdict == "passed"

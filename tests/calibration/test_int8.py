@@ -28,8 +28,8 @@ def spoil(monkeypatch, part_of_name):
     """Make INT8 wrong in some layers, and as noisy there as the quantiser would then have measured."""
     real = int8_graph.quantise
 
-    def quantise(layer, seen):
-        sound = real(layer, seen)
+    def quantise(layer, seen, hardware):
+        sound = real(layer, seen, hardware)
         if part_of_name not in layer.name:
             return sound
         nodes = tuple(dataclasses.replace(node, weight=scramble(node.weight)) for node in sound.nodes)

@@ -60,6 +60,7 @@ def test_a_bundle_holds_no_pickle_and_no_path_of_this_machine(calibrated):
             assert str(path).encode() not in file.read_bytes(), file
 
 
+@pytest.mark.slow
 def test_the_papers_two_architectures_export_quantise_and_compile_at_a_small_size(tmp_path, sample):
     virchow, nomic = map(catalogue().find, catalogue().presets["paper"])
     small = {"depth": 2, "embed_dim": 128, "num_heads": 2, "mlp_ratio": 2, "init_values": 0.1}
@@ -105,7 +106,12 @@ def test_nothing_is_overwritten(checkpoint, bundle, tmp_path):
 
 def test_only_writes_a_smaller_copy_that_gives_the_same_answers(calibrated, sample, tmp_path):
     assert invoke(main, calibrated, "--only", "int8", "-o", tmp_path / "small").exit_code == 0
-    assert {path.name for path in (tmp_path / "small").iterdir()} == {"manifest.json", "probes.npz", "int8"}
+    assert {path.name for path in (tmp_path / "small").iterdir()} == {
+        "manifest.json",
+        "probes.npz",
+        "int8",
+        "int8-card",
+    }
     with Analyzer(calibrated, "cpu") as full, Analyzer(tmp_path / "small", "cpu") as small:
         assert small.manifest.model_id == full.manifest.model_id
         np.testing.assert_array_equal(small.predict(sample.gate[:4]), full.predict(sample.gate[:4]))

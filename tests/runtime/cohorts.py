@@ -35,7 +35,7 @@ def contents(out):
     found = {
         file.relative_to(out).as_posix(): file.read_bytes()
         for file in files
-        if file.is_file() and ".dbx-edge" not in file.parts
+        if file.is_file() and not file.name.startswith(".dbx-edge")
     }
     return {
         name: json.loads(data) | {"timings": None} if name.endswith(".json") else data for name, data in found.items()

@@ -71,7 +71,9 @@ def audited(fast, exact, as_student=True):
         for batch, answers in ours.scorer.batches((tile, tile[1]) for tile in tiles):
             yield batch, answers, answers.probabilities
 
-    screen = SimpleNamespace(manifest=MANIFEST, threshold=None, shares_classes=False, batches=batches)
+    screen = SimpleNamespace(
+        manifest=MANIFEST, path=None, record=None, threshold=None, shares_classes=False, batches=batches
+    )
     lineup = Lineup(MANIFEST, reference, reference, screen) if as_student else Lineup(MANIFEST, ours, reference, None)
     slide, auditor = Slide(len(exact)), Auditor(lineup, len(exact))
     auditor.score(slide.tiles(range(len(exact))), slide.revise)

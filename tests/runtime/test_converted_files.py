@@ -166,7 +166,7 @@ def test_an_unmarked_page_of_half_the_size_is_a_level_only_if_it_shows_the_same(
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         for pixels in (TISSUE, np.asarray(Image.fromarray(TISSUE[::flip]).reduce(2))):
             tiff.write(pixels, metadata=None, resolution=(2e4, 2e4), resolutionunit="CENTIMETER", **TILED)
-    assert len(list_slides([tmp_path]).slides) == scenes
+    assert len(list_slides([tmp_path]).slides[0].scenes()) == scenes
 
 
 def test_each_scene_gets_a_row_and_no_label_or_overview_does(exported, tmp_path):

@@ -127,7 +127,7 @@ def test_a_slide_is_scored_on_the_stand_in(stand_in, with_engines, slide, tmp_pa
     summary = scores_like_the_cpu(with_engines, "3060", slide, tmp_path)
     assert (summary["device"], summary["gate"]["verdict"], summary["versions"]["driver"]) == (
         "3060",
-        "ungated",
+        "passed",
         "580.88",
     )
 

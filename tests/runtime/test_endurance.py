@@ -13,6 +13,7 @@ def peak_mb(bundle, slide):
         return worker.call("score", slide)[0], loaded, worker.peak_host_mb()
 
 
+@pytest.mark.slow
 def test_over_200_slides_memory_threads_and_handles_stay_flat(exported, tmp_path):
     slide = write_large_slide(tmp_path / "a.tif", 512, 256)
     with Isolated(LoadedModel, exported, "cpu") as worker:

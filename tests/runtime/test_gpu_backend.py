@@ -151,7 +151,10 @@ def test_rtx_runs_eager_kernels_in_cuda_graphs_and_keeps_them(stand_in, with_eng
 def test_short_of_memory_it_announces_a_smaller_batch(name, honest, stand_in, with_engines, sample, exported):
     stand_in(spare_bytes=15_000_000, reports_free_memory=honest)
     reporter = Notes()
-    with Analyzer(with_engines, "3060", backend=name, reporter=reporter) as small, Analyzer(exported, "cpu") as cpu:
+    with (
+        Analyzer(with_engines, "3060", backend=name, audit=False, reporter=reporter) as small,
+        Analyzer(exported, "cpu") as cpu,
+    ):
         assert small.batch_size == 8
         assert small.predict(sample.gate[:20]) == pytest.approx(cpu.predict(sample.gate[:20]), abs=0.02)
     assert reporter.notes == ["NVIDIA GeForce RTX 3060 is short of memory: using batches of 8, not 32."]

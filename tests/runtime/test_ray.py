@@ -69,6 +69,7 @@ def test_without_an_address_ray_starts_on_loopback_and_gives_the_same_files(loca
     assert not psutil.wait_procs(processes, timeout=30)[1]
 
 
+@pytest.mark.slow
 def test_on_two_nodes_with_a_worker_killed_every_slide_is_done_once(local, calibrated, tmp_path):
     slides, expected = local
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -23,7 +23,7 @@ from tests.samples import PUBLIC_DATA, corners, invoke, needs_public_data, save_
 
 @pytest.fixture(scope="module")
 def analyzer(calibrated):
-    with Analyzer(calibrated, "cpu") as opened:
+    with Analyzer(calibrated, "cpu", audit=False) as opened:
         yield opened
 
 

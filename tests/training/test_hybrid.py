@@ -142,6 +142,7 @@ def test_the_costs_are_those_of_the_files(hybrid_bundle, tmp_path):
     assert json.loads((tmp_path / "c").read_text())["size_mb"]["fp32"] == pytest.approx(on_disk / 1e6)
 
 
+@pytest.mark.slow
 def test_a_vote_is_the_mean_of_its_members_probabilities(patches, tiny_encoders, tiles, tmp_path):
     members = [word for folder in tiny_encoders for word in ("--backbone", folder)]
     vote = fitted(patches, tmp_path / "c", "--recipe", "vote", *members, "--views", 2, "--epochs", 5)

@@ -53,9 +53,7 @@ def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, p
         "report",
         summary=summary,
         runs_as=str(slide.provenance.path),
-        audited=summary.audit
-        if summary.audit and summary.audit.tiles and not summary.audit.reference_took_over
-        else None,
+        audited=summary.audit if _has_fast_answers(slide) else None,
         proof=_proof,
         data=data,
         span=(scale * grid.tile_px * (grid.columns, grid.rows)).tolist(),
@@ -75,6 +73,12 @@ def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, p
         galleries=_galleries(slide) if grid.mpp else {},
     )
     path.write_bytes(page)
+
+
+def _has_fast_answers(slide: ScoredSlide) -> bool:
+    """Otherwise the reference has scored every tile in the end, and the audit has nothing to add."""
+    audit = slide.audit
+    return audit is not None and (slide.provenance.path != audit.reference or bool(audit.by_student.any()))
 
 
 def _proof(figure: float, interval: list[float]) -> str:
@@ -107,6 +111,7 @@ def _galleries(slide: ScoredSlide) -> dict[str, list[dict[str, object]]]:
         return {
             "index": index,
             "picture": data_url(encoded(Image.fromarray(on_slide_only(slide.grid, index, pixels)))),
+            "is_estimate": bool(slide.by_student[row]),
             "cells": _dots(slide, index),
             "cellularity": None if slide.cellularity is None else float(slide.cellularity[row]),
             "calls": [(slide.manifest.classes[k].name, float(slide.probabilities[row, k])) for k in ranked],
