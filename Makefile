@@ -63,7 +63,7 @@ demo/phantom.svs: | .venv/demo.stamp
 	touch $@
 
 .venv/test.stamp: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[train,rtx,onnxruntime,ray,dev]"
+	$(BIN)/python -m pip install --quiet -e ".[train,rtx,onnxruntime,ray,serve,dicom,dev]"
 	touch $@
 
 $(BIN)/python:

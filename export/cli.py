@@ -47,6 +47,7 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
 @click.option(
     "--any-stain", is_flag=True, help="The model knows stains other than H&E: leave out no tile for its stain."
 )
+@click.option("--bundle-version", metavar="TEXT", help="Your name for this release of the bundle. Default: a hash.")
 @click.option("--classes", metavar="A,B,...", callback=_names, help="A foreign model's, in the order of its outputs.")
 @click.option("--cellularity", metavar="X,Y,...", callback=_numbers, help="Each of those classes', in percent.")
 @click.option("--mpp", type=click.FloatRange(*PLAUSIBLE_MPP), help="The pixel size that its tiles are cut at.")
@@ -65,6 +66,7 @@ def main(
     only: Precision | None,
     rebuild: bool,
     any_stain: bool,
+    bundle_version: str | None,
     **settings: Any,
 ) -> None:
     """Make a bundle for dbx-run, or add engines to one.
@@ -82,10 +84,6 @@ def main(
     with command() as reporter:
         # bfloat16 is a way to run the FP32 graphs.
         variant = "fp32" if only == "bf16" else only
-        click.echo(
-            describe(
-                export(
-                    source, out, devices, precision, variant, reporter, rebuild, InputSettings(**settings), any_stain
-                )
-            )
-        )
+        about = InputSettings(**settings)
+        bundle = export(source, out, devices, precision, variant, reporter, rebuild, about, any_stain, bundle_version)
+        click.echo(describe(bundle))

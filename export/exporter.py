@@ -29,6 +29,7 @@ def export(
     rebuild: bool = False,
     settings: InputSettings = NO_SETTINGS,
     any_stain: bool = False,
+    version: str | None = None,
 ) -> Bundle:
     """Export a checkpoint, a foreign model, `starter` or `paper-untrained`, or add to a bundle."""
     if settings != NO_SETTINGS and not is_foreign(Path(source)) and Path(source).suffix != ".onnx":
@@ -53,6 +54,8 @@ def export(
         manifest = Bundle.open(folder).manifest
         tiling = manifest.tiling.model_copy(update={"any_stain": True})
         Bundle.store(folder, manifest.model_copy(update={"tiling": tiling}))
+    if version:
+        Bundle.store(folder, Bundle.open(folder).manifest.model_copy(update={"given_version": version}))
     if variant == "int8" and "int8" not in Bundle.open(folder).manifest.variants:
         Bundle.open(folder).variant("fp32")
         reporter.note("Calibrating INT8 on phantom tiles. To prove it on real tissue, run dbx-calibrate --data.")

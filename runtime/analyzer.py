@@ -100,6 +100,7 @@ class Analyzer:
         override_mpp: bool = False,
         roi: Path | str | None = None,
         scene: int | None = None,
+        reference: str | None = None,
     ) -> SlideResult:
         """Score a slide's tissue.
 
@@ -109,6 +110,7 @@ class Analyzer:
             override_mpp: Use `mpp` even if it states its own.
             roi: An annotation file, whose outline limits scoring and is taken as the tumour bed.
             scene: Which scanned area to score, from 1, if the file holds several.
+            reference: Your own name for the slide, such as its barcode. The result repeats it.
         """
         name, started = scene_name(Path(slide), scene), time.perf_counter()
         with TileCutter(Path(slide), self.manifest.tiling, mpp, override_mpp, scene) as cutter:
@@ -116,7 +118,7 @@ class Analyzer:
             if mpp and grid.mpp and not math.isclose(mpp, grid.mpp[0], rel_tol=0.05):
                 text = f"{name} states {grid.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}."
                 self._reporter.note(Notice("mpp-ignored", text))
-            run = self._start(name, grid, roi, origin_px, started)
+            run = self._start(name, grid, roi, origin_px, started, reference)
 
             def read(index: int) -> Tile:
                 run.collector.add_tile(
@@ -135,6 +137,7 @@ class Analyzer:
         mpp: float | tuple[float, float],
         *,
         name: str = "scan",
+        reference: str | None = None,
         roi: Path | str | None = None,
         on_scores: Callable[[TileScores], object] | None = None,
         on_left_out: Callable[[LeftOutTile], object] | None = None,
@@ -146,6 +149,7 @@ class Analyzer:
             size: The slide's width and height in pixels.
             mpp: µm per pixel, or a pair for x and y.
             name: What the result calls the slide.
+            reference: Your own name for it, as for `analyze`.
             roi: An annotation file in the scan's own pixels, as for `analyze`.
             on_scores: Called on the scan's scorer thread with each batch of scored tiles.
             on_left_out: Called on a reader thread with each tile that will not be scored, such as a blurred one.
@@ -153,7 +157,7 @@ class Analyzer:
         """
         self._scorer.check_open()
         grid = scan_grid(name, size, mpp, self.manifest.tiling)
-        run = self._start(str(name), grid, roi, (0, 0), time.perf_counter())
+        run = self._start(str(name), grid, roi, (0, 0), time.perf_counter(), reference)
         self._scans.add(scan := Scan(run, self._readers, limits, on_scores, on_left_out))
         return scan
 
@@ -170,12 +174,18 @@ class Analyzer:
         self.close()
 
     def _start(
-        self, name: str, grid: TileGrid, roi: Path | str | None, origin_px: tuple[int, int], started: float
+        self,
+        name: str,
+        grid: TileGrid,
+        roi: Path | str | None,
+        origin_px: tuple[int, int],
+        started: float,
+        reference: str | None,
     ) -> ScoringRun:
         outline = None if roi is None else read_roi(Path(roi), name, grid, origin_px)
         for notice in outline.notices if outline else ():
             self._reporter.note(notice)
-        return ScoringRun(name, grid, outline, self._lineup, started)
+        return ScoringRun(name, grid, outline, self._lineup, started, None if reference is None else str(reference))
 
     def _tissue(
         self, stage: str, read: Callable[[int], Tile], chosen: Sequence[int]

@@ -1,6 +1,7 @@
 """Notices and progress, which go to the caller, since the library itself prints nothing."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Self, TypeVar
 
 Item = TypeVar("Item")
@@ -40,6 +41,11 @@ class Reporter:
 
 
 SILENT = Reporter()
+
+
+def timestamp() -> str:
+    """Now, in ISO 8601 and UTC."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def some(names: Sequence[str], most: int = 5) -> str:

@@ -19,7 +19,8 @@ MAY_IMPORT = {
 }
 OPTIONAL = (
     "torch timm transformers torchvision onnx onnx_ir onnxscript onnxruntime openvino tensorrt_rtx "
-    "tensorrt_rtx_bindings pynvml cuda safetensors huggingface_hub sklearn scipy matplotlib umap ray"
+    "tensorrt_rtx_bindings pynvml cuda safetensors huggingface_hub sklearn scipy matplotlib umap ray "
+    "fastapi uvicorn prometheus_client highdicom"
 )
 
 
@@ -50,7 +51,7 @@ def test_each_folder_imports_only_those_below_it(folder):
 
 
 FLOW = ["errors", "progress", "arrays", "system", "bundle", "slides", "execution", "scoring", "measurements", "results"]
-FLOW += ["stream", "analyzer", "cohort", "cli"]
+FLOW += ["stream", "analyzer", "cohort", "service", "cli"]
 
 
 def test_the_runtime_is_these_parts_and_each_imports_only_those_before_it():
@@ -90,6 +91,7 @@ def test_what_a_scanner_runs_never_imports_torch(folder):
     [
         ("runtime", "{slide} --model {bundle} -o {out}", "cpu"),
         ("runtime", "{slide} --model {bundle} -o {out} --ray", "ray"),
+        ("runtime", "{slide} -o {out} --dicom", "dicom"),
         ("calibration", "{bundle}", "calibrate"),
         ("export", "starter -o {out}", "export"),
         ("export", "{bundle} --device 3060", "rtx"),

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ class Bundle:
     @classmethod
     def store(cls, folder: Path, manifest: Manifest) -> "Bundle":
         """Write a manifest in today's format, under a hash of all that it says."""
-        manifest = Manifest.model_validate(manifest.model_dump() | {"format": BUNDLE_FORMAT})
+        today = datetime.now(UTC).date().isoformat()
+        manifest = Manifest.model_validate(manifest.model_dump() | {"format": BUNDLE_FORMAT, "date": today})
         content = manifest.model_dump(mode="json")
         write_text(folder / MANIFEST, json.dumps(content | {_SEAL: json_hash(content)}, indent=2) + "\n")
         return cls(folder, manifest)

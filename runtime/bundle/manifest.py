@@ -170,6 +170,9 @@ class Manifest(Record):
     format: int = Field(ge=1)
     model_id: str
     name: str
+    given_version: str | None = None
+    date: str | None = None
+    """The day in UTC on which the bundle was last changed. Format 1 has none."""
     status: Status
     classes: tuple[TileClass, ...] = Field(min_length=2)
     cutoffs: tuple[float, ...] | None = None
@@ -212,6 +215,11 @@ class Manifest(Record):
         if any(engines.graphs.keys() != networks for engines in self.engines):
             raise ValueError("each engine set must hold every network")
         return self
+
+    @property
+    def version(self) -> str:
+        """Its maker's name for it, or else a hash that changes with its settings and its files."""
+        return self.given_version or json_hash([self.settings_hash, self.files])[:12]
 
     @property
     def finds_cells(self) -> bool:

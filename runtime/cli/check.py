@@ -124,8 +124,13 @@ def _device(request: Request) -> Iterator[Finding]:
 def _bundle(bundle: Bundle) -> Iterator[Finding]:
     manifest = bundle.manifest
     bundle.verify(manifest.files)
+    day = f" of {manifest.date}" if manifest.date else ""
     mark = f". {DEMONSTRATION}" if manifest.status == "demonstration" else ""
-    yield Finding("ok", "Bundle", f"model {manifest.name}, all {len(manifest.files)} files whole{mark}")
+    yield Finding(
+        "ok",
+        "Bundle",
+        f"model {manifest.name}, version {manifest.version}{day}, all {len(manifest.files)} files whole{mark}",
+    )
     if manifest.status == "untrained":
         yield Finding("PROBLEM", "Bundle", "it has random weights, and is for dbx-bench only. Export a trained model.")
 

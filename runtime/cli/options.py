@@ -36,6 +36,10 @@ class DeviceName(click.ParamType[str]):
         return value.lower()
 
 
+model = click.option(
+    "--model", metavar="BUNDLE", type=click.Path(path_type=Path), help="Default: cells, the built-in model."
+)
+device = click.option("--device", type=DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
 mpp = click.option(
     "--mpp", type=float, callback=_plausible_mpp, help="Pixel size in micrometres, for files that state none."
 )

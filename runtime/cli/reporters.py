@@ -3,12 +3,15 @@
 import json
 import sys
 import time
+from pathlib import Path
 
 import click
 
+from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.cli.console import ConsoleReporter
 from dbx_edge.runtime.cohort import CohortReporter, Job, Outcome
-from dbx_edge.runtime.progress import AUDIT_STAGE, Notice
+from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, timestamp
+from dbx_edge.runtime.results import ModelSummary
 
 _PROGRESS_SECONDS = 0.5
 _SAID_AT_ONCE = ("several-pieces", "precision-dropped", "student-distrusted", "student-found-none")
@@ -50,13 +53,15 @@ class TextReporter(ConsoleReporter, CohortReporter):
 class EventReporter(CohortReporter):
     """One JSON object a line on standard output, in ASCII, flushed at once."""
 
-    def __init__(self) -> None:
-        self._out = sys.stdout
+    def __init__(self, model: Path | None, reference: str | None) -> None:
+        self._out, self._model, self._reference = sys.stdout, model, reference
         self._slide: str | None = None
         self._last_progress = 0.0
 
     def emit(self, event: str, **fields: object) -> None:
-        self._out.write(json.dumps({"event": event, **fields}) + "\n")
+        self._out.write(
+            json.dumps({"event": event, "time": timestamp(), "reference": self._reference, **fields}) + "\n"
+        )
         self._out.flush()
 
     def note(self, message: str) -> None:
@@ -70,7 +75,8 @@ class EventReporter(CohortReporter):
             )
 
     def ready(self) -> None:
-        self.emit("ready")
+        bundle = Bundle.open(self._model) if self._model else Bundle.built_in()
+        self.emit("ready", model=ModelSummary.model_validate(bundle.manifest).model_dump())
 
     def started(self, job: Job) -> None:
         self._slide = str(job.slide.path)

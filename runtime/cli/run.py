@@ -1,5 +1,6 @@
 """`dbx-run`."""
 
+import json
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -16,13 +17,16 @@ from dbx_edge.runtime.cli.console import HELP_OPTIONS, command
 from dbx_edge.runtime.cli.reporters import EventReporter, TextReporter
 from dbx_edge.runtime.cohort import LOCAL, SETTLE_SECONDS, Cohort, LocalPool, Pool, RayPool, Settings, Watcher
 from dbx_edge.runtime.execution import Request
+from dbx_edge.runtime.progress import timestamp
+from dbx_edge.runtime.slides import find_slides
+from dbx_edge.runtime.system import extras
 
 
 @click.command(context_settings=HELP_OPTIONS)
 @click.argument("slides", metavar="SLIDE_OR_FOLDER...", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--model", metavar="BUNDLE", type=click.Path(path_type=Path), help="Default: cells, the built-in model.")
+@options.model
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each slide, and slides.csv.")
-@click.option("--device", type=options.DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
+@options.device
 @options.backend
 @options.precision
 @options.screen
@@ -34,6 +38,10 @@ from dbx_edge.runtime.execution import Request
     type=click.Path(exists=True, path_type=Path),
     help="Score only inside this outline, and take it as the tumour bed. Or a folder of them, named as the slides are.",
 )
+@click.option(
+    "--dicom", is_flag=True, help="Also write DICOM objects, which carry the patient's identity. For DICOM slides."
+)
+@click.option("--reference", metavar="TEXT", help="Your own name for the one slide. Results and events repeat it.")
 @options.mpp
 @click.option("--override-mpp", is_flag=True, help="Use --mpp even where a slide states its own.")
 @click.option("--watch", is_flag=True, help="Go on scoring slides as they arrive in the folders, until stopped.")
@@ -54,6 +62,7 @@ from dbx_edge.runtime.execution import Request
 )
 @click.option("--events", is_flag=True, help="Write JSON lines to standard output, for another program to read.")
 @click.option("--check", "checking", is_flag=True, help="Score nothing: examine this machine and the model.")
+@click.option("--json", "as_json", is_flag=True, help="With --check, write its findings as one JSON object.")
 @click.version_option(package_name="dbx-edge")
 def main(
     slides: tuple[Path, ...],
@@ -65,6 +74,8 @@ def main(
     screen: Path | None,
     no_audit: bool,
     roi: Path | None,
+    dicom: bool,
+    reference: str | None,
     mpp: float | None,
     override_mpp: bool,
     watch: bool,
@@ -72,25 +83,32 @@ def main(
     ray: str | None,
     events: bool,
     checking: bool,
+    as_json: bool,
 ) -> None:
     """Score slides, and write a report, a table and GeoJSON for each. A rerun does only what is missing."""
     request = Request(device, backend, precision)
     if checking:
-        if slides or events:
-            raise click.UsageError("--check takes no slides and no --events. Give a bundle as --model.")
-        sys.exit(0 if _check(request, model, screen) else 1)
+        if slides:
+            raise click.UsageError("--check takes no slides. Give a bundle as --model.")
+        sys.exit(0 if _check(request, model, screen, as_json or events) else 1)
+    if as_json:
+        raise click.UsageError("--json is for --check. For a run, pass --events.")
     if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
         raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
     if not slides or out is None:
         raise click.UsageError(f"Missing {'-o' if slides else 'a slide or folder'}.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
-    reporter = EventReporter() if events else TextReporter()
-    settings = Settings(model, request, mpp, override_mpp, screen, not no_audit)
+    reporter = EventReporter(model, reference) if events else TextReporter()
+    settings = Settings(model, request, mpp, override_mpp, screen, not no_audit, reference, dicom)
     open_pool: Callable[[], Pool] = (
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )
     with _only_events(reporter), command():
+        if dicom:
+            extras.require("dicom")
+        if reference and (watch or len(find_slides(slides)) > 1):
+            raise click.UsageError("--reference names one slide, so it takes no --watch and no other slides.")
         cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi)
         stopped = _run_until_stopped(cohort, open_pool)
     counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
@@ -141,10 +159,14 @@ def _only_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
         raise
 
 
-def _check(request: Request, model: Path | None, screen: Path | None) -> bool:
-    sound = True
+def _check(request: Request, model: Path | None, screen: Path | None, as_json: bool) -> bool:
+    findings = []
     with command() as reporter:
         for finding in check(request, model, reporter, screen):
-            click.echo(f"{finding.state:<8} {finding.subject:<13} {finding.text}")
-            sound = sound and finding.state != "PROBLEM"
+            findings.append(vars(finding) | {"state": finding.state.lower()})
+            if not as_json:
+                click.echo(f"{finding.state:<8} {finding.subject:<13} {finding.text}")
+    sound = all(finding["state"] != "problem" for finding in findings)
+    if as_json:
+        click.echo(json.dumps({"ok": sound, "time": timestamp(), "findings": findings}))
     return sound

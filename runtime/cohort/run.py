@@ -14,7 +14,7 @@ from dbx_edge.runtime.cohort.watch import Watcher, passed_over_notice
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
 from dbx_edge.runtime.errors import InputError, OutputError, OutputFullError
 from dbx_edge.runtime.progress import Notice, Reporter
-from dbx_edge.runtime.results import INDEX, TABLE, OutputFolder
+from dbx_edge.runtime.results import INDEX, TABLE, OutputFolder, ResultFolder
 from dbx_edge.runtime.slides import SlideFiles, list_slides
 
 POLL_SECONDS = 1.0
@@ -79,6 +79,8 @@ class Cohort:
         """Without a watcher, the slides are those that `inputs` hold now."""
         self._inputs, self._reporter, self._watcher, self._roi = set(inputs), reporter, watcher, roi
         self._queue: deque[Job] = deque()
+        self._seen_before: deque[Job] = deque()
+        """Watched slides that already have a result. After an upgrade they must not hold up the new ones."""
         self._open: dict[Path, Job] = {}
         self._statuses: dict[Path, str] = {}
         """Both by the slide's folder."""
@@ -125,9 +127,9 @@ class Cohort:
     def _work(self, pool: Pool) -> None:
         while self._open or self._watcher:
             self._look_for_slides()
-            while self._queue and pool.has_room:
-                self._reporter.started(self._queue[0])
-                pool.start(self._queue.popleft())
+            while (waiting := self._queue or self._seen_before) and pool.has_room:
+                self._reporter.started(waiting[0])
+                pool.start(waiting.popleft())
             outcomes = pool.collect()
             for outcome in outcomes:
                 self._record(outcome)
@@ -142,7 +144,7 @@ class Cohort:
         paths = shown_paths(slides, self._inputs, lambda number, path: self._out.shows(path, folders[number]))
         jobs = list(map(Job, slides, folders, paths, settled.values()))
         for job in with_outlines(jobs, self._roi, self._watcher is not None):
-            self._queue.append(job)
+            (self._seen_before if self._watcher and _has_result(job) else self._queue).append(job)
             self._record(Outcome(job, "pending"))
             self._open[job.folder] = job
 
@@ -173,6 +175,11 @@ class Cohort:
                 if not self._table_is_held:
                     self._reporter.note(Notice("table-not-written", f"{error} It will be tried again."))
                 self._table_is_held = True
+
+
+def _has_result(job: Job) -> bool:
+    earlier = ResultFolder(job.folder).read()
+    return bool(earlier and earlier.source and earlier.source.stamp == job.settled_stamp)
 
 
 def _check_watchable(inputs: Sequence[Path], out: Path, roi: Path | None) -> None:

@@ -11,7 +11,16 @@ from dbx_edge.runtime.cohort.jobs import Job, Outcome
 from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, OutputFullError, SlideError
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.progress import Notice, Reporter
-from dbx_edge.runtime.results import REPLACED, OutlineUse, ResultFolder, Source, check_writable, model_notices
+from dbx_edge.runtime.results import (
+    DICOM_REPORT,
+    REPLACED,
+    OutlineUse,
+    ResultFolder,
+    Source,
+    check_writable,
+    dicom_export,
+    model_notices,
+)
 from dbx_edge.runtime.system import sha256
 
 
@@ -24,21 +33,25 @@ class Settings:
     override_mpp: bool = False
     screen: Path | None = None
     audit: bool = True
+    reference: str | None = None
+    dicom: bool = False
+
+    def load(self, reporter: Reporter) -> Analyzer:
+        return Analyzer(
+            self.model,
+            self.request.device,
+            backend=self.request.backend,
+            precision=self.request.precision,
+            screen=self.screen,
+            audit=self.audit,
+            threads=self.request.threads,
+            reporter=reporter,
+        )
 
 
 class SlideWorker:
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
-        asked, self._settings, self._reporter = settings.request, settings, reporter
-        self._analyzer = Analyzer(
-            settings.model,
-            asked.device,
-            backend=asked.backend,
-            precision=asked.precision,
-            screen=settings.screen,
-            audit=settings.audit,
-            threads=asked.threads,
-            reporter=reporter,
-        )
+        self._settings, self._reporter, self._analyzer = settings, reporter, settings.load(reporter)
         manifest, ran, screen = self._analyzer.manifest, self._analyzer.provenance, self._analyzer.screen
         reporter.note(Notice("running", f"Running {ran.path} ({ran.hardware}). Gate: {ran.gate}."))
         recipe = [version("dbx-edge"), manifest.model_id, manifest.status, settings.mpp, settings.override_mpp]
@@ -80,7 +93,14 @@ class SlideWorker:
         folder = ResultFolder(job.folder)
         earlier = folder.read()
         was = earlier.source if earlier else None
+        asked = self._settings
         is_done = was and earlier and was.recipe == recipe and folder.is_whole(earlier)
+        is_done = (
+            is_done
+            and earlier
+            and asked.reference in (None, earlier.reference)
+            and (DICOM_REPORT in earlier.files or not asked.dicom)
+        )
         content = was.sha256 if was and is_done and was.stamp == stamp else slide.content_hash()
         out = job.folder.parent
         if earlier and not (was and was.sha256 == content):
@@ -91,16 +111,23 @@ class SlideWorker:
         check_writable(out)
         if use := OutlineUse(out, job.roi, content) if job.roi and job.roi_was_matched else None:
             use.check()
-        asked = self._settings
+        dicom = dicom_export(slide) if asked.dicom else None
         result = self._analyzer.analyze(
-            slide.path, mpp=asked.mpp, override_mpp=asked.override_mpp, roi=job.roi, scene=slide.scene
+            slide.path,
+            mpp=asked.mpp,
+            override_mpp=asked.override_mpp,
+            roi=job.roi,
+            scene=slide.scene,
+            reference=asked.reference,
         )
         if slide.stamp() != stamp:
             raise SlideError(f"{slide.path.name} changed while it was being scored. Score it once it is whole.")
         source = Source(location=slide.location(), stamp=stamp, sha256=content, recipe=recipe)
         result = dataclasses.replace(result, source=source)
         summary = result.typed_summary
-        self._tell_of(folder.write(result, result.measurements, summary, out / REPLACED), job)
+        self._tell_of(
+            folder.write(result, result.measurements, summary, out / REPLACED, dicom(result) if dicom else None), job
+        )
         if use:
             use.record()
         return Outcome(job, summary.status, summary, summary.cause)

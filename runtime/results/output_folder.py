@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import sqlite3
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -15,12 +16,12 @@ from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.errors import OutputError, OutputFullError
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
+from dbx_edge.runtime.results.file_names import HEATMAP, INDEX, REPLACED, REPORT, TABLE
+from dbx_edge.runtime.results.result import SlideResult
 from dbx_edge.runtime.results.result_folder import (
-    HEATMAP,
-    REPLACED,
-    REPORT,
     ResultFolder,
     explained,
+    portable,
     tagged,
     vacant_name,
 )
@@ -30,8 +31,8 @@ from dbx_edge.runtime.results.writers.cohort_table import TABLE_MARK, Row, cohor
 from dbx_edge.runtime.slides import SlideFiles, location_of
 from dbx_edge.runtime.system import move, new_file, remove_leftovers, scratch_in, sha256
 
-TABLE, INDEX = "slides.csv", "index.html"
 _CATALOGUE, _LOCK = ".dbx-edge.catalogue", ".dbx-edge.lock"
+_OURS = (REPLACED, TABLE, INDEX)
 _PROBE_BYTES = 1 << 18
 
 
@@ -46,6 +47,8 @@ class OutputFolder:
         """The slide that each folder has been given to in this run, by the folder's name in lower case."""
         self._given: dict[tuple[Path, int | None], Path] = {}
         self._foreign: set[str] = set()
+        self.turn = threading.RLock()
+        """For callers on several threads to hold."""
         self.tables = {INDEX: path / INDEX, TABLE: path / TABLE}
         """Where the page and the table are, since a user's own file may have the usual name."""
         with ExitStack() as opened, self._writing():
@@ -71,6 +74,19 @@ class OutputFolder:
             if entry:
                 self._catalogue.commit()
 
+    def add_scan(self, result: SlideResult, tag: str) -> Path:
+        """Save a scan in a new folder. `tag` tells it from an earlier one of its name. Any thread may call this."""
+        name = portable(result.slide)
+        with self.turn, self._writing():
+            if self._is_taken(name) or self._catalogue.namesakes(result.slide) or os.path.lexists(self.path / name):
+                name = tagged(name, tag)
+            (folder := self.path / name).mkdir(exist_ok=True)
+        result.save(folder)
+        with self.turn, self._writing():
+            self._take_in(folder, result.typed_summary)
+            self._catalogue.commit()
+        return folder
+
     def forget_failures(self, given: Path) -> None:
         """Before all the slides below a folder are recorded again, so that a bad file's row goes when the file does."""
         with self._writing():
@@ -82,7 +98,7 @@ class OutputFolder:
 
     def write_tables(self) -> None:
         held = self._catalogue
-        with self._writing():
+        with self.turn, self._writing():
             # The page first, since a spreadsheet may be holding the table open.
             self._write_table(INDEX, PAGE_MARK, cohort_page(self.path, held.shapes(), held.counts(), held.cells()))
             self._write_table(TABLE, TABLE_MARK, cohort_table(held.table()))
@@ -113,12 +129,20 @@ class OutputFolder:
         holder = self._holders.get(folder.casefold())
         return holder is None or not holder.path.exists()
 
+    def _is_taken(self, name: str) -> bool:
+        key, is_too_long = name.casefold(), len(os.fsencode(name)) > 255
+        return (
+            key in self._holders
+            or key in self._foreign
+            or key in _OURS
+            or is_too_long
+            or bool(self._catalogue.stored(name))
+        )
+
     def _new(self, slide: SlideFiles, name_is_shared: bool) -> str:
-        plain, key = self.path / slide.name, slide.name.casefold()
-        if plain.is_file():
+        if (plain := self.path / slide.name).is_file():
             raise OutputError(f"{plain} is a file, so results cannot go there. Give -o a folder of its own.")
-        is_taken = key in self._holders or key in self._foreign or key == REPLACED or self._catalogue.stored(slide.name)
-        if not (name_is_shared or is_taken or len(os.fsencode(slide.name)) > 255):
+        if not (name_is_shared or self._is_taken(slide.name)):
             return slide.name
         name = tagged(slide.name, f"{slide.location()}{slide.scene or ''}")
         while name.casefold() in self._foreign:

@@ -7,7 +7,8 @@ from typing import Any
 
 from dbx_edge.runtime.measurements import Measurements, Roi, TumourBed, measure_slide
 from dbx_edge.runtime.progress import Notice
-from dbx_edge.runtime.results.result_folder import REPLACED, ResultFolder
+from dbx_edge.runtime.results.file_names import REPLACED
+from dbx_edge.runtime.results.result_folder import ResultFolder
 from dbx_edge.runtime.results.summary import Source, Summary
 from dbx_edge.runtime.scoring import ScoredSlide
 

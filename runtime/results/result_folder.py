@@ -4,29 +4,40 @@ import errno
 import itertools
 import json
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from dbx_edge.runtime.errors import OutputError, OutputFullError
 from dbx_edge.runtime.measurements import Measurements
+from dbx_edge.runtime.results.file_names import (
+    CELLS,
+    GEOJSON,
+    HEATMAP,
+    REPORT,
+    RESULT_FILES,
+    SUMMARY,
+    THUMBNAIL,
+    TILES_TABLE,
+)
 from dbx_edge.runtime.results.summary import RESULT_FORMAT, Summary
 from dbx_edge.runtime.results.writers.geojson import write_geojson
 from dbx_edge.runtime.results.writers.heatmap import write_heatmap, write_thumbnail
 from dbx_edge.runtime.results.writers.report import write_report
 from dbx_edge.runtime.results.writers.tables import write_cells, write_tiles
 from dbx_edge.runtime.scoring import ScoredSlide
-from dbx_edge.runtime.system import flush_to_disk, move, remove_leftovers, scratch_in, sha256
+from dbx_edge.runtime.system import flush_names, flush_to_disk, move, remove_leftovers, scratch_in, sha256
 
-SUMMARY, REPORT, TILES_TABLE, CELLS = "summary.json", "report.html", "tiles.csv", "cells.csv"
-HEATMAP, THUMBNAIL, REPLACED = "heatmap.png", "thumbnail.jpg", "replaced"
+Writer = Callable[[Path], object]
 _WRITERS = {
     TILES_TABLE: write_tiles,
     HEATMAP: write_heatmap,
     REPORT: write_report,
-    "tiles.geojson": write_geojson,
+    GEOJSON: write_geojson,
     THUMBNAIL: write_thumbnail,
     CELLS: write_cells,
 }
@@ -63,20 +74,36 @@ class ResultFolder:
     def is_whole(self, summary: Summary) -> bool:
         """Whether the files are still those that the summary was written for."""
         try:
-            return summary.files == _hashes(self.path, summary)
+            return bool(summary.files) and summary.files == _hashes(self.path, summary.files.keys() & RESULT_FILES)
         except OSError:
             return False
 
-    def write(self, slide: ScoredSlide, measured: Measurements, summary: Summary, keep_in: Path) -> Path | None:
-        """Files of these names that differ from the new ones move to a folder in `keep_in`, which is returned."""
+    def write(
+        self,
+        slide: ScoredSlide,
+        measured: Measurements,
+        summary: Summary,
+        keep_in: Path,
+        more: Mapping[str, Writer] | None = None,
+    ) -> Path | None:
+        """Files of a result that differ from the new ones move to a folder in `keep_in`, which is returned.
+
+        `more` writes the files that were asked for, by name.
+        """
+        usual: dict[str, Writer] = {
+            name: partial(write, slide, measured, summary)
+            for name, write in _WRITERS.items()
+            if name != CELLS or summary.cells
+        }
+        writers = {**usual, **(more or {})}
         with explained(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             remove_leftovers(self.path)
             (scratch := scratch_in(self.path)).mkdir()
             try:
-                for name in (names := _file_names(summary)):
-                    _WRITERS[name](slide, measured, summary, scratch / name)
-                summary = summary.model_copy(update={"files": _hashes(scratch, summary)})
+                for name, write in writers.items():
+                    write(scratch / name)
+                summary = summary.model_copy(update={"files": _hashes(scratch, writers)})
                 text = json.dumps(summary.model_dump(), indent=2) + "\n"
                 (scratch / SUMMARY).write_text(text, encoding="utf-8", newline="\n")
                 flush_to_disk(*scratch.iterdir())
@@ -85,8 +112,9 @@ class ResultFolder:
                     if self._holds_only(summary)
                     else self._move_files(vacant_name(keep_in, self.path.resolve().name))
                 )
-                for name in (*names, SUMMARY):
+                for name in (*writers, SUMMARY):
                     move(scratch / name, self.path / name)
+                flush_names(self.path, self.path.parent)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
         return kept
@@ -102,7 +130,7 @@ class ResultFolder:
         return json.loads(file.read_bytes()) if file.stat().st_size <= _LARGEST_SUMMARY_BYTES else []
 
     def _held(self) -> list[Path]:
-        return [file for name in (SUMMARY, *_WRITERS) if os.path.lexists(file := self.path / name)]
+        return [file for name in RESULT_FILES if os.path.lexists(file := self.path / name)]
 
     def _holds_only(self, summary: Summary) -> bool:
         """Whether nothing would be lost if this result were written over what is here."""
@@ -143,14 +171,16 @@ def vacant_name(folder: Path, name: str, suffix: str = "") -> Path:
     return next(path for path in names if not os.path.lexists(path))
 
 
+def portable(name: str) -> str:
+    """A user's text as a name that every file system takes."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$', "_", name)
+    return re.sub(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))", "_", name)
+
+
 def tagged(name: str, tag: str) -> str:
     """Shortened, since most file systems take 255 bytes a name."""
     return f"{os.fsencode(name)[:230].decode(errors='ignore')}~{tag}"
 
 
-def _hashes(folder: Path, summary: Summary) -> dict[str, str]:
-    return {name: sha256(folder / name) for name in _file_names(summary)}
-
-
-def _file_names(summary: Summary) -> list[str]:
-    return [name for name in _WRITERS if name != CELLS or summary.cells]
+def _hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: sha256(folder / name) for name in names}

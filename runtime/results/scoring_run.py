@@ -18,9 +18,12 @@ TileSource = Callable[[Sequence[int]], Generator[tuple[int, Pixels], None, None]
 
 
 class ScoringRun:
-    def __init__(self, name: str, grid: TileGrid, roi: Roi | None, lineup: Lineup, started: float) -> None:
+    def __init__(
+        self, name: str, grid: TileGrid, roi: Roi | None, lineup: Lineup, started: float, reference: str | None
+    ) -> None:
         """`started` is by `time.perf_counter`."""
         self.name, self.roi, self.lineup, self._started = name, roi, lineup, started
+        self._reference = reference
         self.collector = Collector(grid, lineup.manifest, roi.shares > 0 if roi else None)
         self.auditor = Auditor(lineup, len(grid)) if lineup.is_audited else None
 
@@ -34,7 +37,7 @@ class ScoringRun:
         if audit and audit.screen:
             self.collector.renew_galleries(again)
         ran = self.lineup.reference if audit and audit.is_all_reference else self.lineup.fast
-        slide = replace(self.collector.slide(self.name, ran.provenance), audit=audit)
+        slide = replace(self.collector.slide(self.name, ran.provenance), audit=audit, reference=self._reference)
         if self.roi and slide.cells is not None:
             inside = are_inside(slide.cells, self.roi.outline_px)
             slide = replace(slide, cells=slide.cells[inside], cells_outside=slide.cells[~inside])

@@ -8,6 +8,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from dbx_edge.runtime.bundle import GateFigures, GateStatus, Status, Verdict
 from dbx_edge.runtime.measurements import CellCounts, Measurements
+from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results.notices import DEMONSTRATION, faults, slide_notices
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import TileState
@@ -77,6 +78,8 @@ class ModelSummary(_Part):
     name: str
     id: str = Field(validation_alias=AliasChoices("id", "model_id"))
     status: Status
+    version: str | None = None
+    date: str | None = None
 
 
 class ScreenSummary(_Part):
@@ -113,6 +116,7 @@ class GateSummary(_Part):
 
 
 class Timings(_Part):
+    finished_at: str | None = None
     load_s: float
     slide_s: float
     audit_s: float | None = None
@@ -126,6 +130,7 @@ class Summary(_Part):
     status: Literal["complete", "partial"]
     cause: str | None = None
     slide: str
+    reference: str | None = None
     size_px: list[int]
     bounds_origin_px: list[int] = [0, 0]
     source: Source | None = None
@@ -193,6 +198,7 @@ class Summary(_Part):
             "status": "partial" if causes else "complete",
             "cause": " ".join(causes) or None,
             "slide": slide.slide,
+            "reference": slide.reference,
             "size_px": slide.grid.slide_px,
             "bounds_origin_px": slide.bounds_origin_px,
             "source": source,
@@ -223,6 +229,7 @@ class Summary(_Part):
             "gate": {"verdict": ran.gate} | record,
             "versions": {"dbx-edge": version("dbx-edge"), "python": platform.python_version()} | ran.versions,
             "timings": Timings(
+                finished_at=timestamp(),
                 load_s=round(ran.load_seconds, 3),
                 slide_s=round(slide.seconds, 3),
                 audit_s=round(slide.audit.seconds, 3) if slide.audit else None,

@@ -64,6 +64,8 @@ class ScoredSlide:
     """The tiles of a scan whose tissue runs up to pixels of theirs that never came."""
     unreplaced: tuple[int, ...] = ()
     """The tiles of a scan that keep their earlier answer, since only a part of each was pushed again."""
+    reference: str | None = None
+    """The host's own name for the slide."""
     bounds_origin_px: tuple[int, int] = (0, 0)
     reading_seconds: Mapping[str, float] = field(default_factory=dict)
     """The processor time of each stage of reading a file, over all threads."""

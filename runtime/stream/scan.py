@@ -40,6 +40,8 @@ class ScanLimits:
     `backlog_mb`."""
     audit_mb: float = 192
     """Memory for the scored tiles that the audit may ask for again. With a spool, the others are kept there."""
+    spool_backlog: bool = True
+    """False keeps the spool for the audit alone, so that `push` waits when the backlog is full."""
 
     def __post_init__(self) -> None:
         if not (
@@ -112,8 +114,9 @@ class Scan:
         These are each tile's latest, and an earlier one is dropped."""
         side, spool = tiling.input_px, None if limits.spool is None else Path(limits.spool)
         # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
-        self._complete = Backlog((*self._grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, spool)
-        self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, spool)
+        overflow = spool if limits.spool_backlog else None
+        self._complete = Backlog((*self._grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, overflow)
+        self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, overflow)
         keys = run.auditor.keys if run.auditor else None
         self._held = None if keys is None else HeldTiles(keys, (side, side, 3), limits.audit_mb * 1e6, spool)
         self._assembling, self._counting, self._examining = (threading.Lock() for _ in range(3))
@@ -154,6 +157,11 @@ class Scan:
     def backlog(self) -> ScanBacklog:
         spooled = self._complete.on_disk + self._tissue.on_disk
         return ScanBacklog(self._assembler.incomplete, self._waiting, spooled, self._collector.answered)
+
+    @property
+    def failure(self) -> BaseException | None:
+        """What has stopped the scan, if anything has. A strip that was only refused has not."""
+        return self._failure
 
     @property
     def result(self) -> SlideResult:

@@ -7,6 +7,7 @@ from dbx_edge.runtime.system.startup import launch
 from dbx_edge.runtime.system.storage import (
     cache_folder,
     check_vacant,
+    flush_names,
     flush_to_disk,
     move,
     new_file,

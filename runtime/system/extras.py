@@ -19,6 +19,8 @@ _TELEMETRY_OFF = {
 
 _MODULES = {
     "cpu": ("openvino",),
+    "serve": ("fastapi", "uvicorn", "prometheus_client"),
+    "dicom": ("highdicom",),
     "calibrate": ("onnx", "onnx_ir", "openvino"),
     "export": ("torch", "timm", "transformers", "onnxscript", "openvino"),
     "train": (

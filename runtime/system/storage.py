@@ -6,7 +6,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -47,6 +47,17 @@ def flush_to_disk(*files: Path) -> None:
     for file in files:
         with file.open("rb+") as opened:
             os.fsync(opened.fileno())
+
+
+def flush_names(*folders: Path) -> None:
+    """So that a rename in them outlasts a power cut. Windows cannot open a folder, and some shares refuse this."""
+    for folder in folders:
+        with suppress(OSError):
+            handle = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(handle)
+            finally:
+                os.close(handle)
 
 
 @contextmanager

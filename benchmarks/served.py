@@ -1,0 +1,52 @@
+"""A running `dbx-serve`, for the benchmarks that drive one."""
+
+import http.client
+import json
+import subprocess
+import sys
+import time
+from typing import Any, Self
+
+import psutil
+
+from dbx_edge.runtime.errors import DbxError
+
+
+class Served:
+    def __init__(self, *arguments: object) -> None:
+        code = "from dbx_edge.runtime.__main__ import serve; serve()"
+        command = [sys.executable, "-c", code, "--port", "0", *map(str, arguments)]
+        self._process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        assert self._process.stdout is not None
+        if not (line := self._process.stdout.readline()):
+            raise DbxError("dbx-serve did not start. Its own message says why.")
+        self.ready: dict[str, Any] = json.loads(line)
+
+    def open(self, method: str, path: str, body: bytes | memoryview | None = None) -> http.client.HTTPResponse:
+        connection = http.client.HTTPConnection(self.ready["url"].removeprefix("http://"))
+        connection.request(method, path, body, {"Authorization": f"Bearer {self.ready['token']}"})
+        return connection.getresponse()
+
+    def call(self, method: str, path: str, body: bytes | memoryview | None = None) -> Any:
+        """It waits whenever it is told to."""
+        while True:
+            with self.open(method, path, body) as answer:
+                found = json.load(answer)
+            if answer.status < 300:
+                return found
+            if answer.status != 429:
+                raise DbxError(found["message"])
+            time.sleep(float(answer.headers["Retry-After"]))
+
+    def holdings(self) -> tuple[float, int, int]:
+        """Resident MB, threads and handles."""
+        process = psutil.Process(self._process.pid)
+        handles = getattr(process, "num_handles", None) or process.num_fds
+        return process.memory_info().rss / 1e6, process.num_threads(), handles()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._process:
+            self._process.terminate()

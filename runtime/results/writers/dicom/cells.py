@@ -1,0 +1,49 @@
+"""The cells as Microscopy Bulk Simple Annotations: a group of points for each class."""
+
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.writers.colours import CELL_COLOURS
+from dbx_edge.runtime.results.writers.dicom.source import SourceImage, short, term
+from dbx_edge.runtime.scoring import CELL_CLASSES, Cells
+
+_ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
+
+
+def write_cells(source: SourceImage, cells: Cells, summary: Summary, path: Path) -> None:
+    model = summary.model
+    algorithm = hd.AlgorithmIdentificationSequence(
+        short(model.name), codes.DCM.ArtificialIntelligence, short(model.version or model.id), source="dbx-edge"
+    )
+    present = np.unique(cells["class"]).tolist()
+    with source.making(summary, "Cells", 3) as series:
+        groups = []
+        for number, kind in enumerate(present, 1):
+            own, name = cells[cells["class"] == kind], CELL_CLASSES[kind]
+            points = source.on_slide_mm(np.column_stack([own["x"], own["y"]]))
+            scores = hd.ann.Measurements(term("SCORE", "Certainty of a nucleus"), own["score"], codes.UCUM.NoUnits)
+            groups.append(
+                hd.ann.AnnotationGroup(
+                    *(number, hd.UID(), name, _ANATOMICAL_STRUCTURE, term(name.upper(), f"Nucleus, {name}")),
+                    graphic_type="POINT",
+                    graphic_data=list(points[:, None]),
+                    algorithm_type="AUTOMATIC",
+                    algorithm_identification=algorithm,
+                    measurements=[scores],
+                    display_color=hd.color.CIELabColor.from_rgb(*CELL_COLOURS[kind]),
+                )
+            )
+        made = hd.ann.MicroscopyBulkSimpleAnnotations(
+            [source.data],
+            "3D",
+            groups,
+            content_label="CELLS",
+            content_description=series["series_description"],
+            **series,
+        )
+        made.save_as(path)

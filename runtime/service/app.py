@@ -1,0 +1,108 @@
+"""Puts the routes together, and turns each expected failure into an answer."""
+
+from dataclasses import asdict
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
+
+from dbx_edge.runtime.errors import BackendError, DbxError, OutputError, ScanError
+from dbx_edge.runtime.progress import timestamp
+from dbx_edge.runtime.results import RESEARCH_USE, check_writable
+from dbx_edge.runtime.service.guard import Guard, refused
+from dbx_edge.runtime.service.limits import MAX_STRIP_BYTES, REQUESTS_PER_SECOND, RefusalError
+from dbx_edge.runtime.service.scan_routes import scan_routes
+from dbx_edge.runtime.service.scans import Scans
+from dbx_edge.runtime.service.schemas import Health, Problem
+
+_KINDS = (
+    (OutputError | OSError, 507, "cannot-write"),
+    (BackendError, 500, "device-failed"),
+    (ScanError, 409, "strip-refused"),
+    (DbxError, 422, "bad-request"),
+)
+
+
+def make_app(scans: Scans, token: str) -> ASGIApp:
+    app = FastAPI(
+        title="dbx-edge",
+        version=version("dbx-edge"),
+        description=RESEARCH_USE,
+        # Their pages load scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        strict_content_type=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        # For the contract. The guard does the checking.
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys(
+            (DbxError, OSError, HTTPException, RequestValidationError, ClientDisconnect, Exception), _explain
+        ),
+    )
+
+    @app.get("/health", responses={503: {"model": Health}})
+    def get_health(response: Response) -> Health:
+        """The model and the device. The status is 503 if a scan could not be scored or saved now."""
+        found = health(scans)
+        response.status_code = 200 if found.status == "ok" else 503
+        return found
+
+    @app.get("/metrics", response_class=Response)
+    async def get_metrics() -> Response:
+        """Counters for Prometheus."""
+        return Response(generate_latest(scans.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    app.include_router(scan_routes(scans))
+    return Guard(app, token, scans.is_open, lambda status: scans.metrics.requests.labels(status).inc())
+
+
+def health(scans: Scans) -> Health:
+    analyzer, ran = scans.analyzer, scans.analyzer.provenance
+    cause = scans.device_fault
+    try:
+        check_writable(scans.out.path)
+    except OutputError as error:
+        cause = cause or str(error)
+    limits = {"strip_bytes": MAX_STRIP_BYTES, "requests_per_second": REQUESTS_PER_SECOND}
+    return Health.model_validate(
+        {
+            "status": "failing" if cause else "ok",
+            "cause": cause,
+            "time": timestamp(),
+            "version": version("dbx-edge"),
+            "model": analyzer.manifest,
+            "student": analyzer.screen and analyzer.screen.manifest,
+            "classes": analyzer.classes,
+            **{name: getattr(ran.path, name) for name in ("device", "backend", "precision")},
+            "hardware": ran.hardware,
+            "gate": ran.gate,
+            # A model is loaded only once it has passed.
+            "self_test": "passed",
+            "open_scans": len(scans.open),
+            "limits": asdict(scans.limits) | limits,
+        }
+    )
+
+
+async def _explain(_request: Request, error: Exception) -> Response:
+    if isinstance(error, RefusalError):
+        return refused(error)
+    if isinstance(error, RequestValidationError):
+        faults = (
+            f"{'.'.join(map(str, fault['loc'][1:2])) or 'the body'}: {fault['msg']}" for fault in error.errors()[:5]
+        )
+        return refused(RefusalError(422, "bad-request", f"{'; '.join(dict.fromkeys(faults))}. See /openapi.json."))
+    if isinstance(error, HTTPException):
+        return refused(RefusalError(error.status_code, "bad-request", f"{error.detail}. See /openapi.json."))
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=400)
+    status, code = next((entry[1:] for entry in _KINDS if isinstance(error, entry[0])), (500, "unexpected"))
+    return refused(RefusalError(status, code, str(error)))

@@ -1,0 +1,189 @@
+"""One scan that a host drives over HTTP, from its start to its result in the output folder."""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any, Literal
+
+import numpy as np
+
+from dbx_edge.runtime.analyzer import Analyzer
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.errors import BackendError, NotFiniteError, OutputError, ScanTimeoutError
+from dbx_edge.runtime.results import OutputFolder, ResultFolder, SlideResult, check_writable
+from dbx_edge.runtime.service.events import EventLog
+from dbx_edge.runtime.service.limits import RefusalError, ServiceLimits
+from dbx_edge.runtime.service.metrics import Metrics
+from dbx_edge.runtime.service.schemas import NewScan
+from dbx_edge.runtime.slides import TileState, scan_grid
+from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
+
+State = Literal["open", "finishing", "finished", "cancelled", "expired", "failed"]
+_PUSH_WAIT_SECONDS, _BACKLOG_SECONDS = 1.0, 0.5
+
+
+class HostedScan:
+    """Any thread may call it."""
+
+    def __init__(
+        self, asked: NewScan, analyzer: Analyzer, out: OutputFolder, limits: ServiceLimits, metrics: Metrics
+    ) -> None:
+        self.grid = scan_grid(asked.name, asked.size, asked.mpp, analyzer.manifest.tiling)
+        check_writable(out.path)
+        self.id, self._out, self._metrics, self._classes = secrets.token_hex(8), out, metrics, analyzer.classes
+        self.state: State = "open"
+        self.summary: dict[str, Any] | None = None
+        self.backlog = {"incomplete": 0, "waiting": 0, "scored": 0}
+        self.events = EventLog(out.path, {"scan": self.id, "reference": asked.reference})
+        self.device_fault: str | None = None
+        self._cause, self._told_at = "", 0.0
+        self.heard_at = time.monotonic()
+        self._changing, self._finishing = threading.RLock(), threading.Lock()
+        self._told = np.full((len(self.grid), len(self._classes)), np.nan, np.float32)
+        """The probabilities that each tile's latest event gave."""
+        own = ScanLimits(limits.backlog_mb, out.path, _PUSH_WAIT_SECONDS, spool_backlog=False)
+        self._scan: Scan | None = analyzer.scan(
+            asked.size,
+            asked.mpp,
+            name=asked.name,
+            reference=asked.reference,
+            on_scores=self._tell_scores,
+            on_left_out=self._tell_left_out,
+            limits=own,
+        )
+        self.events.add("started", [{"name": asked.name, "size": asked.size, "tile_px": self.grid.tile_px}])
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("open", "finishing")
+
+    def push(self, strip: Pixels, x: int, y: int, replace: bool) -> None:
+        with self._using("open") as scan:
+            try:
+                scan.push(strip, x, y, replace=replace)
+            except ScanTimeoutError as error:
+                text = "The backlog is full, so this strip was not taken. Wait, and send it again."
+                raise RefusalError(429, "backlog-full", text) from error
+            self._tell_backlog(scan)
+
+    def finish(self) -> dict[str, Any]:
+        """Save the result. After a full disk, or an answer that was lost, it may be called again."""
+        with self._finishing:
+            if self.summary is None:
+                with self._using("open", "finishing") as scan, self._metrics.finish_seconds.time():
+                    self.state = "finishing"
+                    self._save(scan.close())
+            return self.summary or {}
+
+    def cancel(self, how: State = "cancelled", cause: str = "It was cancelled.") -> None:
+        with self._changing:
+            if (scan := self._scan) is None:
+                return
+            if isinstance(scan.failure, BackendError) and not isinstance(scan.failure, NotFiniteError):
+                self.device_fault = str(scan.failure)
+            scan.cancel()
+            self._end(how, how, {"cause": cause})
+        # It raises what has stopped it, and frees its threads and its spool.
+        with contextlib.suppress(Exception):
+            scan.close()
+        self._told = self._told[:0].copy()
+
+    def look_after(self, idle_s: float) -> None:
+        """Now and then, so that a failure or a host that has gone is noticed without a request."""
+        scan = self._scan
+        if scan is None or self.state != "open":
+            return
+        if scan.failure:
+            self.cancel("failed", str(scan.failure))
+        elif time.monotonic() - self.heard_at > idle_s:
+            self.cancel("expired", f"It got no request for {idle_s:g} s.")
+        else:
+            with contextlib.suppress(OSError):
+                self._tell_backlog(scan)
+
+    def refusal(self) -> RefusalError:
+        cause = f" {self._cause}" if self._cause else ""
+        return RefusalError(409, f"scan-{self.state}", f"This scan is {self.state}.{cause} Start another.")
+
+    @contextlib.contextmanager
+    def _using(self, *states: State) -> Iterator[Scan]:
+        if (scan := self._scan) is None or self.state not in states:
+            raise self.refusal()
+        try:
+            yield scan
+        except Exception as error:
+            if scan.failure is None:
+                raise
+            self.cancel("failed", str(scan.failure))
+            raise self.refusal() from error
+        finally:
+            self.heard_at = time.monotonic()
+
+    def _save(self, result: SlideResult) -> None:
+        self._tell_revisions(result)
+        self._told_at = 0
+        with self._changing:
+            if self._scan is None:
+                raise self.refusal()
+            self._tell_backlog(self._scan)
+            folder = self._out.add_scan(result, self.id[:8])
+            summary = (ResultFolder(folder).read() or result.typed_summary).model_dump()
+            self.summary = summary | {"folder": folder.name}
+            # A spreadsheet may be holding the table. The next scan writes it again.
+            with contextlib.suppress(OutputError):
+                self._out.write_tables()
+            self._end("finished", result.status, {"summary": self.summary})
+        self._told = self._told[:0].copy()
+
+    def _end(self, state: State, outcome: str, fields: dict[str, Any]) -> None:
+        self.state, self._scan, self._cause = state, None, fields.get("cause", "")
+        self.backlog |= {"incomplete": 0, "waiting": 0}
+        self._metrics.scans.labels(outcome).inc()
+        with contextlib.suppress(OSError):
+            self.events.add(state, [fields], is_last=True)
+
+    def _tell_backlog(self, scan: Scan) -> None:
+        counts = {key: count for key, count in asdict(scan.backlog).items() if key != "spooled"}
+        if counts != self.backlog and time.monotonic() - self._told_at >= _BACKLOG_SECONDS:
+            self.backlog, self._told_at = counts, time.monotonic()
+            self.events.add("backlog", [counts])
+
+    def _tell_scores(self, scores: TileScores) -> None:
+        self._told[[self._index(box) for box in scores.boxes_px.tolist()]] = scores.probabilities
+        percents = (
+            [None] * len(scores.boxes_px)
+            if scores.cellularity is None
+            else scores.cellularity.astype(float).round(3).tolist()
+        )
+        shares = [
+            dict(zip(self._classes, row, strict=True)) for row in scores.probabilities.astype(float).round(5).tolist()
+        ]
+        self._tell_tiles("scored", scores.boxes_px.tolist(), percents, shares)
+
+    def _tell_left_out(self, tile: LeftOutTile) -> None:
+        self._told[self._index(tile.box_px)] = np.nan
+        self._tell_tiles(tile.state, [tile.box_px], [None], [None])
+
+    def _tell_revisions(self, result: SlideResult) -> None:
+        """So that each tile's latest event agrees with the result: the audit may have changed scores."""
+        if (changed := (self._told[list(result.scored)] != result.probabilities).any(axis=1)).any():
+            percents = None if result.cellularity is None else result.cellularity[changed]
+            self._tell_scores(TileScores(result.boxes_px[changed], result.probabilities[changed], percents))
+        for index in result.tiles_in(TileState.UNSCANNED):
+            self._tell_left_out(LeftOutTile(self.grid.box(index), TileState.UNSCANNED.word))
+
+    def _tell_tiles(
+        self, state: str, boxes: Sequence[Sequence[int]], percents: Sequence[object], shares: Sequence[object]
+    ) -> None:
+        self._metrics.tiles.labels(state).inc(len(boxes))
+        places = (dict(zip(("x", "y", "width", "height"), box, strict=True)) for box in boxes)
+        rows = zip(places, percents, shares, strict=True)
+        self.events.add(
+            "tile", [{**at, "state": state, "cellularity": percent, "probabilities": own} for at, percent, own in rows]
+        )
+
+    def _index(self, box_px: Sequence[int]) -> int:
+        return box_px[1] // self.grid.tile_px[1] * self.grid.columns + box_px[0] // self.grid.tile_px[0]

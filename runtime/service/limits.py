@@ -1,0 +1,27 @@
+"""What the service takes, and how it says no."""
+
+from dataclasses import dataclass
+
+from dbx_edge.runtime.errors import DbxError
+
+MAX_STRIP_BYTES = 256 << 20
+MAX_JSON_BYTES = 4 << 20
+REQUESTS_PER_SECOND = 1000
+"""For each open scan, and for all other requests together. A second's worth may come at once."""
+ENDED_SCANS_KEPT = 50
+
+
+@dataclass(frozen=True)
+class ServiceLimits:
+    open_scans: int = 4
+    idle_s: float = 300
+    """A scan that gets no request for this long is ended."""
+    backlog_mb: float = 256
+
+
+class RefusalError(DbxError):
+    """A request that is not carried out. `code` stays the same when the message's wording changes."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code

@@ -1,0 +1,64 @@
+"""The scans that the service holds: those that are open, and the latest that have ended."""
+
+import threading
+
+from dbx_edge.runtime.analyzer import Analyzer
+from dbx_edge.runtime.results import OutputFolder
+from dbx_edge.runtime.service.hosted_scan import HostedScan
+from dbx_edge.runtime.service.limits import ENDED_SCANS_KEPT, RefusalError, ServiceLimits
+from dbx_edge.runtime.service.metrics import Metrics
+from dbx_edge.runtime.service.schemas import NewScan
+
+_ROUND_SECONDS = 0.25
+
+
+class Scans:
+    def __init__(self, analyzer: Analyzer, out: OutputFolder, limits: ServiceLimits) -> None:
+        self.analyzer, self.out, self.limits, self.metrics = analyzer, out, limits, Metrics()
+        self._held: dict[str, HostedScan] = {}
+        self._starting, self._closed = threading.Lock(), threading.Event()
+        self.metrics.open_scans.set_function(lambda: len(self.open))
+        self.metrics.backlog.set_function(lambda: sum(scan.backlog["waiting"] for scan in self.open))
+        threading.Thread(target=self._look_after, name="dbx-scans", daemon=True).start()
+
+    @property
+    def open(self) -> list[HostedScan]:
+        return [scan for scan in list(self._held.values()) if not scan.has_ended]
+
+    @property
+    def device_fault(self) -> str | None:
+        """What the device did wrong, if no scan has been finished since."""
+        telling = [scan for scan in list(self._held.values()) if scan.device_fault or scan.state == "finished"]
+        return telling[-1].device_fault if telling else None
+
+    def is_open(self, scan_id: str) -> bool:
+        return (scan := self._held.get(scan_id)) is not None and not scan.has_ended
+
+    def __getitem__(self, scan_id: str) -> HostedScan:
+        if (scan := self._held.get(scan_id)) is None:
+            text = "There is no such scan: it ended long ago, or the service has restarted. Start another."
+            raise RefusalError(404, "no-such-scan", text)
+        return scan
+
+    def start(self, asked: NewScan) -> HostedScan:
+        with self._starting:
+            if len(self.open) >= self.limits.open_scans:
+                text = f"{self.limits.open_scans} scans are open, which is the limit. Finish or cancel one."
+                raise RefusalError(429, "too-many-scans", text)
+            for old in [scan for scan in self._held.values() if scan.has_ended][:-ENDED_SCANS_KEPT]:
+                self._held.pop(old.id).events.discard()
+            scan = HostedScan(asked, self.analyzer, self.out, self.limits, self.metrics)
+            self._held[scan.id] = scan
+        return scan
+
+    def stop(self) -> None:
+        """Cancel those that are not being finished, which ends their streams of events."""
+        self._closed.set()
+        for scan in self.open:
+            if scan.state == "open":
+                scan.cancel(cause="The service has stopped.")
+
+    def _look_after(self) -> None:
+        while not self._closed.wait(_ROUND_SECONDS):
+            for scan in self.open:
+                scan.look_after(self.limits.idle_s)

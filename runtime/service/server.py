@@ -1,0 +1,77 @@
+"""Listens on loopback until it is stopped."""
+
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from dbx_edge.runtime.cohort import Settings
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.progress import Reporter, timestamp
+from dbx_edge.runtime.results import ModelSummary, OutputFolder, model_notices
+from dbx_edge.runtime.service.limits import ServiceLimits
+from dbx_edge.runtime.system import extras
+
+_KEEP_ALIVE_SECONDS = 600
+
+
+def serve(
+    settings: Settings,
+    out: Path,
+    port: int,
+    token: str,
+    limits: ServiceLimits,
+    reporter: Reporter,
+    on_ready: Callable[[dict[str, object]], None],
+) -> None:
+    """Returns after Ctrl-C or SIGTERM, once the scans that are being finished are saved."""
+    extras.require("serve")
+    import uvicorn
+
+    from dbx_edge.runtime.service.app import make_app
+    from dbx_edge.runtime.service.guard import pages_path
+    from dbx_edge.runtime.service.scans import Scans
+
+    with closing(OutputFolder(out, reporter)) as folder, _listen(port) as listener, settings.load(reporter) as analyzer:
+        for notice in model_notices(analyzer.manifest, analyzer.provenance, analyzer.screen):
+            reporter.note(notice)
+        folder.write_tables()
+        scans, url = Scans(analyzer, folder, limits), f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+        class Server(uvicorn.Server):
+            async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+                await super().startup(sockets)
+                model = ModelSummary.model_validate(analyzer.manifest).model_dump()
+                page = f"{url}{pages_path(token)}/"
+                on_ready(
+                    {"event": "ready", "time": timestamp(), "url": url, "token": token, "page": page, "model": model}
+                )
+
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                scans.stop()
+                await super().shutdown(sockets)
+
+        config = uvicorn.Config(
+            make_app(scans, token),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        # uvicorn raises a signal again once it has stopped, and the default handlers would then end the process.
+        for stop in uvicorn.server.HANDLED_SIGNALS:
+            signal.signal(stop, lambda *_: None)
+        Server(config).run([listener])
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InputError(f"Port {port} cannot be used ({error}). Give another --port, or 0 for a free one.") from error
+    # Connections inherit this. Without it, a short answer can wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

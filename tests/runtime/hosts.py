@@ -1,0 +1,58 @@
+"""`dbx-serve` as a child process, and a scanner's software that drives it."""
+
+import json
+import subprocess
+import sys
+import time
+
+import httpx
+
+from tests.runtime.cohorts import PATIENCE_S
+
+
+class Host:
+    def __init__(self, out, *arguments):
+        code = "import sys; sys.modules['torch'] = None; from dbx_edge.runtime.__main__ import serve; serve()"
+        command = [sys.executable, "-c", code, "-o", out, "--port", 0, "--device", "cpu", *arguments]
+        self.out, self.process = out, subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE)
+        self.ready = json.loads(self.process.stdout.readline())
+        headers = {"Authorization": f"Bearer {self.ready['token']}"}
+        self.http = httpx.Client(base_url=self.ready["url"], headers=headers, timeout=PATIENCE_S, trust_env=False)
+
+    def start(self, pixels, name="A17", **more):
+        answer = self.http.post("/scans", json={"name": name, "size": pixels.shape[1::-1], "mpp": 0.5, **more})
+        assert answer.status_code == 201, answer.text
+        return f"/scans/{answer.json()['id']}"
+
+    def put(self, scan, strip, y=0, **more):
+        place = {"x": 0, "y": y, "width": strip.shape[1], "height": len(strip), "format": "rgb8"}
+        return self.http.put(f"{scan}/pixels", params=place | more, content=strip.tobytes())
+
+    def events(self, scan, most=None, **headers):
+        """Each with its `id`, until the stream ends or `most` have come."""
+        found = []
+        with self.http.stream("GET", f"{scan}/events", headers=headers) as answer:
+            for line in answer.iter_lines():
+                field, _, value = line.partition(": ")
+                if field == "id":
+                    found.append({"id": int(value)})
+                elif field == "data":
+                    found[-1] |= json.loads(value)
+                    if len(found) == most:
+                        break
+        return found
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        with self.process:
+            self.process.terminate()
+
+
+def eventually(holds):
+    deadline = time.monotonic() + PATIENCE_S
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
