@@ -19,7 +19,7 @@ from dbx_edge.runtime.errors import BundleError, InputError
 from dbx_edge.runtime.execution import Request, read_ahead, tuning_for
 from dbx_edge.runtime.measurements import read_roi
 from dbx_edge.runtime.progress import AUDIT_STAGE, SILENT, Notice, Reporter
-from dbx_edge.runtime.results import ScoringRun, SlideResult
+from dbx_edge.runtime.results import ScoringRun, SlideResult, Wishes
 from dbx_edge.runtime.scoring import Lineup, predict
 from dbx_edge.runtime.slides import Tile, TileCutter, TileGrid, TileState, scan_grid, scene_name
 from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
@@ -101,6 +101,8 @@ class Analyzer:
         roi: Path | str | None = None,
         scene: int | None = None,
         reference: str | None = None,
+        embeddings: bool = False,
+        score_all: bool = False,
     ) -> SlideResult:
         """Score a slide's tissue.
 
@@ -109,8 +111,11 @@ class Analyzer:
             mpp: Its µm per pixel, if it states none.
             override_mpp: Use `mpp` even if it states its own.
             roi: An annotation file, whose outline limits scoring and is taken as the tumour bed.
+                It may also hold corrections.
             scene: Which scanned area to score, from 1, if the file holds several.
             reference: Your own name for the slide, such as its barcode. The result repeats it.
+            embeddings: Keep each tile's embedding too, on disk. `SlideResult.save` then writes them.
+            score_all: Score the tiles outside the outline too, so that `SlideResult.with_roi` can enlarge it.
         """
         name, started = scene_name(Path(slide), scene), time.perf_counter()
         with TileCutter(Path(slide), self.manifest.tiling, mpp, override_mpp, scene) as cutter:
@@ -118,7 +123,7 @@ class Analyzer:
             if mpp and grid.mpp and not math.isclose(mpp, grid.mpp[0], rel_tol=0.05):
                 text = f"{name} states {grid.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}."
                 self._reporter.note(Notice("mpp-ignored", text))
-            run = self._start(name, grid, roi, origin_px, started, reference)
+            run = self._start(name, grid, roi, origin_px, started, Wishes(reference, embeddings, score_all))
 
             def read(index: int) -> Tile:
                 run.collector.add_tile(
@@ -139,6 +144,7 @@ class Analyzer:
         name: str = "scan",
         reference: str | None = None,
         roi: Path | str | None = None,
+        embeddings: bool = False,
         on_scores: Callable[[TileScores], object] | None = None,
         on_left_out: Callable[[LeftOutTile], object] | None = None,
         limits: ScanLimits = ScanLimits(),  # noqa: B008 - it is frozen
@@ -151,13 +157,14 @@ class Analyzer:
             name: What the result calls the slide.
             reference: Your own name for it, as for `analyze`.
             roi: An annotation file in the scan's own pixels, as for `analyze`.
+            embeddings: As for `analyze`.
             on_scores: Called on the scan's scorer thread with each batch of scored tiles.
             on_left_out: Called on a reader thread with each tile that will not be scored, such as a blurred one.
             limits: How much memory the scan may take, and what happens beyond it.
         """
         self._scorer.check_open()
         grid = scan_grid(name, size, mpp, self.manifest.tiling)
-        run = self._start(str(name), grid, roi, (0, 0), time.perf_counter(), reference)
+        run = self._start(str(name), grid, roi, (0, 0), time.perf_counter(), Wishes(reference, embeddings))
         self._scans.add(scan := Scan(run, self._readers, limits, on_scores, on_left_out))
         return scan
 
@@ -180,12 +187,12 @@ class Analyzer:
         roi: Path | str | None,
         origin_px: tuple[int, int],
         started: float,
-        reference: str | None,
+        wishes: Wishes,
     ) -> ScoringRun:
-        outline = None if roi is None else read_roi(Path(roi), name, grid, origin_px)
+        outline = None if roi is None else read_roi(Path(roi), name, grid, origin_px, self.manifest)
         for notice in outline.notices if outline else ():
             self._reporter.note(notice)
-        return ScoringRun(name, grid, outline, self._lineup, started, None if reference is None else str(reference))
+        return ScoringRun(name, grid, outline, self._lineup, started, wishes)
 
     def _tissue(
         self, stage: str, read: Callable[[int], Tile], chosen: Sequence[int]

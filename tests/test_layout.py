@@ -50,8 +50,8 @@ def test_each_folder_imports_only_those_below_it(folder):
     assert ours - {folder} <= MAY_IMPORT[folder]
 
 
-FLOW = ["errors", "progress", "arrays", "system", "bundle", "slides", "execution", "scoring", "measurements", "results"]
-FLOW += ["stream", "analyzer", "cohort", "service", "cli"]
+FLOW = ["errors", "progress", "arrays", "system", "bundle", "slides", "execution", "scoring", "measurements"]
+FLOW += ["patients", "results", "stream", "analyzer", "cohort", "service", "cli"]
 
 
 def test_the_runtime_is_these_parts_and_each_imports_only_those_before_it():

@@ -1,9 +1,10 @@
 # Starts dbx-serve with Windows, and again within a minute whenever it has ended. Run this as an administrator.
-#   .\install-task.ps1 -Reader SCANNER\operator
+#   .\install-task.ps1 -Reader SCANNER\operator -Device 3060
 param(
     [Parameter(Mandatory)] [string] $Reader,  # the account of the scanner's software
     [string] $Data = "C:\ProgramData\dbx-edge",
-    [string] $Device = "cpu"
+    [Parameter(Mandatory)] [string] $Device,  # cpu, a2000 or 3060
+    [string] $Model = "cells"
 )
 $ErrorActionPreference = "Stop"
 
@@ -13,7 +14,7 @@ icacls $Data /inheritance:r /grant "*S-1-5-19:(OI)(CI)M" "*S-1-5-32-544:(OI)(CI)
 if ($LASTEXITCODE) { throw "The permissions of $Data could not be set. Check -Reader." }
 
 $action = New-ScheduledTaskAction -Execute "C:\dbx\current\Scripts\dbx-serve.exe" `
-    -Argument "-o `"$Data\results`" --token-file `"$Data\token`" --device $Device"
+    -Argument "-o `"$Data\results`" --token-file `"$Data\token`" --device $Device --model `"$Model`""
 $triggers = (New-ScheduledTaskTrigger -AtStartup),
     (New-ScheduledTaskTrigger -Once -At (Get-Date) -RepetitionInterval (New-TimeSpan -Minutes 1))
 $settings = New-ScheduledTaskSettingsSet -ExecutionTimeLimit ([TimeSpan]::Zero) -MultipleInstances IgnoreNew `

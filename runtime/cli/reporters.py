@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -10,12 +11,24 @@ import click
 from dbx_edge.runtime.bundle import Bundle
 from dbx_edge.runtime.cli.console import ConsoleReporter
 from dbx_edge.runtime.cohort import CohortReporter, Job, Outcome
-from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, timestamp
+from dbx_edge.runtime.patients import Case
+from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, Reporter, timestamp
 from dbx_edge.runtime.results import ModelSummary
 
 _PROGRESS_SECONDS = 0.5
 _SAID_AT_ONCE = ("several-pieces", "precision-dropped", "student-distrusted", "student-found-none")
 """Notices of a result that change what its line means. Those about an outline come when it is read."""
+
+
+def tell_of_cases(cases: Sequence[Case], file: Path, reporter: Reporter) -> None:
+    lacking = [case for case in cases if case.causes]
+    for case in lacking[:20]:
+        reporter.note(Notice("no-class", f"{case.patient} has no class. {' '.join(case.causes)}"))
+    reporter.note(
+        Notice(
+            "patients", f"Patients: {len(cases) - len(lacking):,} with a class, {len(lacking):,} without. See {file}."
+        )
+    )
 
 
 class TextReporter(ConsoleReporter, CohortReporter):
@@ -26,7 +39,13 @@ class TextReporter(ConsoleReporter, CohortReporter):
             if outcome.cause:
                 self.note(f"Error: {outcome.cause}")
             return
-        how = "done earlier" if outcome.resumed else f"in {summary.timings.slide_s:.1f} s"
+        how = (
+            "done earlier"
+            if outcome.resumed
+            else "scored earlier"
+            if outcome.remeasured
+            else f"in {summary.timings.slide_s:.1f} s"
+        )
         nothing = "no tile could be scored" if summary.cause else "no tissue found"
         parts = [f"{summary.tiles:,} tile{'s' * (summary.tiles > 1)} {how}" if summary.tiles else nothing]
         if summary.mean_cellularity is not None:
@@ -34,12 +53,13 @@ class TextReporter(ConsoleReporter, CohortReporter):
             parts.append(f"mean cellularity {summary.mean_cellularity:.1f}%{mark}")
         if (bed := summary.tumour_bed) and summary.tiles and bed.mean_cellularity is not None:
             parts.append("tumour bed {:.2f} x {:.2f} mm at {:.0f}%".format(*bed.diameters_mm, bed.mean_cellularity))
-        elif summary.specks:
+        elif summary.specks and not summary.is_node:
             parts.append(f"{summary.specks:,} speck{'s' * (summary.specks > 1)} of tumour, too small for a bed")
         if summary.probabilities:
             parts[0] = "{} ({:.0%})".format(*max(summary.probabilities.items(), key=lambda pair: pair[1]))
         if summary.screen:
             parts.append(f"{summary.screen.teacher_tiles:,} by the teacher")
+        parts += ["corrected"] * bool(summary.corrections) + ["a lymph node"] * summary.is_node
         if outcome.cause:
             parts.append(f"PARTIAL: {outcome.cause}")
         click.echo(

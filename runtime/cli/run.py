@@ -14,9 +14,10 @@ from dbx_edge.runtime.bundle import BackendName, Precision
 from dbx_edge.runtime.cli import options
 from dbx_edge.runtime.cli.check import check
 from dbx_edge.runtime.cli.console import HELP_OPTIONS, command
-from dbx_edge.runtime.cli.reporters import EventReporter, TextReporter
+from dbx_edge.runtime.cli.reporters import EventReporter, TextReporter, tell_of_cases
 from dbx_edge.runtime.cohort import LOCAL, SETTLE_SECONDS, Cohort, LocalPool, Pool, RayPool, Settings, Watcher
 from dbx_edge.runtime.execution import Request
+from dbx_edge.runtime.patients import read_case_table
 from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.slides import find_slides
 from dbx_edge.runtime.system import extras
@@ -36,8 +37,15 @@ from dbx_edge.runtime.system import extras
 @click.option(
     "--roi",
     type=click.Path(exists=True, path_type=Path),
-    help="Score only inside this outline, and take it as the tumour bed. Or a folder of them, named as the slides are.",
+    help="An outline with the tumour bed and any corrections. Or a folder of them, named as the slides are.",
 )
+@click.option(
+    "--patients",
+    metavar="TABLE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A CSV that says whose each slide is. Writes cases.csv, with each patient's residual cancer burden.",
+)
+@click.option("--embeddings", is_flag=True, help="Also write each tile's embedding, as TRIDENT and CLAM read them.")
 @click.option(
     "--dicom", is_flag=True, help="Also write DICOM objects, which carry the patient's identity. For DICOM slides."
 )
@@ -74,6 +82,8 @@ def main(
     screen: Path | None,
     no_audit: bool,
     roi: Path | None,
+    patients: Path | None,
+    embeddings: bool,
     dicom: bool,
     reference: str | None,
     mpp: float | None,
@@ -97,10 +107,12 @@ def main(
         raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
     if not slides or out is None:
         raise click.UsageError(f"Missing {'-o' if slides else 'a slide or folder'}.")
+    if embeddings and screen:
+        raise click.UsageError("With --screen the model sees few tiles, so it takes no --embeddings. Leave out one.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
     reporter = EventReporter(model, reference) if events else TextReporter()
-    settings = Settings(model, request, mpp, override_mpp, screen, not no_audit, reference, dicom)
+    settings = Settings(model, request, mpp, override_mpp, screen, not no_audit, reference, dicom, embeddings)
     open_pool: Callable[[], Pool] = (
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )
@@ -109,9 +121,13 @@ def main(
             extras.require("dicom")
         if reference and (watch or len(find_slides(slides)) > 1):
             raise click.UsageError("--reference names one slide, so it takes no --watch and no other slides.")
-        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi)
+        table = read_case_table(patients, reporter) if patients else None
+        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi, table)
         stopped = _run_until_stopped(cohort, open_pool)
     counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
+    cases, cases_file = cohort.cases
+    if cases and not stopped:
+        tell_of_cases(cases, cases_file, reporter)
     if isinstance(reporter, EventReporter):
         reporter.emit("finished", stopped=stopped, **counts)
     else:
@@ -123,7 +139,8 @@ def main(
             else f"See {cohort.tables[0]} and {cohort.tables[1].name}."
         )
         reporter.note(f"Slides: {tally}. {ending}")
-    sys.exit(0 if counts["complete"] == sum(counts.values()) else 1)
+    lacks_slides = patients and any(slide.status != "complete" for case in cases for slide in case.slides)
+    sys.exit(0 if counts["complete"] == sum(counts.values()) and not lacks_slides else 1)
 
 
 def _run_until_stopped(cohort: Cohort, open_pool: Callable[[], Pool]) -> bool:

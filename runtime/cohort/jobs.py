@@ -22,6 +22,9 @@ class Job:
     roi: Path | None = None
     roi_was_matched: bool = False
     """Whether the outline was found by the slide's name, and not named by the user."""
+    is_node: bool = False
+    scores_all: bool = False
+    """Whether the tiles outside its outline are scored too."""
     failure: str | None = None
     """Why it cannot be scored, if that is known beforehand."""
 
@@ -34,6 +37,8 @@ class Outcome:
     cause: str | None = None
     resumed: bool = False
     """Whether an earlier run had already done it."""
+    remeasured: bool = False
+    """Whether its stored scores were used, and no model ran."""
 
 
 def shown_paths(

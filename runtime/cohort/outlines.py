@@ -11,7 +11,7 @@ from dbx_edge.runtime.measurements import AnnotationIndex, owning_folders
 
 
 def with_outlines(jobs: Sequence[Job], roi: Path | None, is_watching: bool) -> list[Job]:
-    """A slide that has none, or must share one, will fail: scored whole, it would pass for an outlined one."""
+    """A slide that would have to share one, or whose own is in doubt, will fail."""
     if roi is None or not jobs:
         return list(jobs)
     if not (roi.is_dir() or is_watching):
@@ -42,7 +42,7 @@ def _outlined(job: Job, index: AnnotationIndex, folder: Path, is_watching: bool)
         return replace(job, failure=str(error))
     wanted = f"{job.shown_path}.geojson, or .xml"
     if file is None:
-        return replace(job, failure=f"{folder} has no outline for {job.shown_path}. Add {wanted}.")
+        return job
     # Its namesake in another folder may yet arrive, and be the one that the outline was drawn on.
     unnamed = set(owning_folders(Path(job.shown_path))) - {part.casefold() for part in file.parent.parts}
     if is_watching and unnamed:

@@ -5,6 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -13,8 +14,9 @@ from dbx_edge.runtime.cohort.outlines import with_outlines
 from dbx_edge.runtime.cohort.watch import Watcher, passed_over_notice
 from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
 from dbx_edge.runtime.errors import InputError, OutputError, OutputFullError
-from dbx_edge.runtime.progress import Notice, Reporter
-from dbx_edge.runtime.results import INDEX, TABLE, OutputFolder, ResultFolder
+from dbx_edge.runtime.patients import Case, CaseTable
+from dbx_edge.runtime.progress import Notice, Reporter, some
+from dbx_edge.runtime.results import CASES, INDEX, TABLE, OutputFolder, ResultFolder, SavedCorrections
 from dbx_edge.runtime.slides import SlideFiles, list_slides
 
 POLL_SECONDS = 1.0
@@ -75,6 +77,7 @@ class Cohort:
         reporter: CohortReporter,
         watcher: Watcher | None = None,
         roi: Path | None = None,
+        patients: CaseTable | None = None,
     ) -> None:
         """Without a watcher, the slides are those that `inputs` hold now."""
         self._inputs, self._reporter, self._watcher, self._roi = set(inputs), reporter, watcher, roi
@@ -90,6 +93,7 @@ class Cohort:
             _check_watchable(inputs, out, roi)
         slides = [] if watcher else _slides_in(inputs, out, reporter)
         self._out = OutputFolder(out, reporter)
+        self._out.patients = patients or self._out.patients
         try:
             self._add(dict.fromkeys(slides))
             for folder in filter(Path.is_dir, inputs):
@@ -107,6 +111,11 @@ class Cohort:
     def tables(self) -> tuple[Path, Path]:
         """The cohort's page and its table."""
         return self._out.tables[INDEX], self._out.tables[TABLE]
+
+    @property
+    def cases(self) -> tuple[list[Case], Path]:
+        """The patients, and their table."""
+        return self._out.cases, self._out.tables[CASES]
 
     def run(self, open_pool: Callable[[], Pool]) -> None:
         """Until all are done or, when watching, until interrupted. `slides.csv` is written however it ends."""
@@ -143,7 +152,20 @@ class Cohort:
         folders = self._out.assign(slides)
         paths = shown_paths(slides, self._inputs, lambda number, path: self._out.shows(path, folders[number]))
         jobs = list(map(Job, slides, folders, paths, settled.values()))
-        for job in with_outlines(jobs, self._roi, self._watcher is not None):
+        jobs = with_outlines(jobs, self._roi, self._watcher is not None)
+        if self._roi and (
+            bare := [
+                job.shown_path for job in jobs if not (job.roi or job.failure or SavedCorrections(job.folder).exists())
+            ]
+        ):
+            text = f"{self._roi} has no outline for {some(bare, 50)}. The model's bed is used there."
+            self._reporter.note(Notice("outline-absent", text))
+        if table := self._out.patients:
+            jobs = [replace(job, is_node=table.is_node(job.shown_path), scores_all=True) for job in jobs]
+            if unlisted := [job.shown_path for job in jobs if not table.rows_for(job.shown_path)]:
+                text = f"The table of patients has no row for {some(unlisted, 50)}. No patient's figures have them."
+                self._reporter.note(Notice("slide-unlisted", text))
+        for job in jobs:
             (self._seen_before if self._watcher and _has_result(job) else self._queue).append(job)
             self._record(Outcome(job, "pending"))
             self._open[job.folder] = job

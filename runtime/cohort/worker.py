@@ -10,18 +10,27 @@ from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.cohort.jobs import Job, Outcome
 from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, OutputFullError, SlideError
 from dbx_edge.runtime.execution import Request
+from dbx_edge.runtime.measurements import reaches_unscored, read_roi
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import (
     DICOM_REPORT,
+    EMBEDDINGS,
     REPLACED,
     OutlineUse,
+    Recipe,
     ResultFolder,
+    SavedCorrections,
+    SlideResult,
     Source,
+    Summary,
     check_writable,
     dicom_export,
+    model_files,
     model_notices,
+    outline_hash,
+    result_of,
 )
-from dbx_edge.runtime.system import sha256
+from dbx_edge.runtime.scoring import check_can_embed
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Settings:
     audit: bool = True
     reference: str | None = None
     dicom: bool = False
+    embeddings: bool = False
 
     def load(self, reporter: Reporter) -> Analyzer:
         return Analyzer(
@@ -53,6 +63,8 @@ class SlideWorker:
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
         self._settings, self._reporter, self._analyzer = settings, reporter, settings.load(reporter)
         manifest, ran, screen = self._analyzer.manifest, self._analyzer.provenance, self._analyzer.screen
+        if settings.embeddings:
+            check_can_embed(manifest, screen is not None)
         reporter.note(Notice("running", f"Running {ran.path} ({ran.hardware}). Gate: {ran.gate}."))
         recipe = [version("dbx-edge"), manifest.model_id, manifest.status, settings.mpp, settings.override_mpp]
         recipe += [str(ran.path), *ran.evidence, manifest.tiling.any_stain]
@@ -89,48 +101,71 @@ class SlideWorker:
             return Outcome(job, "pending")
         if job.failure:
             return Outcome(job, "failed", cause=job.failure)
-        recipe = f"{self._recipe}+{sha256(job.roi)[:16]}" if job.roi else self._recipe
-        folder = ResultFolder(job.folder)
+        folder, out = ResultFolder(job.folder, is_in_cohort=True), job.folder.parent
         earlier = folder.read()
         was = earlier.source if earlier else None
-        asked = self._settings
-        is_done = was and earlier and was.recipe == recipe and folder.is_whole(earlier)
-        is_done = (
-            is_done
-            and earlier
-            and asked.reference in (None, earlier.reference)
-            and (DICOM_REPORT in earlier.files or not asked.dicom)
-        )
-        content = was.sha256 if was and is_done and was.stamp == stamp else slide.content_hash()
-        out = job.folder.parent
+        content = was.sha256 if was and was.stamp == stamp else slide.content_hash()
         if earlier and not (was and was.sha256 == content):
             # A scanner may use a file name again. The earlier slide's result must not be lost, or taken for this one's.
             self._tell_of(folder.set_aside(out / REPLACED), job)
-        elif earlier and is_done:
+            earlier = None
+        roi = SavedCorrections(job.folder).outline_to_use(job.roi, content)
+        recipe = Recipe(self._recipe, outline_hash(roi) if roi else "", job.is_node)
+        if earlier and was and was.recipe == str(recipe) and self._has_all(earlier) and folder.is_whole(earlier):
             return Outcome(job, earlier.status, earlier, earlier.cause, resumed=True)
         check_writable(out)
-        if use := OutlineUse(out, job.roi, content) if job.roi and job.roi_was_matched else None:
+        if use := OutlineUse(out, roi, content) if roi and roi == job.roi and job.roi_was_matched else None:
             use.check()
-        dicom = dicom_export(slide) if asked.dicom else None
-        result = self._analyzer.analyze(
-            slide.path,
-            mpp=asked.mpp,
-            override_mpp=asked.override_mpp,
-            roi=job.roi,
-            scene=slide.scene,
-            reference=asked.reference,
-        )
+        dicom = dicom_export(slide) if self._settings.dicom else None
+        result, staying = self._result(job, roi, folder, earlier)
         if slide.stamp() != stamp:
             raise SlideError(f"{slide.path.name} changed while it was being scored. Score it once it is whole.")
-        source = Source(location=slide.location(), stamp=stamp, sha256=content, recipe=recipe)
-        result = dataclasses.replace(result, source=source)
+        source = Source(location=slide.location(), stamp=stamp, sha256=content, recipe=str(recipe))
+        reference = self._settings.reference or (earlier.reference if earlier else None)
+        result = dataclasses.replace(result, source=source, is_node=job.is_node, reference=reference)
+        more = {**({} if staying else model_files(result)), **(dicom(result) if dicom else {})}
         summary = result.typed_summary
-        self._tell_of(
-            folder.write(result, result.measurements, summary, out / REPLACED, dicom(result) if dicom else None), job
-        )
+        self._tell_of(folder.write(result, result.measurements, summary, out / REPLACED, more, staying), job)
         if use:
             use.record()
-        return Outcome(job, summary.status, summary, summary.cause)
+        return Outcome(job, summary.status, summary, summary.cause, remeasured=bool(staying))
+
+    def _has_all(self, earlier: Summary) -> bool:
+        asked = self._settings
+        wanted = {DICOM_REPORT: asked.dicom, EMBEDDINGS: asked.embeddings}
+        return asked.reference in (None, earlier.reference) and all(
+            name in earlier.files for name in wanted if wanted[name]
+        )
+
+    def _result(
+        self, job: Job, roi: Path | None, folder: ResultFolder, earlier: Summary | None
+    ) -> tuple[SlideResult, dict[str, str]]:
+        """From the stored scores if they will do, and then with the hashes of the files that hold them."""
+        asked, scores_all = self._settings, job.scores_all or (roi is not None and roi != job.roi)
+        is_same_model = earlier and earlier.source and Recipe.parse(earlier.source.recipe).scoring == self._recipe
+        if earlier and is_same_model and (scores := folder.scores(earlier)):
+            scores = dataclasses.replace(scores, slide=job.slide.name)
+            outline = (
+                read_roi(roi, scores.slide, scores.grid, scores.bounds_origin_px, scores.manifest) if roi else None
+            )
+            staying = folder.model_hashes(earlier)
+            if reaches_unscored(scores, outline):
+                # An outline that has grown once may grow again.
+                scores_all = True
+            elif EMBEDDINGS in staying or not asked.embeddings:
+                for notice in outline.notices if outline else ():
+                    self._reporter.note(notice)
+                return result_of(scores, outline), staying
+        result = self._analyzer.analyze(
+            job.slide.path,
+            mpp=asked.mpp,
+            override_mpp=asked.override_mpp,
+            roi=roi,
+            scene=job.slide.scene,
+            embeddings=asked.embeddings,
+            score_all=scores_all,
+        )
+        return result, {}
 
     def _tell_of(self, kept: Path | None, job: Job) -> None:
         if kept:

@@ -5,8 +5,10 @@ from dbx_edge.runtime.measurements.annotations.files import ANNOTATION_SUFFIXES,
 from dbx_edge.runtime.measurements.annotations.index import AnnotationIndex, owning_folders
 from dbx_edge.runtime.measurements.annotations.qupath import OWN_LABELS
 from dbx_edge.runtime.measurements.annotations.shapes import Annotations, Shape, share_inside
+from dbx_edge.runtime.measurements.areas import grid_shares
 from dbx_edge.runtime.measurements.bed import Extent, TumourBed
 from dbx_edge.runtime.measurements.components import Place
 from dbx_edge.runtime.measurements.gaps import Gap
-from dbx_edge.runtime.measurements.roi import Roi, read_roi
-from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, are_inside, audit_weights, measure_slide
+from dbx_edge.runtime.measurements.outlined import outlined, reaches_unscored
+from dbx_edge.runtime.measurements.roi import Roi, read_roi, roi_of
+from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, audit_weights, class_shares, measure_slide

@@ -8,9 +8,10 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
+from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
 from dbx_edge.runtime.measurements.components import Place, label, places
 from dbx_edge.runtime.measurements.regions import Points, Region, gather_foci, grow_regions, outline_focus
-from dbx_edge.runtime.measurements.roi import Roi, grid_shares, only_areas
+from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
 
 _MOST_CORNERS = 2000
@@ -37,6 +38,8 @@ class TumourBed(Extent):
     """For each tile of the grid, its share inside."""
     weights: NDArray[np.float64]
     """For each tile of the grid, how far the mean moves with a point of its cellularity."""
+    in_situ_percent: float | None = None
+    """How much of its tumour lies in areas that are marked so. None if there are none on the slide."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +60,13 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     if roi and not roi.is_bed:
         evidence = evidence * (roi.shares > 0.5).reshape(evidence.shape)
     regions = grow_regions(grid, tissue.mpp, evidence, tissue.cellularity, tissue.rule)
+    if tissue.confirmed is not None:
+        regions = [replace(r, is_speck=r.is_speck and not tissue.confirmed.flat[r.tiles].any()) for r in regions]
     solid, count = tuple(region for region in regions if not region.is_speck), sum(len(r.tiles) for r in regions)
     if roi:
         solid = tuple(_clipped(region, roi.outline_px) for region in solid)
     if roi and roi.is_bed:
-        return Findings(_measure_bed(tissue, roi.outline_px, roi.shares, "roi"), solid, (), (), (), count)
+        return Findings(_measure_bed(tissue, roi.outline_px, roi.shares, roi), solid, (), (), (), count)
     pieces = tissue.pieces()
     foci = [np.concatenate([region.tiles for region in focus]) for focus in gather_foci(regions, tissue.mpp, pieces)]
     if not foci:
@@ -74,13 +79,19 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     shares, holding = grid_shares(outline, grid), list(dict.fromkeys(pieces[tiles[0]] for tiles in foci))
     own, rest = (places(pieces * np.isin(pieces, numbers), grid) for numbers in (holding[:1], holding[1:]))
     return Findings(
-        _measure_bed(tissue, outline, shares, "model"),
+        _measure_bed(tissue, outline, shares, roi),
         solid,
         tuple(measure_extent(other, tissue.mpp) for other in others if not outline.covers(other)),
         tuple(region for region in regions if region.is_speck and shares[region.tiles].max() < 0.5),
         (*own, *rest) if rest else (),
         count,
     )
+
+
+def find_in_node(tissue: Tissue) -> Findings:
+    """A lymph node has no bed. Whatever looks like tumour in it is a speck, for a pathologist to look at."""
+    regions = grow_regions(tissue.grid, tissue.mpp, tissue.evidence, tissue.cellularity, tissue.rule)
+    return Findings(None, (), (), tuple(regions), (), sum(len(region.tiles) for region in regions))
 
 
 def _cells_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[Points]:
@@ -119,21 +130,30 @@ def measure_extent(outline_px: BaseGeometry, mpp: tuple[float, float]) -> Extent
     return Extent(outline_px, float(outline_px.area * mm.prod()), (length, float(widest.length)), lines)
 
 
-def _measure_bed(
-    tissue: Tissue, outline_px: BaseGeometry, shares: NDArray[np.float64], source: Literal["model", "roi"]
-) -> TumourBed:
+def _measure_bed(tissue: Tissue, outline_px: BaseGeometry, shares: NDArray[np.float64], roi: Roi | None) -> TumourBed:
     """It depends on the outline alone, so the model's own bed gives the same figures when it is handed back."""
     areas = tissue.grid.areas_px() * (tissue.mpp[0] * tissue.mpp[1] / 1e6)
     # Blank tiles that tissue encloses are fat, or a lumen, and count as free of tumour.
     blank = label(np.pad(~tissue.solid, 1, constant_values=True), diagonal=False)
     counted = ((blank != blank[0, 0])[1:-1, 1:-1] & ~tissue.hidden).ravel()
-    base, inside = float(areas @ (shares * counted)), tissue.tumour_inside(outline_px, shares)
-    tumour, percents = float(areas @ inside), tissue.cellularity.ravel()
+    inside, sway = tissue.corrected_inside(outline_px, roi)
+    base, tumour = float(areas @ (shares * counted)), float(areas @ (inside * counted))
+    highest = max(
+        [
+            float((tissue.uncorrected or tissue).cellularity.max()),
+            *(o.score.percent for o in (roi.overrides if roi else ())),
+        ]
+    )
+    in_situ = None
+    if roi and roi.in_situ_px.area:
+        marked, _ = tissue.corrected_inside(only_areas(outline_px.intersection(roi.in_situ_px)), roi)
+        in_situ = round(100 * float(areas @ (np.minimum(marked, inside) * counted)) / (tumour or 1), 6)
     return TumourBed(
         **vars(measure_extent(outline_px, tissue.mpp)),
-        source=source,
-        mean_cellularity=min(float(tissue.cellularity.max()), tumour / base) if base else None,
+        source="roi" if roi and roi.is_bed else "model",
+        mean_cellularity=min(highest, tumour / base) if base else None,
         uncounted_mm2=float(areas @ (shares * ~counted)),
         shares=shares,
-        weights=areas * np.divide(inside, percents, out=shares.copy(), where=percents > 0) * counted / (base or 1),
+        weights=areas * sway * counted / (base or 1),
+        in_situ_percent=in_situ,
     )

@@ -10,7 +10,7 @@ from dbx_edge.runtime.measurements.bed import Findings, find_tumour
 from dbx_edge.runtime.measurements.components import Place, label, places
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY
 from dbx_edge.runtime.measurements.roi import Roi
-from dbx_edge.runtime.measurements.tissue import UNSCORED_TISSUE, Tissue, inked_tissue
+from dbx_edge.runtime.measurements.tissue import UNSCORED_TISSUE, Tissue, inked_tissue, overridden_whole, tile_areas_px
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import TileState
 
@@ -35,32 +35,29 @@ class Gap:
 
 def find_gaps(slide: ScoredSlide, roi: Roi | None, tissue: Tissue | None, found: Findings | None) -> Iterator[Gap]:
     """`tissue` and `found` are None for a model without cellularity, whose figures are the classes' shares."""
-    grid, unjudged = slide.grid, np.isin(slide.states, (TileState.BLURRED, TileState.OTHER_STAIN))
+    grid, unanswered = slide.grid, ~overridden_whole(roi) if roi else np.ones(len(slide.grid), bool)
+    unjudged = np.isin(slide.states, (TileState.BLURRED, TileState.OTHER_STAIN)) & unanswered
     could_matter = unjudged.any() and _could_change(slide, roi, unjudged, tissue, found)
     for state in UNSCORED_TISSUE:
         mask = slide.states == state
         if state is TileState.UNSCANNED:
             mask[list(slide.cut_short)] = True
-        if mask.any():
+        if (mask := mask & unanswered).any():
             matters = could_matter or state in (TileState.UNREADABLE, TileState.UNSCANNED)
             yield Gap(state, int(mask.sum()), places(label(mask.reshape(grid.rows, -1), diagonal=True), grid), matters)
-    if (inked := inked_tissue(slide)).any():
+    if (inked := inked_tissue(slide) & unanswered.reshape(grid.rows, -1)).any():
         covered = np.where(slide.tissue_shares >= 1 / 8, slide.tissue_shares, 1) * inked.ravel()
-        areas = [_areas(slide, roi), *([found.bed.shares] if found and found.bed else [])]
+        areas = [tile_areas_px(grid, roi), *([found.bed.shares] if found and found.bed else [])]
         is_held = (slide.states == TileState.TISSUE) + covered
         matters = any(covered @ area > MOST_UNDER_INK * (is_held @ area) for area in areas)
         yield Gap(TileState.INK, int(inked.sum()), places(label(inked, diagonal=True), grid), bool(matters))
-
-
-def _areas(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:
-    return np.asarray(slide.grid.areas_px() * (roi.shares if roi else 1.0))
 
 
 def _could_change(
     slide: ScoredSlide, roi: Roi | None, left_out: NDArray[np.bool_], tissue: Tissue | None, found: Findings | None
 ) -> bool:
     """The figures are worked out again, as if all the tissue in those tiles were tumour."""
-    areas, held = _areas(slide, roi), left_out * slide.tissue_shares
+    areas, held = tile_areas_px(slide.grid, roi), left_out * slide.tissue_shares
     scored_area = areas[list(slide.scored)].sum()
     if 100 * (held @ areas) > MOST_POINTS * (scored_area + held @ areas):
         return True
@@ -69,10 +66,9 @@ def _could_change(
     percents = (100 * held).reshape(tissue.solid.shape)
     evidence = percents if tissue.rule is BY_CELLULARITY else percents >= BY_CELLULARITY.seed
     hidden = tissue.hidden & ~left_out.reshape(percents.shape)
-    worst = find_tumour(
-        replace(tissue, hidden=hidden, evidence=tissue.evidence + evidence, cellularity=tissue.cellularity + percents),
-        roi,
-    )
+    own = tissue.uncorrected and replace(tissue.uncorrected, cellularity=tissue.uncorrected.cellularity + percents)
+    filled = replace(tissue, evidence=tissue.evidence + evidence, cellularity=tissue.cellularity + percents)
+    worst = find_tumour(replace(filled, hidden=hidden, uncorrected=own), roi)
     if not (found.bed and worst.bed):
         return worst.bed is not None
     tile_mm = slide.grid.tile_px[0] * tissue.mpp[0] / 1e3

@@ -1,6 +1,8 @@
-"""A pathologist's outline, which limits scoring: the tumour bed, less the areas to be left out."""
+"""A pathologist's outline: the tumour bed, less the areas to be left out, with the corrections inside it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,99 +10,136 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
+from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements.annotations.files import read_annotations
-from dbx_edge.runtime.measurements.annotations.meanings import Meaning, meaning_of
-from dbx_edge.runtime.measurements.annotations.shapes import Shape, share_inside
+from dbx_edge.runtime.measurements.annotations.meanings import LABELS, Meaning, meaning_of, score_of
+from dbx_edge.runtime.measurements.annotations.shapes import Shape
+from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
+from dbx_edge.runtime.measurements.corrections import Override, resolve_overrides
 from dbx_edge.runtime.progress import Notice, some
 from dbx_edge.runtime.slides import TileGrid
+
+Drawn = Mapping[Meaning, list[Shape]]
+_NOTHING = shapely.Polygon()
 
 
 @dataclass(frozen=True, eq=False)
 class Roi:
     file: str
     outline_px: BaseGeometry
-    """What is scored."""
+    """What the figures are of."""
     shares: NDArray[np.float64]
     """For each tile of the grid, its share inside."""
     notices: tuple[Notice, ...]
     is_bed: bool = True
     """False if the file marks no bed. The model then finds one in what is scored."""
+    overrides: tuple[Override, ...] = ()
+    in_situ_px: BaseGeometry = _NOTHING
+    left_out_px: BaseGeometry = _NOTHING
+    areas: tuple[Shape, ...] = ()
+    """Those that are used, under labels that say so beyond doubt. Read again, they give the same outline."""
+
+    @property
+    def corrections(self) -> list[Shape]:
+        return [area for area in self.areas if area.label != LABELS[Meaning.BED]]
+
+    @cached_property
+    def overridden_px(self) -> BaseGeometry:
+        return shapely.union_all([override.area_px for override in self.overrides])
+
+    @cached_property
+    def overridden(self) -> NDArray[np.float64]:
+        """For each tile of the grid, how much of its part inside the outline has a pathologist's score."""
+        shares = sum((override.shares for override in self.overrides), np.zeros(len(self.shares)))
+        return np.minimum(1, shares / np.maximum(self.shares, 1e-12)).round(6)
 
 
-def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int, int]) -> Roi:
-    """The bed is the file's areas that are labelled so, or else those whose labels do not rule it out."""
+def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int, int], manifest: Manifest) -> Roi:
     if grid.mpp is None:
         raise InputError("This model takes images whole, so it cannot score an outline. Leave out --roi.")
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give an outline from QuPath, Sedeen, ASAP or ImageScope.")
     shapes = read_annotations(file).on(slide, grid.slide_px, bounds_origin_px)
-    frame = shapely.box(0, 0, *grid.slide_px)
-    drawn: dict[Meaning, list[Shape]] = {meaning: [] for meaning in Meaning}
-    for shape in (shape for shape in shapes if shape.geometry.area):
-        if not (shape.is_tile and shape.by_model):
-            drawn[meaning_of(shape)].append(shape)
     if not any(shape.geometry.area for shape in shapes):
         raise InputError(f"The outline in {file.name} encloses no area. Draw one.")
-    bed, cuts = drawn[Meaning.BED] or drawn[Meaning.UNSAID], drawn[Meaning.LEFT_OUT]
-    outline = shapely.union_all([shape.geometry for shape in bed]).intersection(frame) if bed else frame
-    if not outline.area:
-        raise InputError(f"The outline in {file.name} lies outside {slide}. Give it the slide that it was drawn on.")
-    if cuts and not (outline := outline.difference(shapely.union_all([shape.geometry for shape in cuts]))).area:
+    return roi_of(shapes, file.name, slide, grid, manifest)
+
+
+def roi_of(shapes: Sequence[Shape], file: str, slide: str, grid: TileGrid, manifest: Manifest) -> Roi:
+    """The bed is the areas that are labelled so, or else those whose labels do not rule it out."""
+    assert grid.mpp is not None
+    frame, drawn = shapely.box(0, 0, *grid.slide_px), _by_meaning(shapes, file, grid.mpp, manifest)
+    scored = [(shape, score) for shape in drawn[Meaning.SCORE] if (score := score_of(shape, file, manifest))]
+    bed, cuts, in_situ = drawn[Meaning.BED], drawn[Meaning.LEFT_OUT], drawn[Meaning.IN_SITU]
+    if not bed and drawn[Meaning.UNSAID]:
+        bed = [*drawn[Meaning.UNSAID], *in_situ, *(shape for shape, score in scored if score.percent)]
+    whole = _joined(bed).intersection(frame) if bed else frame
+    if not whole.area or not (bed or _joined([s for s in shapes if s.geometry.area]).intersects(frame)):
+        raise InputError(f"The outline in {file} lies outside {slide}. Give it the slide that it was drawn on.")
+    if not (outline := only_areas(whole.difference(_joined(cuts))) if cuts else only_areas(whole)).area:
         raise InputError(
-            f"Nothing of {slide} is left to score, since {file.name} leaves out {_listed(cuts)}. "
+            f"Nothing of {slide} is left to score, since {file} leaves out {_listed(cuts)}. "
             "Label the area to score `Tumour bed`, with no star."
         )
+    named = {Meaning.BED: bed, Meaning.LEFT_OUT: cuts, Meaning.IN_SITU: in_situ}
+    areas = [replace(shape, label=LABELS[meaning]) for meaning, own in named.items() for shape in own]
+    return Roi(
+        *(file, outline, grid_shares(outline, grid), tuple(_notices(file, shapes, drawn, bed, frame, outline))),
+        is_bed=bool(bed),
+        overrides=resolve_overrides(scored, in_situ, outline, grid),
+        in_situ_px=only_areas(_joined(in_situ).intersection(outline)),
+        left_out_px=only_areas(_joined(cuts).intersection(whole)),
+        areas=(*areas, *(replace(shape, label=score.label) for shape, score in scored)),
+    )
+
+
+def _by_meaning(shapes: Sequence[Shape], file: str, mpp: tuple[float, float], manifest: Manifest) -> Drawn:
+    drawn: dict[Meaning, list[Shape]] = {meaning: [] for meaning in Meaning}
+    for shape in shapes:
+        if shape.geometry.area and not (shape.is_tile and shape.by_model):
+            drawn[meaning_of(shape, file, manifest)].append(shape)
+    if drawn[Meaning.SCORE] or drawn[Meaning.IN_SITU] or drawn[Meaning.LEFT_OUT]:
+        # The model's own outlines came back with the corrections. They were drawn without them, so they are redrawn.
+        for meaning in (Meaning.BED, Meaning.UNSAID):
+            drawn[meaning] = [shape for shape in drawn[meaning] if not shape.is_as_the_model_drew_it(mpp)]
+    return drawn
+
+
+def _notices(
+    file: str, shapes: Sequence[Shape], drawn: Drawn, bed: list[Shape], frame: BaseGeometry, outline: BaseGeometry
+) -> Iterator[Notice]:
+    def sticks_out(shape: Shape, area: BaseGeometry, share: float) -> bool:
+        shapely.prepare(area)
+        return not area.covers(shape.geometry) and shape.geometry.difference(area).area > share * shape.geometry.area
+
     unused = {
-        "Areas other than the tumour bed are not used": [
+        "Areas that are neither the tumour bed nor a correction are not used": [
             *drawn[Meaning.NOT_BED],
             *(drawn[Meaning.UNSAID] if drawn[Meaning.BED] else ()),
         ],
         "Points and lines are not used": [shape for shape in shapes if not shape.geometry.area],
-        "What lies outside the slide is not used": [
-            shape for shape in bed if shape.geometry.difference(frame).area > 0.01 * shape.geometry.area
+        "What lies outside the slide is not used": [shape for shape in bed if sticks_out(shape, frame, 0.01)],
+        "Corrections outside the outline are not used": [
+            shape for shape in (*drawn[Meaning.SCORE], *drawn[Meaning.IN_SITU]) if sticks_out(shape, outline, 0.9)
         ],
     }
-    notices = [
-        Notice("outline-part-unused", f"{cause}, in {file.name}: {_listed(held)}.")
-        for cause, held in unused.items()
-        if held
-    ]
-    if cuts:
-        notices.append(
-            Notice("outline-left-out", f"{file.name} leaves these areas out of every figure: {_listed(cuts)}.")
-        )
+    yield from (
+        Notice("outline-part-unused", f"{cause}, in {file}: {_listed(held)}.") for cause, held in unused.items() if held
+    )
+    if cuts := drawn[Meaning.LEFT_OUT]:
+        yield Notice("outline-left-out", f"{file} leaves these areas out of every figure: {_listed(cuts)}.")
     if not bed:
-        notices.append(Notice("outline-no-bed", f"{file.name} marks no tumour bed, so any bed here is the model's."))
+        yield Notice("outline-no-bed", f"{file} marks no tumour bed, so any bed here is the model's.")
     elif not drawn[Meaning.BED]:
         labels = some(list(dict.fromkeys(shape.label or "no label" for shape in bed)), 10)
-        text = (
-            f"No area in {file.name} is labelled Tumour bed, so the bed is all the areas with these labels: {labels}."
-        )
-        notices.append(Notice("outline-all-areas", text))
-    outline = only_areas(outline)
-    return Roi(file.name, outline, grid_shares(outline, grid), tuple(notices), bool(bed))
+        text = f"No area in {file} is labelled Tumour bed, so the bed is all the areas with these labels: {labels}."
+        yield Notice("outline-all-areas", text)
+
+
+def _joined(shapes: Sequence[Shape]) -> BaseGeometry:
+    return shapely.union_all([shape.geometry for shape in shapes])
 
 
 def _listed(shapes: list[Shape]) -> str:
     return some([f"{s.name} ({s.label})" if s.label not in (None, s.name) else s.name for s in shapes])
-
-
-def only_areas(geometry: BaseGeometry) -> BaseGeometry:
-    """Without the lines and points that are left where two outlines touch."""
-    if geometry.geom_type in ("Polygon", "MultiPolygon"):
-        return geometry
-    return shapely.union_all([part for part in shapely.get_parts(geometry) if part.area])
-
-
-def grid_shares(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:
-    """Each tile's share inside an area."""
-    (left, top), (right, bottom) = np.reshape(area_px.bounds, (2, 2)) // grid.tile_px
-    rows, columns = (
-        np.arange(max(0, top), min(bottom + 1, grid.rows)),
-        np.arange(max(0, left), min(right + 1, grid.columns)),
-    )
-    near = (rows[:, None] * grid.columns + columns).astype(np.int64).ravel()
-    shares = np.zeros(len(grid))
-    shares[near] = share_inside(area_px, grid.boxes(near))
-    return shares

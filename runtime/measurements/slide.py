@@ -1,16 +1,16 @@
 """All the figures of one scored slide."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
-from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.measurements.bed import Findings, TumourBed, find_tumour
+from dbx_edge.runtime.measurements.areas import are_inside
+from dbx_edge.runtime.measurements.bed import Findings, TumourBed, find_in_node, find_tumour
 from dbx_edge.runtime.measurements.gaps import Gap, find_gaps
+from dbx_edge.runtime.measurements.outlined import outlined
 from dbx_edge.runtime.measurements.roi import Roi
-from dbx_edge.runtime.measurements.tissue import Tissue
+from dbx_edge.runtime.measurements.tissue import Tissue, tile_areas_px
 from dbx_edge.runtime.scoring import CELL_CLASSES, Cells, ScoredSlide
 from dbx_edge.runtime.slides import TileState
 
@@ -30,6 +30,7 @@ class Measurements:
     """In each mean and area, a tile counts by the part of it that is on the slide and inside any outline."""
 
     roi: Roi | None
+    is_node: bool
     scored_area_mm2: float | None
     mean_cellularity: float | None
     class_fractions: dict[str, float | None]
@@ -41,54 +42,65 @@ class Measurements:
     """From the audit: where the reference's mean cellularity lies, with 95% confidence."""
     bed_interval: tuple[float, float] | None
     """The same for the mean inside this bed's outline."""
+    uncorrected: "Measurements | None"
+    """Inside the same outline, by the model's own scores, if any were overridden."""
 
     @property
     def bed(self) -> TumourBed | None:
         return self.findings.bed if self.findings else None
 
 
-def measure_slide(slide: ScoredSlide, roi: Roi | None) -> Measurements:
-    scored = list(slide.scored)
-    areas_px = slide.boxes_px[:, 2:].prod(axis=1) * (roi.shares[scored] if roi else 1.0)
-    mpp, called, area_px = slide.grid.mpp, slide.probabilities.argmax(axis=1), float(areas_px.sum())
-    tissue = None if slide.cellularity is None or mpp is None else Tissue.of(slide, mpp)
-    findings = None if tissue is None else find_tumour(tissue, roi)
-    mean = float(slide.cellularity @ areas_px) / area_px if slide.cellularity is not None and scored else None
+def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) -> Measurements:
+    """`slide` is what `outlined` has made of the scores."""
+    areas_px, mpp = tile_areas_px(slide.grid, roi)[list(slide.scored)], slide.grid.mpp
+    area_px = float(areas_px.sum())
+    tissue = None if slide.cellularity is None or mpp is None else Tissue.of(slide, mpp, roi)
+    findings = None if tissue is None else find_in_node(tissue) if is_node else find_tumour(tissue, roi)
+    mean = float(slide.cellularity @ areas_px) / area_px if slide.cellularity is not None and slide.scored else None
     evidence, bed = slide.audit.evidence if slide.audit else None, findings.bed if findings else None
+    own = slide.uncorrected
     return Measurements(
         roi=roi,
+        is_node=is_node,
         scored_area_mm2=area_px * mpp[0] * mpp[1] / 1e6 if mpp else None,
         mean_cellularity=mean,
         class_fractions={
-            tile_class.name: float(areas_px[called == at].sum()) / area_px if scored else None
-            for at, tile_class in enumerate(slide.manifest.classes)
+            tile_class.name: float(share @ areas_px) / area_px if slide.scored else None
+            for tile_class, share in zip(slide.manifest.classes, class_shares(slide, roi).T, strict=True)
         },
         findings=findings,
         cell_counts=None if slide.cells is None else _count_cells(slide.cells, bed),
-        gaps=tuple(find_gaps(slide, roi, tissue, findings)),
+        gaps=tuple(find_gaps(slide, roi, tissue, None if is_node else findings)),
         mean_interval=evidence.interval(mean, _weights(slide, roi)) if evidence and mean is not None else None,
         bed_interval=evidence.interval(bed.mean_cellularity, bed.weights)
         if evidence and bed and bed.mean_cellularity is not None
         else None,
+        uncorrected=measure_slide(own, replace(roi, overrides=()), is_node) if own and roi else None,
     )
 
 
-def audit_weights(slide: ScoredSlide, roi: Roi | None) -> tuple[NDArray[np.float64], NDArray[np.float64] | None, bool]:
+def class_shares(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:
+    """How much of each scored tile is in each class, [tiles,classes]. Only a correction divides a tile."""
+    shares, scored = np.eye(len(slide.manifest.classes))[slide.probabilities.argmax(axis=1)], list(slide.scored)
+    if roi and roi.overrides:
+        shares *= 1 - roi.overridden[scored, None]
+        for override in roi.overrides:
+            shares[:, override.score.tile_class] += override.shares[scored] / roi.shares[scored]
+    return np.asarray(shares)
+
+
+def audit_weights(scores: ScoredSlide, roi: Roi | None) -> tuple[NDArray[np.float64], NDArray[np.float64] | None, bool]:
     """Each tile's weight in the slide's mean and in the bed's, and whether there is more tumour than specks."""
+    slide = outlined(scores, roi)
     if slide.cellularity is None or slide.grid.mpp is None:
         return _weights(slide, roi), None, True
-    found = find_tumour(Tissue.of(slide, slide.grid.mpp), roi)
+    found = find_tumour(Tissue.of(slide, slide.grid.mpp, roi), roi)
     return _weights(slide, roi), found.bed.weights if found.bed else None, bool(found.regions)
 
 
 def _weights(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:
-    areas = slide.grid.areas_px() * (roi.shares if roi else 1.0) * (slide.states == TileState.TISSUE)
-    return np.asarray(areas / areas.sum())
-
-
-def are_inside(cells: Cells, area_px: BaseGeometry) -> NDArray[np.bool_]:
-    shapely.prepare(area_px)
-    return np.asarray(shapely.intersects_xy(area_px, cells["x"], cells["y"]))
+    areas = tile_areas_px(slide.grid, roi) * (slide.states == TileState.TISSUE)
+    return np.asarray(areas * (1 - roi.overridden if roi else 1) / (areas.sum() or 1))
 
 
 def _count_cells(cells: Cells, bed: TumourBed | None) -> CellCounts:

@@ -1,14 +1,16 @@
 """A scored slide as maps with a value for each tile: what is tissue, what is hidden, and where the tumour lies."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
+from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
 from dbx_edge.runtime.measurements.components import label
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY, Map, Points, RegionRule
+from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.scoring import TUMOUR, ScoredSlide
 from dbx_edge.runtime.slides import TileGrid, TileState
 
@@ -33,9 +35,37 @@ class Tissue:
     cellularity: Map
     rule: RegionRule
     tumour_cells_px: Points = field(default_factory=lambda: np.empty((0, 2)))
+    uncorrected: "Tissue | None" = None
+    """The model's own, if a pathologist has overridden some of it."""
+    confirmed: Mask | None = None
+    """The tiles in which a pathologist has seen tumour."""
 
     @classmethod
-    def of(cls, slide: ScoredSlide, mpp: tuple[float, float]) -> "Tissue":
+    def of(cls, slide: ScoredSlide, mpp: tuple[float, float], roi: Roi | None = None) -> "Tissue":
+        tissue = cls._as_scored(slide, mpp)
+        if roi is None or not (roi.overrides or roi.in_situ_px.area):
+            return tissue
+        shape, grid = tissue.solid.shape, slide.grid
+        own = cls._as_scored(slide.uncorrected, mpp) if slide.uncorrected else None
+        given = [(o.score.percent, (o.shares / np.maximum(roi.shares, 1e-12)).reshape(shape)) for o in roi.overrides]
+        answered = tissue.hidden & overridden_whole(roi).reshape(shape)
+        cellularity = tissue.cellularity + answered * sum(percent * share for percent, share in given)
+        evidence = cellularity
+        if tissue.rule is not BY_CELLULARITY:
+            evidence = tissue.evidence * (1 - roi.overridden.reshape(shape)) + sum(share for p, share in given if p)
+        is_tissue = tissue.solid & ~(tissue.hidden & ~answered)
+        marked = _marked(shapely.union_all([o.area_px for o in roi.overrides if o.score.percent]), grid) & is_tissue
+        return replace(
+            tissue,
+            hidden=tissue.hidden & ~answered,
+            cellularity=cellularity,
+            evidence=np.maximum(evidence * is_tissue, tissue.rule.seed * marked),
+            uncorrected=own,
+            confirmed=marked | _marked(roi.in_situ_px, grid),
+        )
+
+    @classmethod
+    def _as_scored(cls, slide: ScoredSlide, mpp: tuple[float, float]) -> "Tissue":
         states = slide.states.reshape(slide.grid.rows, slide.grid.columns)
         cellularity, evidence = np.zeros((2, *states.shape))
         cellularity[states == TileState.TISSUE] = slide.cellularity
@@ -59,6 +89,24 @@ class Tissue:
         column, row = np.minimum(self.tumour_cells_px // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
         return np.asarray(row * grid.columns + column)
 
+    def corrected_inside(
+        self, area_px: BaseGeometry, roi: Roi | None
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """As `tumour_inside`, with the corrections. Also how far each value moves with a point of the model's score."""
+        own, overrides = self.uncorrected or self, roi.overrides if roi else ()
+        rest = only_areas(area_px.difference(roi.overridden_px)) if roi and overrides else area_px
+        shares, percents = (
+            roi.shares if roi and rest is roi.outline_px else grid_shares(rest, self.grid),
+            own.cellularity.ravel(),
+        )
+        inside = own.tumour_inside(rest, shares)
+        given = (
+            o.score.percent * grid_shares(only_areas(o.area_px.intersection(area_px)), self.grid)
+            for o in overrides
+            if o.score.percent
+        )
+        return sum(given, inside), np.divide(inside, percents, out=shares.copy(), where=percents > 0)
+
     def tumour_inside(self, outline_px: BaseGeometry, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         """For each tile, its tumour inside an outline, in percent of the whole tile. `shares` are its area's.
 
@@ -80,6 +128,25 @@ class Tissue:
         held = np.bincount(tiles[crossed], minlength=count)
         by_cells = np.minimum(percents * inside / np.maximum(held, 1), shares * percents.max())
         return np.where(held > 0, by_cells, percents * shares)
+
+
+def tile_areas_px(grid: TileGrid, roi: Roi | None) -> NDArray[np.float64]:
+    """Each tile's area on the slide and inside any outline."""
+    return np.asarray(grid.areas_px() * (roi.shares if roi else 1.0))
+
+
+def overridden_whole(roi: Roi) -> Mask:
+    """The tiles that need no score from the model."""
+    return np.asarray(roi.overridden > 0.99)
+
+
+def _marked(area_px: BaseGeometry, grid: TileGrid) -> Mask:
+    """The tiles that lie mostly in an area, and one for each of its parts however small."""
+    marked = (grid_shares(area_px, grid) >= 0.5).reshape(grid.rows, grid.columns)
+    points = shapely.get_coordinates(shapely.point_on_surface(shapely.get_parts(area_px)))
+    column, row = np.minimum(points // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
+    marked[row, column] = True
+    return marked
 
 
 def inked_tissue(slide: ScoredSlide) -> Mask:

@@ -124,6 +124,9 @@ class Catalogue:
             self.remember("columns", columns)
         return [table_line(dict(zip(columns, columns, strict=True)), columns), *self._each("line")]
 
+    def rows(self) -> Iterator[Row]:
+        return map(json.loads, self._each("row"))
+
     def cells(self) -> list[str]:
         return list(self._each("cells"))
 

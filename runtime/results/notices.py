@@ -15,6 +15,7 @@ DEMONSTRATION = Notice(
 )
 MODEL_LIMIT = "model-limit"
 
+_USUAL_OVERHANG = 0.1
 _NONE_FOUND = "The small model found no tumour"
 _NO_TISSUE = Notice("no-tissue", "No tile was scored. If the slide holds tissue, check that its pixels arrived.")
 _SWAPPED = Notice(
@@ -63,9 +64,15 @@ def faults(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
 def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     """The faults first."""
     found = [*faults(slide, measured), *(_gap_notice(gap) for gap in measured.gaps if not gap.matters)]
+    found += _correction_notices(measured)
     if slide.padded:
         text = f"{len(slide.padded):,} of the {len(slide.scored):,} scored tiles never got all their pixels"
         found.append(Notice("tiles-padded", f"{text}, and were padded with glass."))
+    if slide.overhang > _USUAL_OVERHANG:
+        text = (
+            f"{slide.overhang:.0%} of the scan's pixels lay beyond its stated size, and were dropped. Check that size."
+        )
+        found.append(Notice("pixels-outside", text))
     if slide.unreplaced:
         text = f"Only a part of {_tiles(len(slide.unreplaced))} was scanned again, too late to be joined to the rest"
         found.append(Notice("rescan-incomplete", f"{text}. The earlier pixels hold there. Push whole tiles."))
@@ -76,12 +83,26 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
         text = f"Tumour lies on {len(tumour.pieces):,} separate pieces of tissue, which may be cuts of one block."
         text += f" The bed is on the piece at {own}. Separate foci are on those at: {some([f'({o})' for o in others])}."
         found.append(Notice("several-pieces", text))
-    if tumour and tumour.specks and not tumour.bed:
+    if measured.is_node:
+        found.append(Notice("node", "This is a lymph node, so it has no bed. The model was not trained on nodes."))
+    elif tumour and tumour.specks and not tumour.bed:
         text = f"Tumour was found in {_tiles(tumour.tumour_tiles)}, too few for a bed. Look at the specks"
         found.append(Notice("specks-only", f"{text} before you call this slide free of tumour."))
     found += measured.roi.notices if measured.roi else ()
     student = slide.audit.screen if slide.audit else None
     return [*found, *_audit_notices(slide), *model_notices(slide.manifest, slide.provenance, student), RESEARCH_USE]
+
+
+def _correction_notices(measured: Measurements) -> Iterator[Notice]:
+    if (roi := measured.roi) is None or not (count := len(roi.corrections)):
+        return
+    text = f"Corrected: the figures follow {count:,} marked area{'s' * (count > 1)} in {roi.file}."
+    if own := measured.uncorrected:
+        percent = own.bed.mean_cellularity if own.bed else None
+        text += (
+            " The model alone found no bed." if percent is None else f" The model alone gave the bed {percent:.0f}%."
+        )
+    yield Notice("corrected", text)
 
 
 def _audit_faults(slide: ScoredSlide, measured: Measurements) -> Iterator[Notice]:
@@ -96,7 +117,7 @@ def _audit_faults(slide: ScoredSlide, measured: Measurements) -> Iterator[Notice
         yield Notice(
             code, f"{why}, and {_tiles(audit.left_over)} could not be scored again by the full model. {remedy}"
         )
-    elif max(widths, default=0) > 4 * HALF_WIDTH:
+    elif max(widths, default=0) > 4 * HALF_WIDTH and not audit.is_stored:
         yield Notice(code, f"The audit ran out of tiles, and holds only to ±{max(widths) / 2:.0f} points. {remedy}")
 
 
@@ -115,7 +136,7 @@ def _audit_notices(slide: ScoredSlide) -> Iterator[Notice]:
         yield Notice(code if audit.faults else "student-found-none", f"{why}, so the full model scored all of it.")
     elif audit.by_student.any() and (error := audit.figures.tile_error) is not None:
         text = (
-            f"A small model estimated {_tiles(int(audit.by_student.sum()))}. The means are checked, but a typical tile "
+            f"A small model estimated {_tiles(int(slide.by_student.sum()))}. The means are checked, but a typical tile "
             f"is off by {error:.0f} points. The bed's outline is less exact, and a small focus can be missed."
         )
         yield Notice("student-estimate", text)

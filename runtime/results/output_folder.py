@@ -14,10 +14,11 @@ import filelock
 
 from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.errors import OutputError, OutputFullError
+from dbx_edge.runtime.patients import Case, CaseTable, SlideFigures, work_out
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
-from dbx_edge.runtime.results.file_names import HEATMAP, INDEX, REPLACED, REPORT, TABLE
-from dbx_edge.runtime.results.result import SlideResult
+from dbx_edge.runtime.results.file_names import CASES, CORRECTIONS, HEATMAP, INDEX, PATIENTS, REPLACED, REPORT, TABLE
+from dbx_edge.runtime.results.result import SlideResult, model_files
 from dbx_edge.runtime.results.result_folder import (
     ResultFolder,
     explained,
@@ -26,13 +27,14 @@ from dbx_edge.runtime.results.result_folder import (
     vacant_name,
 )
 from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.writers.case_files import CASES_MARK, case_page, case_row, cases_table
 from dbx_edge.runtime.results.writers.cohort_page import PAGE_MARK, cohort_page
 from dbx_edge.runtime.results.writers.cohort_table import TABLE_MARK, Row, cohort_row, cohort_table
 from dbx_edge.runtime.slides import SlideFiles, location_of
 from dbx_edge.runtime.system import move, new_file, remove_leftovers, scratch_in, sha256
 
 _CATALOGUE, _LOCK = ".dbx-edge.catalogue", ".dbx-edge.lock"
-_OURS = (REPLACED, TABLE, INDEX)
+_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, CORRECTIONS)
 _PROBE_BYTES = 1 << 18
 
 
@@ -47,10 +49,13 @@ class OutputFolder:
         """The slide that each folder has been given to in this run, by the folder's name in lower case."""
         self._given: dict[tuple[Path, int | None], Path] = {}
         self._foreign: set[str] = set()
+        self.cases: list[Case] = []
+        """As `cases.csv` last had them."""
+        self._pages: dict[str, Case] = {}
         self.turn = threading.RLock()
         """For callers on several threads to hold."""
-        self.tables = {INDEX: path / INDEX, TABLE: path / TABLE}
-        """Where the page and the table are, since a user's own file may have the usual name."""
+        self.tables = {name: path / name for name in (INDEX, TABLE, CASES)}
+        """Where the page and the tables are, since a user's own file may have the usual name."""
         with ExitStack() as opened, self._writing():
             check_writable(path)
             opened.enter_context(_lock(path))
@@ -58,7 +63,15 @@ class OutputFolder:
             self._catalogue = Catalogue(path / _CATALOGUE)
             opened.callback(self._catalogue.close)
             self._catch_up()
+            self.patients = self._remembered_patients()
+            """The folder keeps the table, so that a later run or a review keeps the patients' figures true."""
             self.close = opened.pop_all().close
+
+    def check(self) -> None:
+        """Raises `OutputError` if no result could be saved now."""
+        if not (self.path / _CATALOGUE).exists():
+            raise self._gone()
+        check_writable(self.path)
 
     def record(self, slide: SlideFiles, given: Path, columns: Row, summary: Summary | None) -> None:
         """Set a slide's row. `columns` has its `folder`, `path`, `status` and `cause`. It lies below `given`."""
@@ -78,14 +91,29 @@ class OutputFolder:
         """Save a scan in a new folder. `tag` tells it from an earlier one of its name. Any thread may call this."""
         name = portable(result.slide)
         with self.turn, self._writing():
-            if self._is_taken(name) or self._catalogue.namesakes(result.slide) or os.path.lexists(self.path / name):
-                name = tagged(name, tag)
-            (folder := self.path / name).mkdir(exist_ok=True)
-        result.save(folder)
-        with self.turn, self._writing():
-            self._take_in(folder, result.typed_summary)
-            self._catalogue.commit()
+            self.check()
+            # A kill can leave a folder with nothing but scratch files.
+            is_used = (self.path / name).is_file() or any((self.path / name).glob("[!.]*"))
+            folder = self.path / (tagged(name, tag) if self._is_taken(name) or is_used else name)
+            ResultFolder(folder, True).write(
+                result, result.measurements, result.typed_summary, self.path / REPLACED, model_files(result)
+            )
+            self.take_in(folder, result.typed_summary)
         return folder
+
+    def add_failed_scan(self, name: str, tag: str, reference: str | None, cause: str) -> None:
+        columns = {"slide": name, "folder": tagged(portable(name), tag), "path": None, "status": "failed"}
+        with self.turn, self._writing():
+            self._catalogue.put(
+                cohort_row(columns | {"cause": cause, "reference": reference}, None, None), Entry("", "", NO_RESULT, "")
+            )
+            self._catalogue.commit()
+
+    def take_in(self, folder: Path, summary: Summary) -> None:
+        """For a result that has just been written, other than by a cohort."""
+        with self.turn, self._writing():
+            self._take_in(folder, summary)
+            self._catalogue.commit()
 
     def forget_failures(self, given: Path) -> None:
         """Before all the slides below a folder are recorded again, so that a bad file's row goes when the file does."""
@@ -99,9 +127,17 @@ class OutputFolder:
     def write_tables(self) -> None:
         held = self._catalogue
         with self.turn, self._writing():
-            # The page first, since a spreadsheet may be holding the table open.
-            self._write_table(INDEX, PAGE_MARK, cohort_page(self.path, held.shapes(), held.counts(), held.cells()))
+            # The pages first, since a spreadsheet may be holding a table open.
+            self.cases = work_out(self.patients, map(SlideFigures.model_validate, held.rows())) if self.patients else []
+            rows = [case_row(case, f"{PATIENTS}/{page_name(case)}") for case in self.cases]
+            self._write_table(
+                INDEX, PAGE_MARK, cohort_page(self.path, held.shapes(), held.counts(), held.cells(), rows)
+            )
+            self._write_patients_pages()
             self._write_table(TABLE, TABLE_MARK, cohort_table(held.table()))
+            if self.patients:
+                held.remember(PATIENTS, self.patients.model_dump())
+                self._write_table(CASES, CASES_MARK, cases_table(rows))
 
     def assign(self, slides: Sequence[SlideFiles]) -> list[Path]:
         uses = Counter(slide.name.casefold() for slide in slides)
@@ -180,6 +216,27 @@ class OutputFolder:
         shown = None if columns["status"] == "failed" else summary
         self._catalogue.put(cohort_row(columns | {"path": before.get("path")}, shown, _page_in(folder)), entry)
 
+    def _remembered_patients(self) -> CaseTable | None:
+        """Deleting `cases.csv` makes the folder forget them."""
+        stored = self._catalogue.recall(PATIENTS)
+        is_wanted = any(_has_mark(self.path / name, CASES_MARK) for name in (CASES, f"dbx-edge-{CASES}"))
+        return CaseTable.model_validate(stored) if stored and is_wanted else None
+
+    def _write_patients_pages(self) -> None:
+        """Only those that have changed. The page of a patient who has left the table moves to `replaced/`."""
+        folder, cases = self.path / PATIENTS, {page_name(case): case for case in self.cases}
+        for file in folder.glob("*.html"):
+            # One of ours that is no longer wanted, or a user's own that is in the way.
+            if (file.name not in self._pages or file.name not in cases) and _has_mark(file, PAGE_MARK) != (
+                file.name in cases
+            ):
+                move(file, vacant_name(self.path / REPLACED, file.stem, file.suffix))
+        for name, case in cases.items():
+            if self._pages.get(name) != case:
+                with new_file(folder / name) as scratch:
+                    scratch.write_bytes(case_page(case, self.tables[INDEX].name))
+        self._pages = cases
+
     def _write_table(self, name: str, mark: bytes, content: bytes) -> None:
         """A user's own file of that name stays. One of ours that has been edited moves to `replaced/`."""
         file = self.tables[name]
@@ -200,6 +257,9 @@ class OutputFolder:
             scratch.write_bytes(content)
         return None
 
+    def _gone(self) -> OutputFullError:
+        return OutputFullError(f"{self.path} was moved or deleted during the run. Run again, with -o where it is now.")
+
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
@@ -207,12 +267,15 @@ class OutputFolder:
                 yield
         except sqlite3.Error as error:
             if not (self.path / _CATALOGUE).exists():
-                raise OutputFullError(
-                    f"{self.path} was moved or deleted during the run. Run again, with -o where it is now."
-                ) from error
+                raise self._gone() from error
             raise OutputFullError(
                 f"{self.path / _CATALOGUE} cannot be used ({error}). Free some space, or delete it."
             ) from error
+
+
+def page_name(case: Case) -> str:
+    name = portable(case.patient)
+    return f"{name if name == case.patient and len(name) < 60 else tagged(name, json_hash(case.patient)[:8])}.html"
 
 
 def check_writable(out: Path) -> None:

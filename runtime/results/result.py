@@ -1,26 +1,50 @@
 """A scored slide as the Python API gives it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from dbx_edge.runtime.measurements import Measurements, Roi, TumourBed, measure_slide
+from dbx_edge.runtime.arrays import Floats
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.measurements import (
+    Measurements,
+    Roi,
+    TumourBed,
+    measure_slide,
+    outlined,
+    reaches_unscored,
+    read_roi,
+)
 from dbx_edge.runtime.progress import Notice
-from dbx_edge.runtime.results.file_names import REPLACED
-from dbx_edge.runtime.results.result_folder import ResultFolder
+from dbx_edge.runtime.results.file_names import EMBEDDINGS, REPLACED, SCORES
+from dbx_edge.runtime.results.result_folder import ResultFolder, Writer
+from dbx_edge.runtime.results.stored_scores import write_scores
 from dbx_edge.runtime.results.summary import Source, Summary
-from dbx_edge.runtime.scoring import ScoredSlide
+from dbx_edge.runtime.results.writers.embeddings import write_embeddings
+from dbx_edge.runtime.scoring import Embeddings, ScoredSlide
+
+_KNOWN_AT_THE_END = ("bounds_origin_px", "padded", "cut_short", "unreplaced", "reference")
 
 
 @dataclass(frozen=True, eq=False)
 class SlideResult(ScoredSlide):
     roi: Roi | None = None
     source: Source | None = None
+    is_node: bool = False
+    whole: ScoredSlide | None = None
+    """With an outline: the scores before it was applied."""
+    embedded: Embeddings | None = None
+
+    @property
+    def scores(self) -> ScoredSlide:
+        """All that the model said, whatever the outline."""
+        return replace(self.whole, **{name: getattr(self, name) for name in _KNOWN_AT_THE_END}) if self.whole else self
 
     @cached_property
     def measurements(self) -> Measurements:
-        return measure_slide(self, self.roi)
+        return measure_slide(self, self.roi, self.is_node)
 
     @cached_property
     def typed_summary(self) -> Summary:
@@ -46,6 +70,11 @@ class SlideResult(ScoredSlide):
         return self.measurements.bed
 
     @property
+    def embeddings(self) -> Floats | None:
+        """A row for each scored tile, if they were asked for. This reads them all into memory."""
+        return self.embedded.of(self.scored) if self.embedded else None
+
+    @property
     def notices(self) -> list[Notice]:
         """What a reader of this result must be told."""
         summary = self.typed_summary
@@ -55,9 +84,33 @@ class SlideResult(ScoredSlide):
         """The fields of `summary.json`."""
         return self.typed_summary.model_dump()
 
+    def with_roi(self, roi: Path | str | None) -> "SlideResult":
+        """The same scores under the outline and corrections in the file `roi`, or under none. No model runs."""
+        read = None if roi is None else read_roi(Path(roi), self.slide, self.grid, self.bounds_origin_px, self.manifest)
+        if reaches_unscored(self.scores, read):
+            raise InputError(f"Only the tiles inside an earlier outline of {self.slide} were scored. Score it again.")
+        return result_of(self.scores, read, is_node=self.is_node, embedded=self.embedded)
+
     def save(self, folder: Path | str) -> Path | None:
         """Write the result's files into `folder`, which is made if need be. Raises `OutputError` if that fails.
 
         An earlier result there moves to a new folder in `folder/replaced`, which is returned.
         """
-        return ResultFolder(Path(folder)).write(self, self.measurements, self.typed_summary, Path(folder, REPLACED))
+        return ResultFolder(Path(folder)).write(
+            self, self.measurements, self.typed_summary, Path(folder, REPLACED), model_files(self)
+        )
+
+
+def result_of(scores: ScoredSlide, roi: Roi | None, **more: Any) -> SlideResult:
+    """`more` has further fields of the result."""
+    slide = outlined(scores, roi)
+    own = {field.name: getattr(slide, field.name) for field in fields(ScoredSlide)}
+    return SlideResult(**own | more, roi=roi, whole=scores if roi else None)
+
+
+def model_files(result: SlideResult) -> Mapping[str, Writer]:
+    """The writers of the files that no outline changes."""
+    writers: dict[str, Writer] = {SCORES: partial(write_scores, result.scores)}
+    if result.embedded:
+        writers[EMBEDDINGS] = partial(write_embeddings, result.embedded, result.scores, result.typed_summary)
+    return writers

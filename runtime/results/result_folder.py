@@ -16,16 +16,20 @@ from dbx_edge.runtime.errors import OutputError, OutputFullError
 from dbx_edge.runtime.measurements import Measurements
 from dbx_edge.runtime.results.file_names import (
     CELLS,
+    EMBEDDINGS,
     GEOJSON,
     HEATMAP,
+    OUTLINE,
     REPORT,
     RESULT_FILES,
+    SCORES,
     SUMMARY,
     THUMBNAIL,
     TILES_TABLE,
 )
+from dbx_edge.runtime.results.stored_scores import read_scores
 from dbx_edge.runtime.results.summary import RESULT_FORMAT, Summary
-from dbx_edge.runtime.results.writers.geojson import write_geojson
+from dbx_edge.runtime.results.writers.geojson import write_geojson, write_outline
 from dbx_edge.runtime.results.writers.heatmap import write_heatmap, write_thumbnail
 from dbx_edge.runtime.results.writers.report import write_report
 from dbx_edge.runtime.results.writers.tables import write_cells, write_tiles
@@ -36,10 +40,10 @@ Writer = Callable[[Path], object]
 _WRITERS = {
     TILES_TABLE: write_tiles,
     HEATMAP: write_heatmap,
-    REPORT: write_report,
     GEOJSON: write_geojson,
     THUMBNAIL: write_thumbnail,
     CELLS: write_cells,
+    OUTLINE: write_outline,
 }
 _LARGEST_SUMMARY_BYTES = 50_000_000
 
@@ -49,6 +53,7 @@ class ResultFolder:
     """`summary.json` is the last file to come and the first to go, so a folder without it is unfinished."""
 
     path: Path
+    is_in_cohort: bool = False
 
     def read(self) -> Summary | None:
         try:
@@ -78,24 +83,36 @@ class ResultFolder:
         except OSError:
             return False
 
+    def holds(self, summary: Summary, name: str) -> bool:
+        """The same for one file."""
+        return (self.path / name).is_file() and summary.files.get(name) == sha256(self.path / name)
+
+    def scores(self, summary: Summary) -> ScoredSlide | None:
+        """None if they are damaged, or the result is from a release that stored none."""
+        return read_scores(self.path / SCORES, summary.slide) if self.holds(summary, SCORES) else None
+
+    def model_hashes(self, summary: Summary) -> dict[str, str]:
+        """Of the undamaged files that no outline changes."""
+        return {name: summary.files[name] for name in (SCORES, EMBEDDINGS) if self.holds(summary, name)}
+
     def write(
         self,
         slide: ScoredSlide,
         measured: Measurements,
         summary: Summary,
-        keep_in: Path,
-        more: Mapping[str, Writer] | None = None,
+        keep_in: Path | None,
+        more: Mapping[str, Writer],
+        staying: Mapping[str, str] | None = None,
     ) -> Path | None:
         """Files of a result that differ from the new ones move to a folder in `keep_in`, which is returned.
 
-        `more` writes the files that were asked for, by name.
+        `more` writes further files, by name. `staying` has the hashes of those here that the new result shares.
         """
-        usual: dict[str, Writer] = {
-            name: partial(write, slide, measured, summary)
-            for name, write in _WRITERS.items()
-            if name != CELLS or summary.cells
+        absent, staying = {CELLS: summary.cells is None, OUTLINE: measured.roi is None}, staying or {}
+        writers: dict[str, Writer] = {
+            name: partial(write, slide, measured, summary) for name, write in _WRITERS.items() if not absent.get(name)
         }
-        writers = {**usual, **(more or {})}
+        writers |= {REPORT: partial(write_report, slide, measured, summary, self.is_in_cohort), **more}
         with explained(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             remove_leftovers(self.path)
@@ -103,15 +120,20 @@ class ResultFolder:
             try:
                 for name, write in writers.items():
                     write(scratch / name)
-                summary = summary.model_copy(update={"files": _hashes(scratch, writers)})
+                files = dict(sorted({**_hashes(scratch, writers), **staying}.items()))
+                summary = summary.model_copy(update={"files": files})
                 text = json.dumps(summary.model_dump(), indent=2) + "\n"
                 (scratch / SUMMARY).write_text(text, encoding="utf-8", newline="\n")
                 flush_to_disk(*scratch.iterdir())
-                kept = (
-                    None
-                    if self._holds_only(summary)
-                    else self._move_files(vacant_name(keep_in, self.path.resolve().name))
-                )
+                going = [
+                    file for name in RESULT_FILES if name not in staying and os.path.lexists(file := self.path / name)
+                ]
+                kept = None
+                if keep_in and not all(self._is_same(file, summary) for file in going):
+                    (kept := vacant_name(keep_in, self.path.resolve().name)).mkdir()
+                # The user's other files stay, since an outline among them may be needed again.
+                for file in going:
+                    move(file, kept / file.name if kept else scratch / f"old-{file.name}")
                 for name in (*writers, SUMMARY):
                     move(scratch / name, self.path / name)
                 flush_names(self.path, self.path.parent)
@@ -129,26 +151,12 @@ class ResultFolder:
         file = self.path / SUMMARY
         return json.loads(file.read_bytes()) if file.stat().st_size <= _LARGEST_SUMMARY_BYTES else []
 
-    def _held(self) -> list[Path]:
-        return [file for name in RESULT_FILES if os.path.lexists(file := self.path / name)]
-
-    def _holds_only(self, summary: Summary) -> bool:
-        """Whether nothing would be lost if this result were written over what is here."""
-
-        def is_same(file: Path) -> bool:
-            if file.name != SUMMARY:
-                return file.is_file() and sha256(file) == summary.files.get(file.name)
-            earlier = self.read()
-            return earlier is not None and earlier.model_copy(update={"timings": summary.timings}) == summary
-
-        return all(map(is_same, self._held()))
-
-    def _move_files(self, target: Path) -> Path:
-        """The user's other files stay, since an outline among them may be needed again."""
-        target.mkdir()
-        for file in self._held():
-            move(file, target / file.name)
-        return target
+    def _is_same(self, file: Path, summary: Summary) -> bool:
+        """Whether nothing would be lost if this result were written over the file."""
+        if file.name != SUMMARY:
+            return self.holds(summary, file.name)
+        earlier = self.read()
+        return earlier is not None and earlier.model_copy(update={"timings": summary.timings}) == summary
 
 
 @contextmanager

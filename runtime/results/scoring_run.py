@@ -8,28 +8,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.measurements import Roi, are_inside, audit_weights
-from dbx_edge.runtime.results.result import SlideResult
-from dbx_edge.runtime.scoring import Answers, Auditor, Collector, Deliver, Lineup, Score
+from dbx_edge.runtime.measurements import Roi, audit_weights
+from dbx_edge.runtime.results.result import SlideResult, result_of
+from dbx_edge.runtime.scoring import Answers, Auditor, Collector, Deliver, Lineup, Score, check_can_embed
 from dbx_edge.runtime.slides import TileGrid
 
 TileSource = Callable[[Sequence[int]], Generator[tuple[int, Pixels], None, None]]
 """Gives those of some tiles of tissue that can be had again."""
 
 
+@dataclass(frozen=True)
+class Wishes:
+    """What a caller asks of one slide, beyond its scores."""
+
+    reference: str | None = None
+    embeddings: bool = False
+    scores_all: bool = False
+    """Whether the tiles outside an outline are scored too, so that it can be enlarged later."""
+
+
 class ScoringRun:
     def __init__(
-        self, name: str, grid: TileGrid, roi: Roi | None, lineup: Lineup, started: float, reference: str | None
+        self, name: str, grid: TileGrid, roi: Roi | None, lineup: Lineup, started: float, wishes: Wishes
     ) -> None:
         """`started` is by `time.perf_counter`."""
-        self.name, self.roi, self.lineup, self._started = name, roi, lineup, started
-        self._reference = reference
-        self.collector = Collector(grid, lineup.manifest, roi.shares > 0 if roi else None)
-        self.auditor = Auditor(lineup, len(grid)) if lineup.is_audited else None
+        self.name, self.roi, self.lineup, self._started, self._wishes = name, roi, lineup, started, wishes
+        if wishes.embeddings:
+            check_can_embed(lineup.manifest, lineup.screen is not None)
+        inside = roi.shares > 0 if roi else None
+        self.collector = Collector(grid, lineup.manifest, inside, wishes.scores_all, wishes.embeddings)
+        self.auditor = Auditor(lineup, len(grid), wishes.embeddings) if lineup.is_audited else None
 
     def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
         """`deliver` must add the answers to the collector."""
-        (self.auditor or self.lineup.fast.scorer).score(self.collector.to_be_scored(tiles), deliver)
+        if self.auditor:
+            self.auditor.score(self.collector.to_be_scored(tiles), deliver)
+        else:
+            self.lineup.fast.scorer.score(self.collector.to_be_scored(tiles), deliver, self._wishes.embeddings)
 
     def conclude(self, again: TileSource) -> SlideResult:
         self.collector.check(self.name)
@@ -37,11 +52,10 @@ class ScoringRun:
         if audit and audit.screen:
             self.collector.renew_galleries(again)
         ran = self.lineup.reference if audit and audit.is_all_reference else self.lineup.fast
-        slide = replace(self.collector.slide(self.name, ran.provenance), audit=audit, reference=self._reference)
-        if self.roi and slide.cells is not None:
-            inside = are_inside(slide.cells, self.roi.outline_px)
-            slide = replace(slide, cells=slide.cells[inside], cells_outside=slide.cells[~inside])
-        return SlideResult(**vars(replace(slide, seconds=time.perf_counter() - self._started)), roi=self.roi)
+        scores = replace(self.collector.slide(self.name, ran.provenance), audit=audit, reference=self._wishes.reference)
+        return result_of(
+            scores, self.roi, seconds=time.perf_counter() - self._started, embedded=self.collector.embeddings
+        )
 
 
 @dataclass(frozen=True)

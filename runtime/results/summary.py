@@ -2,7 +2,7 @@
 
 import platform
 from importlib.metadata import version
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
@@ -50,6 +50,23 @@ class Source(_Part):
     recipe: str
 
 
+class Recipe(NamedTuple):
+    """What a result was made with. `Source` holds it as text."""
+
+    scoring: str
+    """A hash of the model and the settings."""
+    outline: str
+    is_node: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Recipe":
+        scoring, outline, node = [*text.split("+"), "", ""][:3]
+        return cls(scoring, outline, bool(node))
+
+    def __str__(self) -> str:
+        return f"{self.scoring}+{self.outline}+{'node' * self.is_node}".rstrip("+")
+
+
 class FocusSummary(_Part):
     area_mm2: float
     diameters_mm: list[float]
@@ -59,6 +76,16 @@ class BedSummary(FocusSummary):
     mean_cellularity: float | None
     uncounted_mm2: float
     source: Literal["model", "roi"]
+    in_situ_percent: float | None = None
+
+
+class CorrectionSummary(_Part):
+    areas: int
+    overridden_mm2: float
+    in_situ_mm2: float
+    left_out_mm2: float
+    model_mean_cellularity: float | None
+    model_tumour_bed: BedSummary | None
 
 
 class PlaceSummary(_Part):
@@ -156,6 +183,8 @@ class Summary(_Part):
     pieces: list[PlaceSummary] = []
     cells: CellCounts | None = None
     roi: RoiSummary | None = None
+    corrections: CorrectionSummary | None = None
+    is_node: bool = False
     model: ModelSummary
     screen: ScreenSummary | None = None
     audit: AuditSummary | None = None
@@ -191,14 +220,15 @@ class Summary(_Part):
     def of(cls, slide: ScoredSlide, measured: Measurements, source: Source | None) -> Self:
         mpp, area, fractions = slide.grid.mpp, measured.scored_area_mm2, measured.class_fractions
         ran, notices = slide.provenance, slide_notices(slide, measured)
-        found, causes = None if measured.roi and measured.roi.is_bed else measured.findings, faults(slide, measured)
+        is_drawn = measured.bed is not None and measured.bed.source == "roi"
+        found, causes = None if is_drawn else measured.findings, faults(slide, measured)
         record = ran.record.model_dump(include={"data", "reasons", "figures"}) if ran.record else {}
         reading = {stage: round(spent, 3) for stage, spent in slide.reading_seconds.items()}
         fields = {
             "status": "partial" if causes else "complete",
             "cause": " ".join(causes) or None,
             "slide": slide.slide,
-            "reference": slide.reference,
+            "reference": None if slide.reference is None else str(slide.reference),
             "size_px": slide.grid.slide_px,
             "bounds_origin_px": slide.bounds_origin_px,
             "source": source,
@@ -221,6 +251,8 @@ class Summary(_Part):
             "pieces": found.pieces if found else [],
             "cells": measured.cell_counts,
             "roi": measured.roi,
+            "corrections": _corrections(slide, measured),
+            "is_node": measured.is_node,
             "model": slide.manifest,
             "screen": _screen(slide),
             "audit": _audit(slide, measured),
@@ -243,6 +275,20 @@ class Summary(_Part):
         return cls.model_validate(fields)
 
 
+def _corrections(slide: ScoredSlide, measured: Measurements) -> dict[str, object] | None:
+    if (roi := measured.roi) is None or not roi.corrections or slide.grid.mpp is None:
+        return None
+    own, pixel_mm2 = measured.uncorrected or measured, slide.grid.mpp[0] * slide.grid.mpp[1] / 1e6
+    return {
+        "areas": len(roi.corrections),
+        "overridden_mm2": roi.overridden_px.area * pixel_mm2,
+        "in_situ_mm2": roi.in_situ_px.area * pixel_mm2,
+        "left_out_mm2": roi.left_out_px.area * pixel_mm2,
+        "model_mean_cellularity": own.mean_cellularity,
+        "model_tumour_bed": own.bed,
+    }
+
+
 def _audit(slide: ScoredSlide, measured: Measurements) -> dict[str, object] | None:
     if (audit := slide.audit) is None:
         return None
@@ -261,8 +307,8 @@ def _screen(slide: ScoredSlide) -> dict[str, object] | None:
     return {
         "model": screen.manifest,
         "precision": screen.path.precision,
-        "student_tiles": int(audit.by_student.sum()),
-        "teacher_tiles": len(slide.scored) - int(audit.by_student.sum()),
+        "student_tiles": int(slide.by_student.sum()),
+        "teacher_tiles": len(slide.scored) - int(slide.by_student.sum()),
         "audited_tiles": audit.figures.tiles,
         "disagreements": audit.disagreements,
         "distrusted": bool(audit.faults),

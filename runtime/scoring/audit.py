@@ -72,6 +72,8 @@ class Audit:
     left_over: int
     """The tiles that it could then not score, since a scan no longer held them."""
     seconds: float
+    is_stored: bool = False
+    """Whether it was read back, so that its sample may have been sized for another outline."""
 
     @property
     def is_all_reference(self) -> bool:
@@ -81,7 +83,8 @@ class Audit:
 class Auditor:
     """For one slide. `score` gives its tiles their first answers, and `conclude` their last."""
 
-    def __init__(self, lineup: Lineup, count: int) -> None:
+    def __init__(self, lineup: Lineup, count: int, embeds: bool = False) -> None:
+        self._embeds = embeds
         self._lineup, self._screen, manifest = lineup, lineup.screen, lineup.manifest
         self._refits = self._screen is not None and can_refit(self._screen.manifest, manifest)
         top = max(tile_class.cellularity or 0 for tile_class in manifest.classes)
@@ -107,7 +110,7 @@ class Auditor:
         # The teacher pulls its tiles through the student, so that its batches are full.
         with (
             closing(self._doubtful(while_trusted(), deliver)) as doubtful,
-            closing(fast.scorer.batches((tile, tile[1]) for tile in doubtful)) as batches,
+            closing(fast.scorer.batches(((tile, tile[1]) for tile in doubtful), self._embeds)) as batches,
         ):
             for batch, answers in batches:
                 self._take(batch, answers, _REFERENCE if fast is reference else _FAST, deliver)
@@ -179,7 +182,7 @@ class Auditor:
             self._note(indices, answers, _REFERENCE)
             deliver(indices, answers)
 
-        self._lineup.reference.scorer.score(tiles, note_and_deliver)
+        self._lineup.reference.scorer.score(tiles, note_and_deliver, self._embeds)
 
     def _check(self, tiles: Iterable[tuple[int, Pixels]]) -> None:
         def note(indices: Sequence[int], answers: Answers) -> None:

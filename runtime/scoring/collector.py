@@ -13,6 +13,7 @@ from dbx_edge.runtime.errors import SlideError
 from dbx_edge.runtime.execution import Provenance
 from dbx_edge.runtime.scoring.audit import Audit
 from dbx_edge.runtime.scoring.cell_maps import Cells
+from dbx_edge.runtime.scoring.embeddings import Embeddings
 from dbx_edge.runtime.scoring.fusion import Answers
 from dbx_edge.runtime.scoring.gallery import Gallery, GalleryTile
 from dbx_edge.runtime.scoring.overview import Overview
@@ -58,12 +59,16 @@ class ScoredSlide:
     """None if the reference itself scored the slide, or the audit was turned off."""
     cells_outside: Cells | None = None
     """Those of the scored tiles that lie outside an outline."""
+    uncorrected: "ScoredSlide | None" = None
+    """The same tiles and cells as the model scored them, if a pathologist has overridden any."""
     padded: tuple[int, ...] = ()
     """The scored tiles of a scan that never got all their pixels."""
     cut_short: tuple[int, ...] = ()
     """The tiles of a scan whose tissue runs up to pixels of theirs that never came."""
     unreplaced: tuple[int, ...] = ()
     """The tiles of a scan that keep their earlier answer, since only a part of each was pushed again."""
+    overhang: float = 0
+    """Of a scan's pixels, the share that lay beyond its stated size."""
     reference: str | None = None
     """The host's own name for the slide."""
     bounds_origin_px: tuple[int, int] = (0, 0)
@@ -101,9 +106,19 @@ class ScoredSlide:
 class Collector:
     """Any thread may add tiles. One at a time may pass them to the model, and add the answers."""
 
-    def __init__(self, grid: TileGrid, manifest: Manifest, wanted: NDArray[np.bool_] | None = None) -> None:
-        """`wanted` marks the tiles to score, if not all are. A tile that is never added is glass."""
-        self.grid, self._manifest, self._wanted = grid, manifest, wanted
+    def __init__(
+        self,
+        grid: TileGrid,
+        manifest: Manifest,
+        wanted: NDArray[np.bool_] | None = None,
+        scores_all: bool = False,
+        embeds: bool = False,
+    ) -> None:
+        """`wanted` marks the tiles of an outline. Only they are scored, unless `scores_all`, and only they can fail the
+        slide. A tile that is never added is glass."""
+        self.grid, self._manifest, self._judged = grid, manifest, wanted
+        self._wanted = wanted = None if scores_all else wanted
+        self.embeddings = Embeddings(manifest) if embeds else None
         self._states = np.zeros(len(grid), np.uint8)
         if wanted is not None:
             self._states[~wanted] = TileState.OUTSIDE
@@ -122,7 +137,9 @@ class Collector:
         """Of a tile that is added twice, the later pixels hold."""
         self._states[tile.index], self._shares[tile.index] = tile.state, tile.tissue_share
         self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
-        if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN):
+        if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and (
+            self._judged is None or self._judged[tile.index]
+        ):
             self._hues[tile.index] = tile.hues
         else:
             self._hues.pop(tile.index, None)
@@ -152,6 +169,8 @@ class Collector:
         """Of a tile that is scored twice, the later answer holds."""
         self.revise(indices, answers)
         self._gallery.add(indices, answers)
+        if self.embeddings and answers.embeddings is not None:
+            self.embeddings.add(indices, answers.embeddings)
         self.answered += len(indices) - int(self._has_answer[list(indices)].sum())
         self._has_answer[list(indices)] = True
 

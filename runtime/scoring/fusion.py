@@ -24,6 +24,7 @@ class Answers:
     """In percent. None if the model's classes have none."""
     cells: Sequence[Cells] | None = None
     """With x and y as shares of the tile's side. None if the model finds no cells."""
+    embeddings: Floats | None = None
 
     def only(self, kept: NDArray[np.bool_]) -> "Answers":
         return Answers(

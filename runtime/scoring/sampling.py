@@ -7,7 +7,7 @@ and a tile that was chosen for any other reason is never evidence.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,9 +61,12 @@ class Evidence:
     def interval(self, figure: float, weights: Values) -> tuple[float, float]:
         """95%, for what the reference would give in place of `figure`, which is the tiles' sum by these weights."""
         centre = figure + float(weights @ self.remaining)
-        for stratum in (stratum for stratum in self.strata if len(stratum.sample)):
+        parts = [Stratum(s.sample[weights[s.sample] > 0], s.unknown[weights[s.unknown] > 0]) for s in self.strata]
+        for stratum in (stratum for stratum in parts if len(stratum.sample)):
             centre += len(stratum.unknown) * float(np.mean(weights[stratum.sample] * self.errors[stratum.sample]))
-        half = math.sqrt(sum(self._spread(stratum, weights).squared(0) for stratum in self.strata))
+        half = math.sqrt(
+            sum(self._spread_of_part(*pair, weights).squared(0) for pair in zip(parts, self.strata, strict=True))
+        )
         # It holds the figure too, which readers expect of it.
         low, high = min(figure, centre - half), max(figure, centre + half)
         return max(0.0, math.floor(100 * low) / 100), min(100.0, math.ceil(100 * high) / 100)
@@ -88,6 +91,18 @@ class Evidence:
             s.unknown[: min(more, max(4 * _FEWEST, len(s.sample)))] for s, more in zip(self.strata, added, strict=True)
         )
         return np.concatenate([np.empty(0, np.int64), *parts])
+
+    def _spread_of_part(self, part: Stratum, whole: Stratum, weights: Values) -> "_Spread":
+        """An outline that is drawn later takes a part of a stratum, whose sample is the whole's that lies in it.
+
+        Tiles of a kind that the sample has missed are taken to be no commoner there. If too few of the sample lie in
+        it, each of its tiles is allowed the largest error that was seen.
+        """
+        spread, size = self._spread(part, weights), len(whole.sample)
+        if size < _FEWEST:
+            return spread
+        largest = float(np.abs(self.errors[whole.sample]).max()) / self.worst + _UNSEEN / size
+        return replace(spread, most=spread.most * (spread.size / size if spread.size >= _FEWEST else min(1, largest)))
 
     def _spread(self, stratum: Stratum, weights: Values) -> "_Spread":
         terms = weights[stratum.sample] * self.errors[stratum.sample]

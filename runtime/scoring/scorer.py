@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from dbx_edge.runtime.arrays import Outputs, Pixels
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath
 from dbx_edge.runtime.errors import InputError, NotFiniteError
 from dbx_edge.runtime.execution import Backend, Key, infer, profiles
+from dbx_edge.runtime.scoring.embeddings import embedding_graphs, embeddings_of
 from dbx_edge.runtime.scoring.fusion import Answers, fuse
 
 Deliver = Callable[[Sequence[int], Answers], None]
@@ -31,21 +33,27 @@ class Scorer:
         if self._closed:
             raise InputError("This Analyzer is closed. Make a new one.")
 
-    def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
-        with closing(self.batches(tiles)) as batches:
+    def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver, embeds: bool = False) -> None:
+        with closing(self.batches(tiles, embeds)) as batches:
             for indices, answers in batches:
                 deliver(indices, answers)
 
-    def batches(self, tiles: Iterable[tuple[Key, Pixels]]) -> Generator[tuple[Sequence[Key], Answers], None, None]:
-        with closing(self.outputs(tiles)) as batches:
+    def batches(
+        self, tiles: Iterable[tuple[Key, Pixels]], embeds: bool = False
+    ) -> Generator[tuple[Sequence[Key], Answers], None, None]:
+        with closing(self.outputs(tiles, embedding_graphs(self._manifest) if embeds else ())) as batches:
             for keys, outputs in batches:
-                yield keys, fuse(self._manifest, outputs)
+                answers = fuse(self._manifest, outputs)
+                yield keys, replace(answers, embeddings=embeddings_of(self._manifest, outputs)) if embeds else answers
 
-    def outputs(self, tiles: Iterable[tuple[Key, Pixels]]) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
+    def outputs(
+        self, tiles: Iterable[tuple[Key, Pixels]], also: Sequence[str] = ()
+    ) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
         """Each batch's keys, and what the graphs gave. The turn lasts until the generator is closed."""
         with self._turn:
             self.check_open()
-            with closing(infer(self._backend, tiles, self._manifest.fusion.graphs)) as batches:
+            wanted = tuple(dict.fromkeys((*self._manifest.fusion.graphs, *also)))
+            with closing(infer(self._backend, tiles, wanted)) as batches:
                 for keys, outputs in batches:
                     if not all(np.isfinite(logits).all() for logits in outputs.values()):
                         raise NotFiniteError(

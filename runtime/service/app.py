@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from dbx_edge.runtime.errors import BackendError, DbxError, OutputError, ScanError
 from dbx_edge.runtime.progress import timestamp
-from dbx_edge.runtime.results import RESEARCH_USE, check_writable
+from dbx_edge.runtime.results import RESEARCH_USE
 from dbx_edge.runtime.service.guard import Guard, refused
 from dbx_edge.runtime.service.limits import MAX_STRIP_BYTES, REQUESTS_PER_SECOND, RefusalError
 from dbx_edge.runtime.service.scan_routes import scan_routes
@@ -68,7 +68,7 @@ def health(scans: Scans) -> Health:
     analyzer, ran = scans.analyzer, scans.analyzer.provenance
     cause = scans.device_fault
     try:
-        check_writable(scans.out.path)
+        scans.out.check()
     except OutputError as error:
         cause = cause or str(error)
     limits = {"strip_bytes": MAX_STRIP_BYTES, "requests_per_second": REQUESTS_PER_SECOND}
@@ -96,6 +96,10 @@ async def _explain(_request: Request, error: Exception) -> Response:
     if isinstance(error, RefusalError):
         return refused(error)
     if isinstance(error, RequestValidationError):
+        if any(fault["type"] == "json_invalid" or isinstance(fault.get("input"), bytes) for fault in error.errors()):
+            return refused(
+                RefusalError(422, "bad-request", "The body must be valid JSON, with the Content-Type application/json.")
+            )
         faults = (
             f"{'.'.join(map(str, fault['loc'][1:2])) or 'the body'}: {fault['msg']}" for fault in error.errors()[:5]
         )

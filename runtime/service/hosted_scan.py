@@ -13,7 +13,7 @@ import numpy as np
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import BackendError, NotFiniteError, OutputError, ScanTimeoutError
-from dbx_edge.runtime.results import OutputFolder, ResultFolder, SlideResult, check_writable
+from dbx_edge.runtime.results import OutputFolder, ResultFolder, SlideResult
 from dbx_edge.runtime.service.events import EventLog
 from dbx_edge.runtime.service.limits import RefusalError, ServiceLimits
 from dbx_edge.runtime.service.metrics import Metrics
@@ -32,12 +32,13 @@ class HostedScan:
         self, asked: NewScan, analyzer: Analyzer, out: OutputFolder, limits: ServiceLimits, metrics: Metrics
     ) -> None:
         self.grid = scan_grid(asked.name, asked.size, asked.mpp, analyzer.manifest.tiling)
-        check_writable(out.path)
+        out.check()
         self.id, self._out, self._metrics, self._classes = secrets.token_hex(8), out, metrics, analyzer.classes
         self.state: State = "open"
         self.summary: dict[str, Any] | None = None
         self.backlog = {"incomplete": 0, "waiting": 0, "scored": 0}
         self.events = EventLog(out.path, {"scan": self.id, "reference": asked.reference})
+        self._asked, self._has_pixels = asked, False
         self.device_fault: str | None = None
         self._cause, self._told_at = "", 0.0
         self.heard_at = time.monotonic()
@@ -67,6 +68,7 @@ class HostedScan:
             except ScanTimeoutError as error:
                 text = "The backlog is full, so this strip was not taken. Wait, and send it again."
                 raise RefusalError(429, "backlog-full", text) from error
+            self._has_pixels = True
             self._tell_backlog(scan)
 
     def finish(self) -> dict[str, Any]:
@@ -74,17 +76,25 @@ class HostedScan:
         with self._finishing:
             if self.summary is None:
                 with self._using("open", "finishing") as scan, self._metrics.finish_seconds.time():
+                    if not self._has_pixels:
+                        raise RefusalError(
+                            409, "no-pixels", "This scan has had no strip. Send its pixels, or cancel it."
+                        )
                     self.state = "finishing"
                     self._save(scan.close())
             return self.summary or {}
 
-    def cancel(self, how: State = "cancelled", cause: str = "It was cancelled.") -> None:
+    def cancel(self, how: State = "cancelled", cause: str = "The host asked for that.") -> None:
         with self._changing:
             if (scan := self._scan) is None:
                 return
             if isinstance(scan.failure, BackendError) and not isinstance(scan.failure, NotFiniteError):
                 self.device_fault = str(scan.failure)
             scan.cancel()
+            if how == "failed":
+                with contextlib.suppress(OutputError):
+                    self._out.add_failed_scan(self._asked.name, self.id[:8], self._asked.reference, cause)
+                    self._out.write_tables()
             self._end(how, how, {"cause": cause})
         # It raises what has stopped it, and frees its threads and its spool.
         with contextlib.suppress(Exception):
@@ -106,7 +116,11 @@ class HostedScan:
 
     def refusal(self) -> RefusalError:
         cause = f" {self._cause}" if self._cause else ""
-        return RefusalError(409, f"scan-{self.state}", f"This scan is {self.state}.{cause} Start another.")
+        return RefusalError(
+            409,
+            f"scan-{self.state}",
+            f"This scan {'has' if self.state == 'failed' else 'is'} {self.state}.{cause} Start another.",
+        )
 
     @contextlib.contextmanager
     def _using(self, *states: State) -> Iterator[Scan]:

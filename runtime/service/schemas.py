@@ -59,7 +59,7 @@ class Health(BaseModel):
     gate: str
     self_test: Literal["passed"]
     open_scans: int
-    limits: dict[str, float]
+    limits: dict[str, int | float]
 
 
 class Problem(BaseModel):

@@ -15,7 +15,7 @@ from dbx_edge.runtime.system import sha256
 SLIDE_SUFFIXES = SCANNER_SUFFIXES | UNSUPPORTED_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
 MASK_SUFFIX = "_mask"
 _UNFINISHED = frozenset({".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp"})
-_RESULT_FILES = frozenset({"heatmap.png", "thumbnail.jpg", "tiles.geojson", "summary.json"})
+_RESULT_FILES = frozenset({"heatmap.png", "thumbnail.jpg", "tiles.geojson", "outline.geojson", "summary.json"})
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,8 @@ class Scan:
         self._assembling, self._counting, self._examining = (threading.Lock() for _ in range(3))
         self._waiting, self._clock = 0, StageClock()
         self._closing = False
+        self._pushed_px = np.zeros(2, np.int64)
+        """In all, and on the slide."""
         self._failure: BaseException | None = None
         self._result: SlideResult | None = None
         self._readers = [self._thread("dbx-scan-reader", self._read) for _ in range(readers)]
@@ -152,6 +154,8 @@ class Scan:
             if self._closing:
                 raise ScanError("This scan is closed. Start another with Analyzer.scan.")
             self._enqueue(self._assembler.add(strip, x, y, replace))
+            inside = np.clip((x + strip.shape[1], y + len(strip)), 0, self._grid.slide_px) - np.maximum((x, y), 0)
+            self._pushed_px += (len(strip) * strip.shape[1], inside.prod())
 
     @property
     def backlog(self) -> ScanBacklog:
@@ -223,6 +227,7 @@ class Scan:
             padded=tuple(sorted(padded.intersection(result.scored))),
             cut_short=tuple(sorted(index for index in cut_short if result.tissue_shares[index] > 0)),
             unreplaced=tuple(sorted(unreplaced)),
+            overhang=float(1 - self._pushed_px[1] / self._pushed_px[0]) if self._pushed_px[0] else 0,
             reading_seconds=self._clock.seconds,
         )
 

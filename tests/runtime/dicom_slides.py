@@ -17,7 +17,7 @@ def item(**attributes):
     return data
 
 
-def save_dicom_slide(folder, pixels, mpp=(0.5, 0.5), without=()):
+def save_dicom_slide(folder, pixels, mpp=(0.5, 0.5), without=(), **changes):
     """Two levels, of which the coarser comes first by name. The image's rows run along the slide's -y."""
     folder.mkdir(parents=True)
     study, series, frame, specimen = (pydicom.uid.generate_uid() for _ in range(4))
@@ -56,6 +56,8 @@ def save_dicom_slide(folder, pixels, mpp=(0.5, 0.5), without=()):
             | {"OpticalPathSequence": [item(OpticalPathIdentifier="1")], "PixelData": encapsulate(frames)}
             | {"SharedFunctionalGroupsSequence": [item(PixelMeasuresSequence=[measures])]}
         )
+        with pydicom.config.disable_value_validation():
+            data.update(changes)
         for keyword in without:
             del data[keyword]
         data.file_meta = pydicom.dataset.FileMetaDataset()

@@ -113,3 +113,9 @@ def test_a_slide_that_results_cannot_be_tied_to_gets_a_clear_message(tmp_path):
     done = invoke(main, tmp_path / "slides", "-o", tmp_path / "out", "--dicom")
     assert done.exit_code == 1
     assert "c.tif is not a DICOM slide" in done.output and "a.dcm lacks FrameOfReferenceUID" in done.output
+
+
+def test_a_date_that_is_no_date_is_left_empty_and_reaches_no_other_file(tmp_path):
+    save_dicom_slide(tmp_path / "slide", PIXELS[:256, 256:512], PatientBirthDate="1970-01-02", StudyDate="00000000")
+    assert invoke(main, tmp_path / "slide", "-o", tmp_path / "out", "--dicom").exit_code == 0
+    assert not [file for file in (tmp_path / "out").rglob("*") if file.is_file() and b"1970-01" in file.read_bytes()]

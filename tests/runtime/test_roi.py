@@ -66,9 +66,9 @@ def test_a_folder_is_matched_by_name_and_a_changed_outline_is_scored_again(calib
         outline(tmp_path / "rois/s1.xml", (0, 0, width, 256))
         return invoke(main, slides, "--model", calibrated, "-o", out, "--roi", roi)
 
-    assert (run(256).exit_code, [row["tiles"] for row in rows(out)]) == (1, ["1", "1", ""])
-    assert "has no outline for s2.tif" in rows(out)[2]["cause"]
-    assert (run(300).stdout.count("done earlier"), rows(out)[1]["tiles"]) == (1, "2")
+    assert (run(256).exit_code, [row["tiles"] for row in rows(out)]) == (0, ["1", "1", "2"])
+    assert "has no outline for s2.tif. The model's bed" in run(256).stderr
+    assert (run(300).stdout.count("done earlier"), rows(out)[1]["tiles"]) == (2, "2")
     assert "can outline one slide, not 3" in run(300, tmp_path / "rois/s1.xml").stderr
     shutil.copy(slides / "s1.tif", slides / "s1.tiff")
     assert "could outline 2 slides" in run(300).stderr

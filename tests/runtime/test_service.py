@@ -141,11 +141,20 @@ def test_bad_requests_get_their_cause_and_harm_no_scan(host, direct):
             f"{head}Authorization: {http.headers['Authorization']}\r\nContent-Length: {PIXELS.size}\r\n\r\nabc".encode()
         )
     other = host.start(PIXELS)
+    assert http.post(f"{other}/finish").json()["code"] == "no-pixels"
     assert http.post("/scans", json=good).json()["code"] == "too-many-scans"
     assert http.delete(other).json()["state"] == host.events(other)[-1]["event"] == "cancelled"
     host.put(scan, PIXELS)
     assert http.post(f"{scan}/finish").json()["folder"] == "_con"
     assert (host.out / "_con/tiles.csv").read_bytes() == (direct / "tiles.csv").read_bytes()
+
+
+def test_a_wrong_size_is_noticed_and_a_failed_scan_gets_a_row(host):
+    host.put(small := host.start(PIXELS[:256, :256]), PIXELS)
+    assert "pixels-outside" in host.http.post(f"{small}/finish").json()["notice_codes"]
+    host.put(dark := host.start(PIXELS, "lamp off"), PIXELS * 0)
+    assert host.http.post(f"{dark}/finish").json()["code"] == "scan-failed"
+    assert [row["status"] for row in rows(host.out) if row["slide"] == "lamp off"] == ["failed"]
 
 
 def test_it_listens_on_loopback_and_tells_of_its_model_and_its_contract(host):

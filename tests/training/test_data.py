@@ -13,9 +13,9 @@ from PIL import Image
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import DbxError, InputError
 from dbx_edge.runtime.cli import main as run
+from dbx_edge.runtime.patients import patient_key
 from dbx_edge.training.data import reading
 from dbx_edge.training.data.labels import LabelRules, interpret
-from dbx_edge.training.data.patients import patient_key
 from dbx_edge.training.data.reading import Source, read_dataset
 from dbx_edge.training.data.regions import tile_origins
 from tests.samples import PUBLIC_DATA, Notes, corners, invoke, needs_public_data, save_masked_images, save_tiff, sedeen
@@ -269,7 +269,7 @@ def test_a_quote_that_swallows_rows_is_refused_with_its_line(closed_later, tmp_p
 
 
 def test_a_table_past_its_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("dbx_edge.training.data.tables.MAX_ROWS", 10)
+    monkeypatch.setattr("dbx_edge.runtime.patients.tables.MAX_ROWS", 10)
     with pytest.raises(InputError, match="over 10 lines"):
         from_table(tmp_path, "file,label\n" + "a.png,low\n" * 40)
 

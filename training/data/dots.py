@@ -13,9 +13,9 @@ from scipy.spatial import KDTree
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements import Shape
+from dbx_edge.runtime.patients import plain
 from dbx_edge.runtime.scoring import BENIGN, CELL_CLASSES, LYMPHOCYTE, STROMA, TUMOUR
 from dbx_edge.runtime.slides import TileGrid
-from dbx_edge.training.data.labels import plain
 
 M2C_SUFFIX = "_gt_class_coords.txt"
 M2C_MPP = 0.5

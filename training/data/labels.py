@@ -1,7 +1,6 @@
 """Turns the labels that people wrote into classes, and into percentages where they are numbers."""
 
 import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +8,10 @@ from typing import Literal
 
 from dbx_edge.runtime.bundle import PAPER_CLASSES
 from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.patients import MISSING, plain
 
 CUTOFFS = (0.0, 30.0, 70.0)
 MAX_CLASSES = 100
-MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "unknown", "?", "-"})
-"""What people and programs write for a value that they do not have."""
 
 Scale = Literal["percent", "fraction", "class"]
 
@@ -49,10 +47,6 @@ class Vocabulary:
     classes: tuple[str, ...]
     meanings: Mapping[str, Label]
     """For each label that is understood. The others are unknown."""
-
-
-def plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def interpret(places: Mapping[str, str], rules: LabelRules) -> Vocabulary:

@@ -7,13 +7,12 @@ from pathlib import Path, PurePosixPath
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements import AnnotationIndex, read_annotations
+from dbx_edge.runtime.patients import TABLE_SUFFIXES, Row, plain_id, read_table
 from dbx_edge.runtime.progress import some
 from dbx_edge.runtime.slides import MASK_SUFFIX, files_below, find_slides, is_mask
-from dbx_edge.training.data import tables
 from dbx_edge.training.data.dots import M2C_MPP, M2C_SUFFIX
 from dbx_edge.training.data.items import Item, Omissions
-from dbx_edge.training.data.patients import BREAKHIS_NAME, UCSB_NAME, plain_id
-from dbx_edge.training.data.tables import Row, read_table
+from dbx_edge.training.data.patients import BREAKHIS_NAME, UCSB_NAME
 
 _BREASTPATHQ_MPP = 0.5
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -37,7 +36,7 @@ def find_items(
         raise InputError(f"{data} holds no slides or images. Check the path.")
     if dots := [file for file in files_below(data, {".txt"}) if file.name.lower().endswith(M2C_SUFFIX)]:
         return "BRCA-M2C", _dotted(data, images, dots, omissions)
-    sheets = (file for file in files_below(data, tables.SUFFIXES) if not (skip and file.samefile(skip)))
+    sheets = (file for file in files_below(data, TABLE_SUFFIXES) if not (skip and file.samefile(skip)))
     if held := {file.name: rows for file in sheets if (rows := read_table(file, _has_labels))}:
         rows = [row for part in held.values() for row in part]
         return f"the table {' and '.join(held)}", _listed(rows, data, images, omissions)

@@ -14,6 +14,7 @@ from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.bundle import PAPER_CLASSES, Tiling
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements import Shape
+from dbx_edge.runtime.patients import patient_key, plain
 from dbx_edge.runtime.progress import SILENT, Reporter, some
 from dbx_edge.runtime.slides import (
     TileCutter,
@@ -27,10 +28,10 @@ from dbx_edge.runtime.slides import (
 from dbx_edge.training.data.dataset import Dataset, Sample
 from dbx_edge.training.data.dots import read_m2c
 from dbx_edge.training.data.items import Item, Omissions
-from dbx_edge.training.data.labels import Label, LabelRules, Vocabulary, interpret, plain
+from dbx_edge.training.data.labels import Label, LabelRules, Vocabulary, interpret
 from dbx_edge.training.data.layouts import find_items
 from dbx_edge.training.data.masks import read_mask
-from dbx_edge.training.data.patients import BREAKHIS_NAME, PatientTable, patient_in_name, patient_key
+from dbx_edge.training.data.patients import BREAKHIS_NAME, PatientTable, patient_in_name
 from dbx_edge.training.data.regions import region_tiles
 from dbx_edge.training.data.spool import Spool
 

@@ -1,37 +1,92 @@
-"""What the label of an area means for the tumour bed."""
+"""What the label of an area means: the tumour bed, or a correction."""
 
 import re
 import unicodedata
+from bisect import bisect_left
 from enum import Enum, auto
+from typing import NamedTuple
 
+from dbx_edge.runtime.bundle import Manifest
+from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements.annotations.shapes import Shape
 
 
 class Meaning(Enum):
     BED = auto()
     LEFT_OUT = auto()
+    IN_SITU = auto()
+    SCORE = auto()
     NOT_BED = auto()
     UNSAID = auto()
 
 
+class Score(NamedTuple):
+    """What a pathologist has given an area."""
+
+    percent: float
+    tile_class: int
+    """A position in the model's classes."""
+    label: str
+
+
+LABELS = {Meaning.BED: "Tumour bed", Meaning.LEFT_OUT: "Ignore*", Meaning.IN_SITU: "in situ"}
+
+# A bare number is no percentage: viewers number their shapes.
+_PERCENT = re.compile(r"(?P<prefix>(cellularity|tb)[\s:=_-]*)?(?P<value>\d*[.,]?\d+)\s*(?(prefix)%?|%)( cellularity)?")
 # Matched against a label's letters alone, so spaces, underscores and numbers make no difference.
 _BED = re.compile(r"(residual)?(tumou?r)?bed(area|outline)?(revised|corrected|edited|final|new|copy)?")
 _LEFT_OUT = re.compile(
     r"(ignored?|exclu(ded?|sion)|leftout|art[ie]facts?|(tissue)?folds?|pen|ink|marker|(air)?bubbles?|blur(red)?|"
     r"outoffocus)(mark(s|ings?)?|pen|art[ie]facts?|area|region)?"
 )
-_NO_TUMOUR = re.compile(
-    r"(healthy|normal|benign|negative|stroma|fat|adipose|necrosis|background|immunecells|lymphocytes|"
-    r"(no|non|not)(tumou?r|cancer|(tumou?r)?bed)|tumou?rfree)(tissue|breast|area|region)?"
+_IN_SITU = re.compile(r"(((ductal|lobular)?carcinoma|tumou?r)?insitu(carcinoma)?|[dl]?cis)(area|region)?")
+_HEALTHY = re.compile(
+    r"(healthy|normal|benign|negative|(no|non|not)(tumou?r|cancer)|tumou?rfree)(tissue|breast|glands?|area|region)?"
+)
+_NOT_BED = re.compile(
+    r"(stroma|fat|adipose|necrosis|background|immunecells|lymphocytes|(no|non|not)(tumou?r)?bed)(tissue|area|region)?"
 )
 
 
-def meaning_of(shape: Shape) -> Meaning:
+def meaning_of(shape: Shape, file: str, manifest: Manifest) -> Meaning:
     """By its label, or by its name: a viewer has both, and people use either."""
-    texts = [unicodedata.normalize("NFKC", text).strip() for text in (shape.label or "", shape.name)]
-    words = [re.sub(r"[\W\d_]", "", text.casefold()) for text in texts]
+    texts = _texts(shape)
+    words = list(map(_letters, texts))
     if any(text.endswith("*") for text in texts) or _LEFT_OUT.fullmatch(words[0]):
         return Meaning.LEFT_OUT
     if any(map(_BED.fullmatch, words)):
         return Meaning.BED
-    return Meaning.NOT_BED if shape.is_tile or any(map(_NO_TUMOUR.fullmatch, words)) else Meaning.UNSAID
+    if manifest.has_cellularity and any(map(_IN_SITU.fullmatch, words)):
+        return Meaning.IN_SITU
+    if score_of(shape, file, manifest):
+        return Meaning.SCORE
+    is_ruled_out = shape.is_tile or any(_NOT_BED.fullmatch(word) or _HEALTHY.fullmatch(word) for word in words)
+    return Meaning.NOT_BED if is_ruled_out else Meaning.UNSAID
+
+
+def score_of(shape: Shape, file: str, manifest: Manifest) -> Score | None:
+    """A percentage comes before a class, which stands for its usual percentage."""
+    if not manifest.has_cellularity:
+        return None
+    texts, usual = _texts(shape), [tile_class.cellularity or 0 for tile_class in manifest.classes]
+    if match := next(filter(None, map(_PERCENT.fullmatch, texts)), None):
+        percent = float(match["value"].replace(",", "."))
+        if percent > 100 or (0 < percent < 1 and "%" not in match[0]):
+            raise InputError(f"{shape.name} in {file} is labelled {match[0]!r}. Give 0 to 100, with a % sign.")
+        nearest = min(range(len(usual)), key=lambda at: abs(usual[at] - percent))
+        return Score(percent, bisect_left(manifest.cutoffs, percent) if manifest.cutoffs else nearest, f"{percent:g}%")
+    names = [tile_class.name.casefold() for tile_class in manifest.classes]
+    for text in texts:
+        if _HEALTHY.fullmatch(_letters(text)):
+            return Score(0, usual.index(min(usual)), "healthy")
+        if (name := text.removesuffix(" cellularity")) in names:
+            return Score(usual[at := names.index(name)], at, manifest.classes[at].name)
+    return None
+
+
+def _texts(shape: Shape) -> list[str]:
+    return [unicodedata.normalize("NFKC", text).strip().casefold() for text in (shape.label or "", shape.name)]
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W\d_]", "", text)

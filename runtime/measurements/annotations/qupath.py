@@ -54,7 +54,11 @@ def _measurements(feature: dict[str, Any]) -> dict[str, Any]:
 
 
 def _called_class(feature: dict[str, Any]) -> str | None:
-    """For one of our tiles, the model's class. Its own label wins a tie, which rounding can make."""
+    """For one of our tiles, the class that we gave it. Its own label wins a tie, which rounding can make."""
+    if corrected := [
+        key.removeprefix("corrected_to_") for key in _measurements(feature) if key.startswith("corrected_to_")
+    ]:
+        return corrected[0]
     shares = {key[5:]: value for key, value in _measurements(feature).items() if key.startswith("prob_")}
     return max(shares, key=lambda name: (shares[name], name == _label(feature)), default=None)
 
@@ -68,4 +72,5 @@ def _shape(feature: dict[str, Any], number: int) -> Shape:
     except (TypeError, ValueError) as error:
         raise ValueError(f"the points of {name or f'shape {number}'} are too few, or not all finite numbers") from error
     by_model = label == called or (label in OWN_LABELS and "area_mm2" in _measurements(feature))
-    return Shape(name or f"shape {number}", label or name or None, geometry, by_model, is_tile=called is not None)
+    area = float(_measurements(feature).get("area_mm2", 0)) if by_model and "drawn" not in _measurements(feature) else 0
+    return Shape(name or f"shape {number}", label or name or None, geometry, by_model, called is not None, area or None)

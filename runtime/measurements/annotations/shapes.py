@@ -35,6 +35,16 @@ class Shape:
     """dbx-edge wrote it, and nothing shows that a person has changed its label."""
     is_tile: bool = False
     """It is one of the tiles that dbx-edge has scored."""
+    model_area_mm2: float | None = None
+    """For an outline that the model drew, its area at that time."""
+
+    def is_as_the_model_drew_it(self, mpp: tuple[float, float]) -> bool:
+        # QuPath rounds coordinates to two decimals.
+        slack_px = 0.01 * self.geometry.length
+        return (
+            self.model_area_mm2 is not None
+            and abs(self.model_area_mm2 * 1e6 / math.prod(mpp) - self.geometry.area) <= slack_px
+        )
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ def page_shape(row: Row) -> tuple[list[str], list[str]]:
 
 def page_cells(row: Row) -> str:
     """JSON that is safe in a page: the folder, its page, and for each column its text and then its value or notes."""
-    notes = [row["cause"], row.get("class"), row.get("roi") and f"with {row['roi']}"]
+    notes = [row["cause"], row.get("class"), row.get("is_node") and "lymph node"]
+    notes += [row.get("roi") and f"{'corrected ' * row.get('corrected', 0)}with {row['roi']}"]
     notes += ["no tissue found"] * (row.get("tiles") == 0 and row["status"] == "complete")
     cells = {
         "slide": [row["path"] or row["slide"], *[row["folder"]] * (row["folder"] != row["slide"])],
@@ -61,7 +62,9 @@ def _figures(row: Row) -> dict[str, list[Any]]:
     return {key: [form.format(row[key]), round(row[key], 3)] for key, form in forms.items() if row.get(key) is not None}
 
 
-def cohort_page(out: Path, shapes: Sequence[Any], counts: Mapping[str, int], rows: Sequence[str]) -> bytes:
+def cohort_page(
+    out: Path, shapes: Sequence[Any], counts: Mapping[str, int], rows: Sequence[str], cases: Sequence[Row] = ()
+) -> bytes:
     """The first rows are in the page as HTML, with their thumbnails. The script shows the others on request."""
     used = dict.fromkeys(key for _, keys, _ in shapes for key in keys)
     titles = {key: title for key, (title, _) in _FIGURES.items() if key in used}
@@ -71,10 +74,12 @@ def cohort_page(out: Path, shapes: Sequence[Any], counts: Mapping[str, int], row
     first = [json.loads(row) for row in rows[:ROWS_AT_ONCE]]
     return render(
         "index",
+        ["index"],
         images="data: 'self' file:" if rows[ROWS_AT_ONCE:] else "data:",
         first=[(link, page, cells, _thumbnail(out, link) if page else None) for link, page, cells in first],
         data=Markup(f"[{','.join(rows)}]"),
         total=len(rows),
+        cases=cases,
         at_once=ROWS_AT_ONCE,
         counts={status: counts[status] for status in _STATUSES if status in counts},
         figures=titles,

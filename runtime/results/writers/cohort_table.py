@@ -19,6 +19,14 @@ _BED = ("bed_diameter_1_mm", "bed_diameter_2_mm", "bed_area_mm2", "bed_cellulari
 _LATER = ("model", "model_id", "model_status", "backend", "precision", "gate", "folder", "sha256", "cause", *_BED)
 _FINDINGS = ("specks", "tumour_tiles", "blurred_tiles", "other_stain_tiles", "unscanned_tiles", "pen_tiles")
 _AUDIT = ("audit_tiles", "mean_cellularity_low", "mean_cellularity_high", "bed_cellularity_low", "bed_cellularity_high")
+_REVIEW = (
+    "is_node",
+    "bed_source",
+    "corrected",
+    "bed_in_situ_percent",
+    "model_mean_cellularity",
+    "model_bed_cellularity",
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -35,6 +43,11 @@ def cohort_row(columns: Row, summary: Summary | None, page: str | None) -> Row:
     row["notices"] = list(zip(summary.notice_codes, summary.notices, strict=False))
     if bed := summary.tumour_bed:
         row |= dict(zip(_BED, (*bed.diameters_mm, bed.area_mm2, bed.mean_cellularity), strict=True))
+        row |= {"bed_source": bed.source, "bed_in_situ_percent": bed.in_situ_percent}
+    row |= {"corrected": int(summary.corrections is not None), "is_node": int(summary.is_node)}
+    if fixed := summary.corrections:
+        row["model_mean_cellularity"] = fixed.model_mean_cellularity
+        row["model_bed_cellularity"] = fixed.model_tumour_bed and fixed.model_tumour_bed.mean_cellularity
     if shares := summary.probabilities:
         row |= {"class": max(shares, key=shares.__getitem__)} | {f"prob_{name}": p for name, p in shares.items()}
     elif summary.mpp:
@@ -65,7 +78,7 @@ def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
 
     columns = ["slide", "status", *_FIGURES, *starting("fraction_"), *_LATER, "separate_foci", "roi"]
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
-    return [*columns, "path", *_FINDINGS, *_AUDIT, "reference"]
+    return [*columns, "path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW]
 
 
 def table_line(row: Row, columns: Sequence[str]) -> bytes:

@@ -21,6 +21,12 @@ CELL_COLOURS = ((255, 125, 0), (0, 225, 90), (0, 210, 255), (255, 255, 255))
 """In the order of `CELL_CLASSES`. H&E has none of them, and each dot has a dark rim."""
 
 
+def area_colour(label: str | None) -> tuple[int, int, int]:
+    """Of an area that a pathologist has drawn."""
+    known = {"Tumour bed": (0, 0, 0), "Ignore*": (110, 110, 110), "in situ": (150, 60, 220), "healthy": (0, 150, 60)}
+    return known.get(label or "", (0, 90, 220))
+
+
 def ramp(shares: ArrayLike) -> Pixels:
     """The colour of each value from 0 to 1."""
     stops = np.linspace(0, 1, len(RAMP))

@@ -1,7 +1,7 @@
-"""Writes `tiles.geojson` for QuPath, which counts from the corner of the scanned area."""
+"""Writes `tiles.geojson` and outlines for QuPath, which counts from the corner of the scanned area."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.measurements import OWN_LABELS, Extent, Measurements
+from dbx_edge.runtime.measurements import OWN_LABELS, Extent, Measurements, Shape, class_shares
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.colours import class_colours
+from dbx_edge.runtime.results.writers.colours import area_colour, class_colours
 from dbx_edge.runtime.scoring import ScoredSlide
 
 Feature = dict[str, Any]
@@ -24,12 +24,30 @@ def write_geojson(slide: ScoredSlide, measured: Measurements, summary: Summary, 
     encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write(f'{{"type":"FeatureCollection","notices":{encode(summary.notices)},"features":[')
-        for number, feature in enumerate(chain(_annotations(slide, measured, summary), _tiles(slide, summary))):
+        for number, feature in enumerate(
+            chain(_annotations(slide, measured, summary), _tiles(slide, measured, summary))
+        ):
             file.write(f"{',' * bool(number)}\n{encode(feature)}")
         file.write("\n]}\n")
 
 
-def _tiles(slide: ScoredSlide, summary: Summary) -> Iterator[Feature]:
+def write_outline(slide: ScoredSlide, measured: Measurements, _summary: Summary, path: Path) -> None:
+    path.write_bytes(areas_as_geojson(measured.roi.areas if measured.roi else (), slide.bounds_origin_px))
+
+
+def areas_as_geojson(areas: Sequence[Shape], bounds_origin_px: tuple[int, int], **about: object) -> bytes:
+    """A file for `--roi`."""
+    features = [_drawn(area, bounds_origin_px) for area in areas]
+    return json.dumps({"type": "FeatureCollection", **about, "features": features}, separators=(",", ":")).encode()
+
+
+def _drawn(area: Shape, bounds_origin_px: tuple[int, int]) -> Feature:
+    moved = shapely.transform(area.geometry, lambda points: points - bounds_origin_px)
+    properties = {"objectType": "annotation", "classification": {"name": area.label, "color": area_colour(area.label)}}
+    return {"type": "Feature", "geometry": shapely.geometry.mapping(moved), "properties": properties}
+
+
+def _tiles(slide: ScoredSlide, measured: Measurements, summary: Summary) -> Iterator[Feature]:
     names = [tile_class.name for tile_class in slide.manifest.classes]
     classes = [
         {"name": name, "color": colour} for name, colour in zip(names, class_colours(slide).tolist(), strict=True)
@@ -37,14 +55,23 @@ def _tiles(slide: ScoredSlide, summary: Summary) -> Iterator[Feature]:
     columns = {f"prob_{name}": values for name, values in zip(names, slide.probabilities.T, strict=True)}
     columns |= {} if slide.cellularity is None else {"cellularity": slide.cellularity}
     columns |= {"by_student": slide.by_student.astype("f4")} if slide.is_screened else {}
+    if slide.uncorrected and slide.uncorrected.cellularity is not None:
+        columns["model_cellularity"] = slide.uncorrected.cellularity
+    calls = zip(
+        class_shares(slide, measured.roi).argmax(axis=1).tolist(),
+        slide.probabilities.argmax(axis=1).tolist(),
+        strict=True,
+    )
     rows = zip(*(values.astype(float).round(5).tolist() for values in columns.values()), strict=True)
     mark = {"demonstration": 1} if summary.is_demonstration else {}
     boxes = (slide.boxes_px - (*slide.bounds_origin_px, 0, 0)).tolist()
-    for (x, y, width, height), called, row in zip(
-        boxes, slide.probabilities.argmax(axis=1).tolist(), rows, strict=True
-    ):
+    for (x, y, width, height), (called, own), row in zip(boxes, calls, rows, strict=True):
         ring = [[x, y], [x + width, y], [x + width, y + height], [x, y + height], [x, y]]
-        measurements = dict(zip(columns, row, strict=True)) | mark
+        measurements = (
+            dict(zip(columns, row, strict=True))
+            | mark
+            | ({} if called == own else {f"corrected_to_{names[called]}": 1})
+        )
         yield {
             "type": "Feature",
             "geometry": {"type": "Polygon", "coordinates": [ring]},
@@ -60,6 +87,8 @@ def _annotations(slide: ScoredSlide, measured: Measurements, summary: Summary) -
             "classification": {"name": kind, "color": _COLOURS[kind]},
             "measurements": {name: value for name, value in measurements.items() if value is not None},
         }
+        if kind != REGION and summary.corrections:
+            properties["name"] = f"{kind} (corrected)"
         if kind != REGION and summary.cause:
             properties["name"] = f"{kind} (partial result)"
         if summary.is_demonstration and kind != REGION and not (measured.roi and measured.roi.is_bed):
@@ -73,6 +102,8 @@ def _annotations(slide: ScoredSlide, measured: Measurements, summary: Summary) -
     if (found := measured.findings) is None:
         return
     if found.bed:
-        yield annotation(BED, found.bed.outline_px, sizes(found.bed) | {"mean_cellularity": found.bed.mean_cellularity})
+        figures = {"mean_cellularity": found.bed.mean_cellularity, "drawn": 1 if found.bed.source == "roi" else None}
+        yield annotation(BED, found.bed.outline_px, sizes(found.bed) | figures)
+    yield from (_drawn(area, slide.bounds_origin_px) for area in (measured.roi.corrections if measured.roi else ()))
     yield from (annotation(FOCUS, focus.outline_px, sizes(focus)) for focus in found.separate_foci)
     yield from (annotation(REGION, region.outline_px, {"area_mm2": region.area_mm2}) for region in found.regions)

@@ -95,7 +95,8 @@ def _headline(slide: ScoredSlide, summary: Summary) -> str:
         else "No tissue found"
     )
     figure = "" if mean is None else f", mean cellularity {mean:.1f}%"
-    return f"{'PARTIAL: ' * bool(summary.cause)}{found}{figure}. Model {slide.manifest.name}, {slide.provenance.path}."
+    marks = "PARTIAL: " * bool(summary.cause) + "CORRECTED: " * bool(summary.corrections)
+    return f"{marks}{found}{figure}. Model {slide.manifest.name}, {slide.provenance.path}."
 
 
 def _printable(text: str) -> str:

@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import io
+from collections.abc import Sequence
 from importlib import resources
 
 import jinja2
@@ -17,9 +18,10 @@ def _templates() -> jinja2.Environment:
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
 
 
-def render(name: str, images: str = "data:", **values: object) -> bytes:
-    """`NAME.html` with `NAME.js` inside it. `images` is where its pictures may come from."""
-    script = resources.files(__package__).joinpath(f"templates/{name}.js").read_text(encoding="utf-8")
+def render(name: str, scripts: Sequence[str] = (), images: str = "data:", **values: object) -> bytes:
+    """`NAME.html` with the `scripts` inside it. `images` is where its pictures may come from."""
+    folder = resources.files(__package__) / "templates"
+    script = '"use strict";\n' + "".join((folder / f"{own}.js").read_text(encoding="utf-8") for own in scripts)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src {images}; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     page = _templates().get_template(f"{name}.html").render(script=Markup(script), policy=policy, **values)

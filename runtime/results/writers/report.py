@@ -26,7 +26,7 @@ _LEFT_OUT = {
 }
 
 
-def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, path: Path) -> None:
+def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, is_in_cohort: bool, path: Path) -> None:
     grid, scale = slide.grid, np.array(slide.grid.mpp or (1, 1))
     states = np.where(slide.states == TileState.OUTSIDE_TISSUE, TileState.OUTSIDE, slide.states).astype(np.uint8)
     heat = np.zeros((len(grid), 4), np.uint8)
@@ -51,7 +51,9 @@ def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, p
     }
     page = render(
         "report",
+        ["report"],
         summary=summary,
+        is_in_cohort=is_in_cohort,
         runs_as=str(slide.provenance.path),
         audited=summary.audit if _has_fast_answers(slide) else None,
         proof=_proof,

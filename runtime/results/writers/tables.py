@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dbx_edge.runtime.measurements import Measurements
+from dbx_edge.runtime.measurements import Measurements, grid_shares
 from dbx_edge.runtime.results.summary import Summary
 from dbx_edge.runtime.scoring import CELL_CLASSES, ScoredSlide
 
@@ -20,6 +20,13 @@ def write_tiles(slide: ScoredSlide, measured: Measurements, summary: Summary, pa
         columns["cellularity"] = [f"{value:.3f}" for value in slide.cellularity.tolist()]
     if measured.roi:
         columns["roi_share"] = [f"{value:.4f}" for value in measured.roi.shares[list(slide.scored)].tolist()]
+    if (roi := measured.roi) and summary.corrections and (own := (slide.uncorrected or slide).cellularity) is not None:
+        scored = list(slide.scored)
+        columns["model_cellularity"] = [f"{value:.3f}" for value in own.tolist()]
+        columns["corrected_share"] = [f"{value:.4f}" for value in (roi.overridden * roi.shares)[scored].tolist()]
+        columns["in_situ_share"] = [
+            f"{value:.4f}" for value in grid_shares(roi.in_situ_px, slide.grid)[scored].tolist()
+        ]
     if slide.is_screened:
         columns["scored_by"] = np.where(slide.by_student, "student", "teacher").tolist()
     if summary.is_demonstration:
@@ -30,11 +37,16 @@ def write_tiles(slide: ScoredSlide, measured: Measurements, summary: Summary, pa
         writer.writerows(zip(*columns.values(), strict=True))
 
 
-def write_cells(slide: ScoredSlide, _measured: Measurements, _summary: Summary, path: Path) -> None:
-    cells = slide.cells
-    assert cells is not None
+def write_cells(slide: ScoredSlide, _measured: Measurements, summary: Summary, path: Path) -> None:
+    cells, own = slide.cells, (slide.uncorrected or slide).cells
+    assert cells is not None and own is not None
+    endings = [f",{name}\n" if summary.corrections else "\n" for name in CELL_CLASSES]
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.write("x,y,class,score\n")
+        file.write(f"x,y,class,score{',model_class' * bool(summary.corrections)}\n")
         for start in range(0, len(cells), _CELLS_AT_ONCE):
-            rows = cells[start : start + _CELLS_AT_ONCE].tolist()
-            file.write("".join([f"{x:.1f},{y:.1f},{CELL_CLASSES[kind]},{score:.3f}\n" for x, y, kind, score in rows]))
+            part = np.s_[start : start + _CELLS_AT_ONCE]
+            rows = zip(cells[part].tolist(), own["class"][part].tolist(), strict=True)
+            lines = [
+                f"{x:.1f},{y:.1f},{CELL_CLASSES[kind]},{score:.3f}{endings[was]}" for (x, y, kind, score), was in rows
+            ]
+            file.write("".join(lines))

@@ -32,7 +32,7 @@ def write_cells(source: SourceImage, cells: Cells, summary: Summary, path: Path)
                     *(number, hd.UID(), name, _ANATOMICAL_STRUCTURE, term(name.upper(), f"Nucleus, {name}")),
                     graphic_type="POINT",
                     graphic_data=list(points[:, None]),
-                    algorithm_type="AUTOMATIC",
+                    algorithm_type="SEMIAUTOMATIC" if summary.corrections else "AUTOMATIC",
                     algorithm_identification=algorithm,
                     measurements=[scores],
                     display_color=hd.color.CIELabColor.from_rgb(*CELL_COLOURS[kind]),

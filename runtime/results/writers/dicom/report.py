@@ -42,10 +42,15 @@ def write_report(source: SourceImage, measured: Measurements, summary: Summary, 
             measurements=sizes + more,
         )
 
-    with source.making(summary, "Measurements", 2) as series:
+    with source.making(summary, "Report", 2) as series:
         groups = [_whole_slide(source, summary, algorithm)]
         if bed := measured.bed:
-            groups.append(outlined(bed, "Tumour bed", term("BED", "Tumour bed"), _mean(bed.mean_cellularity)))
+            figures = _mean(bed.mean_cellularity)
+            if bed.in_situ_percent is not None:
+                figures.append(
+                    hd.sr.Measurement(term("IN-SITU", "Tumour in situ"), bed.in_situ_percent, codes.UCUM.Percent)
+                )
+            groups.append(outlined(bed, "Tumour bed", term("BED", "Tumour bed"), figures))
         for number, focus in enumerate(found.separate_foci if found else (), 1):
             groups.append(outlined(focus, f"Separate focus {number}", term("FOCUS", "Separate focus of tumour"), []))
         device = hd.sr.DeviceObserverIdentifyingAttributes(
@@ -72,7 +77,10 @@ def _whole_slide(source: SourceImage, summary: Summary, algorithm: Any) -> Any:
         qualitative_evaluations=[hd.sr.QualitativeEvaluation(term("STATUS", "Status of the result"), status)],
         source_images=[hd.sr.SourceImageForMeasurementGroup.from_source_image(source.data)],
     )
-    for notice in summary.notices:
+    outlined = [f"Only the tissue inside the outline in {summary.roi.file} is measured."] if summary.roi else []
+    if summary.tumour_bed and summary.tumour_bed.source == "roi":
+        outlined.append("The bed's outline is that file's, and not the algorithm's.")
+    for notice in (*outlined, *summary.notices):
         group[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, notice, "CONTAINS"))
     return group
 

@@ -11,6 +11,7 @@ import numpy as np
 import pydicom
 from numpy.typing import ArrayLike, NDArray
 from pydicom.sr.coding import Code
+from pydicom.valuerep import DA, TM
 
 from dbx_edge.runtime.errors import SlideError
 from dbx_edge.runtime.results.summary import Summary
@@ -41,11 +42,18 @@ class SourceImage:
                 f"{slide.name} lacks {' and '.join(lacking)}, so DICOM results cannot be placed on it. "
                 "Export it again with all its attributes, or leave out --dicom."
             )
-        # Before the character set changes.
-        self.data.decode()
-        for keyword in _MAY_BE_EMPTY:
-            self.data.setdefault(keyword, "")
-        with self._explained():
+        with self._explained(), warnings.catch_warnings(action="ignore"):
+            if not np.isclose(
+                np.linalg.norm(np.cross(*np.reshape(self.data.ImageOrientationSlide, (2, 3)))), 1, atol=0.01
+            ):
+                raise SlideError(
+                    f"{slide.name} has no valid ImageOrientationSlide. Export it again, or leave out --dicom."
+                )
+            # Before the character set changes.
+            self.data.decode()
+            for keyword in _MAY_BE_EMPTY:
+                if not _is_valid(self.data.setdefault(keyword, "")):
+                    self.data[keyword].value = ""
             self._to_slide = hd.spatial.ImageToReferenceTransformer.for_image(self.data, for_total_pixel_matrix=True)
 
     @property
@@ -61,7 +69,12 @@ class SourceImage:
     @contextmanager
     def making(self, summary: Summary, what: str, number: int) -> Iterator[dict[str, Any]]:
         """Yields the arguments that start a new series."""
-        marks = ["PARTIAL"] * bool(summary.cause) + ["DEMO"] * summary.is_demonstration
+        marks = (
+            ["PARTIAL"] * bool(summary.cause)
+            + ["CORRECTED"] * bool(summary.corrections)
+            + ["DEMO"] * summary.is_demonstration
+        )
+        marks = marks or ["OUTLINED"] * bool(summary.roi)
         with self._explained(), warnings.catch_warnings(action="ignore"):
             yield {
                 "series_instance_uid": hd.UID(),
@@ -82,8 +95,9 @@ class SourceImage:
         try:
             yield
         except (AttributeError, LookupError, TypeError, ValueError) as error:
+            # Not the error's own words, which may quote the patient's details.
             raise SlideError(
-                f"DICOM results cannot be made from the attributes of {self._name} ({error}). "
+                f"DICOM results cannot be made from the attributes of {self._name} ({type(error).__name__}). "
                 "Check it with a DICOM validator, or leave out --dicom."
             ) from error
 
@@ -96,6 +110,17 @@ def term(value: str, meaning: str) -> Code:
 def short(text: str) -> str:
     """As a long string, which has no backslash and at most 64 characters."""
     return "".join(letter if letter.isprintable() and letter != "\\" else " " for letter in text)[:64]
+
+
+def _is_valid(element: pydicom.DataElement) -> bool:
+    """De-identifying tools put words and zeros in place of dates."""
+    try:
+        {"DA": DA, "TM": TM}.get(element.VR, str)(element.value)
+        if element.keyword == "PatientSex":
+            return element.value in ("M", "F", "O", "")
+    except ValueError:
+        return False
+    return True
 
 
 def _level(file: Path) -> pydicom.Dataset | None:

@@ -1,7 +1,6 @@
-"use strict";
 const byId = (id) => document.getElementById(id);
-const body = document.querySelector("tbody");
-const headers = Array.from(document.querySelectorAll("th"));
+const body = document.querySelector("#slides tbody");
+const headers = Array.from(document.querySelectorAll("#slides th"));
 const atOnce = Number(body.dataset.atOnce);
 const collator = new Intl.Collator(undefined, { numeric: true });
 const thumbnails = new Map(Array.from(body.querySelectorAll("img"), (image) => [image.dataset.folder, image.src]));

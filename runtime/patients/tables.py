@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,11 +11,12 @@ from typing import TextIO
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.slides import SLIDE_SUFFIXES
 
-SUFFIXES = frozenset({".csv", ".tsv"})
+TABLE_SUFFIXES = frozenset({".csv", ".tsv"})
 MAX_BYTES, MAX_ROWS = 100_000_000, 500_000
 _TITLE_ROWS, _LONGEST_LINE = 20, 1_000_000
 
-ALIASES = {
+Aliases = Mapping[str, Sequence[str]]
+ALIASES: Aliases = {
     "file": ("file", "filename", "path", "filepath", "image", "imagename", "patch"),
     "label": ("label", "class", "cellularity", "y"),
     "patient": ("patient", "patientid", "case", "caseid"),
@@ -30,7 +31,11 @@ ALIASES = {
 class Row:
     where: str
     cells: Mapping[str, str]
-    """By the keys of `ALIASES`."""
+    """By the keys of the aliases."""
+    titles: Mapping[str, str]
+    """What the header calls each of those."""
+    unread: Sequence[str]
+    """Its other titles."""
 
     def __getitem__(self, column: str) -> str:
         if not self.cells[column]:
@@ -38,12 +43,12 @@ class Row:
         return self.cells[column]
 
 
-def read_table(file: Path, suits: Callable[[set[str]], bool]) -> list[Row] | None:
+def read_table(file: Path, suits: Callable[[set[str]], bool], aliases: Aliases = ALIASES) -> list[Row] | None:
     """The rows below the first header whose columns suit, or None if there is no such header."""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{file} is a workbook. Save its sheet as CSV UTF-8.")
     if file.suffix.lower() in SLIDE_SUFFIXES:
-        raise InputError(f"{file} is one image. Give the folder of the data set, or its table.")
+        raise InputError(f"{file} is one image. Give a table, or for training the folder of the data set.")
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES // 10**6} MB, the limit for a table. Keep only its labels.")
     try:
@@ -51,8 +56,8 @@ def read_table(file: Path, suits: Callable[[set[str]], bool]) -> list[Row] | Non
             with file.open(encoding="utf-8-sig", newline="") as text:
                 lines = _lines(file, text, delimiter)
                 for _, header in islice(lines, _TITLE_ROWS):
-                    if suits(set(_columns(header))):
-                        return _rows(file, header, lines, delimiter)
+                    if suits(set(_columns(header, aliases))):
+                        return _rows(file, header, lines, delimiter, aliases)
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from error
     return None
@@ -78,20 +83,23 @@ def _plain(title: str) -> str:
     return re.sub(r"\(.*\)|[\W_]", "", title.casefold())
 
 
-def _columns(header: list[str]) -> dict[str, int]:
+def _columns(header: list[str], aliases: Aliases) -> dict[str, int]:
     """Of two columns that could serve, the one with the earlier alias does."""
     titles = list(map(_plain, header))
-    found = {key: next((titles.index(a) for a in names if a in titles), None) for key, names in ALIASES.items()}
+    found = {key: next((titles.index(a) for a in names if a in titles), None) for key, names in aliases.items()}
     return {key: position for key, position in found.items() if position is not None}
 
 
-def _rows(file: Path, header: list[str], lines: Iterator[tuple[str, list[str]]], delimiter: str) -> list[Row]:
-    columns, titles = _columns(header), list(map(_plain, header))
+def _rows(
+    file: Path, header: list[str], lines: Iterator[tuple[str, list[str]]], delimiter: str, aliases: Aliases
+) -> list[Row]:
+    columns, titles = _columns(header, aliases), list(map(_plain, header))
     for position in columns.values():
         if titles.count(titles[position]) > 1:
             raise InputError(f"{file} has two columns called {header[position]!r}. Remove or rename one.")
     in_percent = "label" in columns and "%" in header[columns["label"]]
-    rows = []
+    named = {key: header[position] for key, position in columns.items()}
+    rows, unread = [], [title for title in header if title.strip() and title not in named.values()]
     for where, cells in lines:
         if not any(map(str.strip, cells)):
             continue
@@ -106,5 +114,5 @@ def _rows(file: Path, header: list[str], lines: Iterator[tuple[str, list[str]]],
             values["label"] += "%"
         # Tables that were joined end to end repeat their header.
         if cells != header:
-            rows.append(Row(where, values))
+            rows.append(Row(where, values, named, unread))
     return rows

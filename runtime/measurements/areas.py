@@ -1,0 +1,37 @@
+"""How an area lies on a slide's tiles and cells."""
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from dbx_edge.runtime.measurements.annotations.shapes import share_inside
+from dbx_edge.runtime.scoring import Cells
+from dbx_edge.runtime.slides import TileGrid
+
+
+def only_areas(geometry: BaseGeometry) -> BaseGeometry:
+    """Without the lines and points that are left where two outlines touch."""
+    if geometry.geom_type in ("Polygon", "MultiPolygon"):
+        return geometry
+    return shapely.union_all([part for part in shapely.get_parts(geometry) if part.area])
+
+
+def grid_shares(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:
+    """Each tile's share inside an area."""
+    shares = np.zeros(len(grid))
+    if area_px.is_empty:
+        return shares
+    (left, top), (right, bottom) = np.reshape(area_px.bounds, (2, 2)) // grid.tile_px
+    rows, columns = (
+        np.arange(max(0, top), min(bottom + 1, grid.rows)),
+        np.arange(max(0, left), min(right + 1, grid.columns)),
+    )
+    near = (rows[:, None] * grid.columns + columns).astype(np.int64).ravel()
+    shares[near] = share_inside(area_px, grid.boxes(near))
+    return shares
+
+
+def are_inside(cells: Cells, area_px: BaseGeometry) -> NDArray[np.bool_]:
+    shapely.prepare(area_px)
+    return np.asarray(shapely.intersects_xy(area_px, cells["x"], cells["y"]))

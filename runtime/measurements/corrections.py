@@ -1,0 +1,42 @@
+"""The areas in which a pathologist's percentage takes the place of the model's."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from dbx_edge.runtime.measurements.annotations.meanings import Score
+from dbx_edge.runtime.measurements.annotations.shapes import Shape
+from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
+from dbx_edge.runtime.slides import TileGrid
+
+
+@dataclass(frozen=True, eq=False)
+class Override:
+    """All the areas that were given one score. No two overrides overlap."""
+
+    score: Score
+    area_px: BaseGeometry
+    shares: NDArray[np.float32]
+    """For each tile of the grid, its share inside."""
+
+
+def resolve_overrides(
+    scored: Sequence[tuple[Shape, Score]], in_situ: Sequence[Shape], outline_px: BaseGeometry, grid: TileGrid
+) -> tuple[Override, ...]:
+    """Where two overlap, the smaller holds, or else the later. A smaller area in situ undoes only a score of 0."""
+    areas = [*(shape.geometry for shape, _ in scored), *(shape.geometry for shape in in_situ)]
+    ranks, tree = [(round(area.area, 3), -at) for at, area in enumerate(areas)], shapely.STRtree(areas)
+    parts: defaultdict[Score, list[BaseGeometry]] = defaultdict(list)
+    for at, (shape, score) in enumerate(scored):
+        near = (other for other in tree.query(shape.geometry).tolist() if ranks[other] < ranks[at])
+        rivals = [areas[n] for n in near if (scored[n][1] != score if n < len(scored) else not score.percent)]
+        parts[score].append(shape.geometry.difference(shapely.union_all(rivals)) if rivals else shape.geometry)
+    inside = {score: only_areas(shapely.union_all(own).intersection(outline_px)) for score, own in parts.items()}
+    return tuple(
+        Override(score, area, grid_shares(area, grid).astype(np.float32)) for score, area in inside.items() if area.area
+    )

@@ -1,0 +1,54 @@
+"""The model's scores as an outline has them: only what lies inside, with the corrections in place."""
+
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from dbx_edge.runtime.measurements.areas import are_inside
+from dbx_edge.runtime.measurements.roi import Roi
+from dbx_edge.runtime.measurements.tissue import Tissue
+from dbx_edge.runtime.scoring import BENIGN, TUMOUR, ScoredSlide
+from dbx_edge.runtime.slides import TileState
+
+_UNSEEN = (TileState.OUTSIDE, TileState.OUTSIDE_TISSUE)
+
+
+def reaches_unscored(scores: ScoredSlide, roi: Roi | None) -> bool:
+    """Whether an earlier outline kept the model from tiles that are now wanted."""
+    return bool((np.isin(scores.states, _UNSEEN) & (roi.shares > 0 if roi else True)).any())
+
+
+def outlined(scores: ScoredSlide, roi: Roi | None) -> ScoredSlide:
+    if roi is None:
+        return scores
+    slide = _inside(scores, roi)
+    if not roi.overrides or slide.cellularity is None or slide.grid.mpp is None:
+        return slide
+    scored, cells = list(slide.scored), slide.cells
+    tumour, _ = Tissue.of(slide, slide.grid.mpp).corrected_inside(roi.outline_px, roi)
+    percents = np.where(roi.overridden[scored] > 0, tumour[scored] / roi.shares[scored], slide.cellularity)
+    if cells is not None:
+        healthy = shapely.union_all([own.area_px for own in roi.overrides if not own.score.percent])
+        cells = cells.copy()
+        cells["class"][(cells["class"] == TUMOUR) & are_inside(cells, healthy)] = BENIGN
+    return replace(slide, cellularity=percents.clip(0, 100).astype(np.float32), cells=cells, uncorrected=slide)
+
+
+def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
+    within, cells = roi.shares > 0, scores.cells
+    is_blank = np.isin(scores.states, (TileState.GLASS, TileState.INK, TileState.OUTSIDE))
+    states = np.where(within, scores.states, np.where(is_blank, TileState.OUTSIDE, TileState.OUTSIDE_TISSUE))
+    kept = within[list(scores.scored)]
+    slide = replace(
+        scores,
+        states=states.astype(np.uint8),
+        probabilities=scores.probabilities[kept],
+        cellularity=None if scores.cellularity is None else scores.cellularity[kept],
+        galleries={title: tuple(t for t in tiles if within[t.index]) for title, tiles in scores.galleries.items()},
+        tissue_shares=scores.tissue_shares * within,
+    )
+    if cells is None:
+        return slide
+    inside = are_inside(cells, roi.outline_px)
+    return replace(slide, cells=cells[inside], cells_outside=cells[~inside])

@@ -1,0 +1,132 @@
+"""`--patients`: whose each slide is, and what the laboratory has entered for each patient."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel
+
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.patients.names import MISSING, endings, patient_key, plain
+from dbx_edge.runtime.patients.tables import ALIASES, Row, read_table
+from dbx_edge.runtime.progress import Notice, Reporter, some
+from dbx_edge.runtime.slides import SLIDE_SUFFIXES
+
+DIAMETERS, IN_SITU = ("bed_diameter_1_mm", "bed_diameter_2_mm"), "in_situ_percent"
+NODES, METASTASIS = "positive_nodes", "largest_metastasis_mm"
+
+_HIGHEST = {DIAMETERS[0]: 500, DIAMETERS[1]: 500, IN_SITU: 100, NODES: 200, METASTASIS: 300}
+_COLUMNS = {
+    "slide": (*ALIASES["slide"], *ALIASES["file"]),
+    "patient": ALIASES["patient"],
+    "tissue": ("tissue", "tissuetype"),
+    DIAMETERS[0]: ("beddiameter1mm", "beddiameter1"),
+    DIAMETERS[1]: ("beddiameter2mm", "beddiameter2"),
+    IN_SITU: ("insitupercent", "insitu"),
+    NODES: ("positivenodes",),
+    METASTASIS: ("largestmetastasismm", "largestmetastasis"),
+}
+_TISSUES = {"": False, "breast": False} | dict.fromkeys(("node", "nodes", "lymph node", "lymph nodes", "ln"), True)
+_SCENE = re.compile(r" scene \d+$")
+
+
+class ListedSlide(BaseModel):
+    name: str
+    is_node: bool
+
+
+class Patient(BaseModel):
+    name: str
+    slides: list[ListedSlide] = []
+    entered: dict[str, float] = {}
+    """By column. A blank has no entry."""
+
+
+class CaseTable(BaseModel):
+    patients: list[Patient]
+    has_in_situ: bool
+    """Whether it has that column. If so, a blank there is a value that is still to come."""
+
+    def rows_for(self, path: str) -> list[tuple[int, int]]:
+        """The positions of the patients, and of their slides, that may mean the slide shown as `path`."""
+        for name in dict.fromkeys((path, _SCENE.sub("", path))):
+            own = list(endings(name))
+            fitting = [
+                place
+                for place, listed, theirs in self._by_name.get(own[-1], ())
+                if (theirs[0] in own or own[0] in theirs) and _suffix(listed) in ("", _suffix(name))
+            ]
+            if fitting:
+                return fitting
+        return []
+
+    def is_node(self, path: str) -> bool:
+        return any(self.patients[patient].slides[slide].is_node for patient, slide in self.rows_for(path))
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[tuple[int, int], str, list[str]]]]:
+        found = defaultdict(list)
+        for number, patient in enumerate(self.patients):
+            for position, slide in enumerate(patient.slides):
+                own = list(endings(slide.name))
+                found[own[-1]].append(((number, position), slide.name, own))
+        return found
+
+
+def read_case_table(file: Path, reporter: Reporter) -> CaseTable:
+    rows = read_table(file, lambda columns: {"slide", "patient"} <= columns, _COLUMNS)
+    if not rows:
+        raise InputError(f"{file} has no rows under a header with the columns slide and patient. Add them.")
+    _check_header(file, rows[0], reporter)
+    patients: dict[str, Patient] = {}
+    owners: dict[str, tuple[Row, str, bool]] = {}
+    for row in rows:
+        key = patient_key(row["patient"], row.where, joins_blocks=False)
+        patient = patients.setdefault(key, Patient(name=row["patient"]))
+        if (is_node := _TISSUES.get(plain(row.cells.get("tissue", "")))) is None:
+            raise InputError(f"{row.where} has the tissue {row['tissue']!r}. Write breast or node.")
+        first, *said = owners.setdefault(plain(row["slide"]), (row, key, is_node))
+        if said != [key, is_node]:
+            raise InputError(f"{first.where} and {row.where} say different things of {row['slide']}. Keep one.")
+        if first is row:
+            patient.slides.append(ListedSlide(name=row["slide"], is_node=is_node))
+        for column, value in _numbers(row):
+            if patient.entered.setdefault(column, value) != value:
+                raise InputError(
+                    f"{row.where} gives {patient.name} {value:g} as {column}, and an earlier row "
+                    f"{patient.entered[column]:g}. It is the whole specimen's, so give one value."
+                )
+    return CaseTable(patients=list(patients.values()), has_in_situ=IN_SITU in rows[0].cells)
+
+
+def _check_header(file: Path, row: Row, reporter: Reporter) -> None:
+    for column, title in row.titles.items():
+        if column.endswith("_mm") and re.search(r"(?i)\b(cm|[uµμ]m|in(ch(es)?)?\))", title):
+            raise InputError(f"{file} has the column {title!r}. Give it in mm.")
+    if row.unread:
+        text = f"These columns of {file.name} are not read: {some(row.unread, 10)}. It reads {', '.join(_COLUMNS)}."
+        reporter.note(Notice("columns-unused", text))
+
+
+def _numbers(row: Row) -> Iterable[tuple[str, float]]:
+    for column, highest in _HIGHEST.items():
+        if not (text := plain(row.cells.get(column, ""))) or text in MISSING:
+            continue
+        unit = {IN_SITU: "%", NODES: ""}.get(column, "mm")
+        match = re.fullmatch(rf"(\d*[.,]?\d+) ?(?:{unit})?", text)
+        value = float(match[1].replace(",", ".")) if match else -1
+        if not 0 <= value <= highest or (column == NODES and value % 1):
+            kind = "whole number" if column == NODES else "number"
+            raise InputError(
+                f"{row.where} has {text!r} as {column}. Give a {kind} from 0 to {highest}, or leave it blank."
+            )
+        if column == IN_SITU and 0 < value < 1 and "%" not in text:
+            raise InputError(f"{row.where} has {text} as {column}, which may be a fraction. Write it with a % sign.")
+        yield column, value
+
+
+def _suffix(slide: str) -> str:
+    suffix = PurePosixPath(slide).suffix.lower()
+    return suffix if suffix in SLIDE_SUFFIXES else ""

@@ -1,0 +1,67 @@
+"""The outline that the review page keeps for a slide, in the output folder. It is a file for `--roi` like any other."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.measurements import Shape
+from dbx_edge.runtime.results.file_names import CORRECTIONS, REPLACED
+from dbx_edge.runtime.results.result_folder import explained, vacant_name
+from dbx_edge.runtime.results.writers.geojson import areas_as_geojson
+from dbx_edge.runtime.system import flush_names, move, new_file, sha256
+
+
+class SavedCorrections:
+    """It names the slide that it was drawn on, and the `--roi` file that it started from."""
+
+    def __init__(self, result_folder: Path) -> None:
+        self._out = result_folder.parent
+        self.file = self._out / CORRECTIONS / f"{result_folder.name}.geojson"
+
+    def exists(self) -> bool:
+        # A slide's name may be too long to take the suffix.
+        with suppress(OSError):
+            return self.file.is_file()
+        return False
+
+    def outline_to_use(self, given: Path | None, slide_sha256: str) -> Path | None:
+        """This file, or else the given one. An earlier slide's, whose name a scanner has used again, is set aside."""
+        if not self.exists():
+            return given
+        given, about = None if given and given.samefile(self.file) else given, self._about()
+        if about.get("slide_sha256", slide_sha256) != slide_sha256:
+            with explained(self._out):
+                move(self.file, vacant_name(self._out / REPLACED, self.file.stem, self.file.suffix))
+            return given
+        if given and about.get("started_from") != outline_hash(given):
+            raise InputError(
+                f"This slide has corrections in {self.file}, which did not start from {given} as it is now. "
+                "Move away the one that is not to be used."
+            )
+        # It is empty once every correction has been undone.
+        return None if about.get("features") == [] else self.file
+
+    def save(
+        self, areas: Sequence[Shape], bounds_origin_px: tuple[int, int], slide_sha256: str, started_from: str | None
+    ) -> None:
+        """`started_from` is kept only when the file is new."""
+        origin = self._about().get("started_from") if self.exists() else started_from
+        with explained(self._out):
+            with new_file(self.file) as scratch:
+                scratch.write_bytes(
+                    areas_as_geojson(areas, bounds_origin_px, slide_sha256=slide_sha256, started_from=origin)
+                )
+            flush_names(self.file.parent)
+
+    def _about(self) -> dict[str, object]:
+        """QuPath keeps neither name when it saves the file. What is damaged is reported when the outline is read."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(stored := json.loads(self.file.read_bytes()), dict):
+                return stored
+        return {}
+
+
+def outline_hash(file: Path) -> str:
+    return sha256(file)[:16]
