@@ -47,12 +47,15 @@ class _Trunk(nn.Module):
         self.fine, self.coarse = nn.Conv2d(_WIDTH, 8, 1), nn.Conv2d(_WIDTH, 1, 1)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        merged, third = self.features(images)
+        return self.fine(merged), self.coarse(self.context(third))
+
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         first = self.layer1(functional.max_pool2d(self.bn1(self.conv1(images)).relu(), 3, 2, 1))
         second = self.layer2(first)
         third = self.layer3(second)
         merged = self.merge2(self.lateral2(second) + _enlarged(self.lateral3(third), 2))
-        merged = self.merge1(self.lateral1(first) + _enlarged(merged, 2))
-        return self.fine(merged), self.coarse(self.context(third))
+        return self.merge1(self.lateral1(first) + _enlarged(merged, 2)), third
 
 
 class CellNetwork(Heads):
@@ -84,10 +87,20 @@ class CellNetwork(Heads):
         """Kernels are stored in half precision, which halves the file and changes no figure."""
         return {key: (v.half() if v.ndim == 4 else v).contiguous() for key, v in self.state_dict().items()}
 
-    def logits(self, tiles: Tensor) -> Logits:
+    def scaled(self, tiles: Tensor) -> Tensor:
         # TensorRT accepts a uint8 input only if a cast is the first thing to touch it.
-        images = (tiles.float().permute(0, 3, 1, 2) - 160) / 64
-        fine, coarse = (part.float() for part in self.trunk(images.to(self.trunk.conv1.weight.dtype)))
+        return ((tiles.float().permute(0, 3, 1, 2) - 160) / 64).to(self.trunk.conv1.weight.dtype)
+
+    def tumour_area(self, merged: Tensor, third: Tensor) -> Tensor:
+        """From the trunk's features, the map that `forward` ends with. Its gradient is not lost where it is firm."""
+        epithelium = self.trunk.fine(merged)[:, 7:].sigmoid()
+        malignant = pooled_malignancy(self.trunk.coarse(self.trunk.context(third)), epithelium).sigmoid()
+        malignant = _enlarged(malignant, CONTEXT_STRIDE // STRIDE)
+        soft: Tensor = epithelium * malignant
+        return soft + (_firm(epithelium, _AREA_DOUBT) * _firm(malignant, _MALIGNANCY_DOUBT) - soft).detach()
+
+    def logits(self, tiles: Tensor) -> Logits:
+        fine, coarse = (part.float() for part in self.trunk(self.scaled(tiles)))
         return Logits(fine[:, :4], fine[:, 4:7], fine[:, 7:], coarse)
 
     def forward(self, tiles: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ os.environ["NUMBA_DISABLE_JIT"] = "1"
 # Tracing makes millions of small objects, and collecting them so often takes a tenth of its time.
 gc.set_threshold(50_000)
 
-pytest_plugins = ["tests.stand_in.fixtures"]
+pytest_plugins = ["tests.stand_in.fixtures", "tests.runtime.browsers"]
 pytest.register_assert_rewrite("tests.runtime.contract", "tests.runtime.cuda_contract")
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)

@@ -29,6 +29,25 @@ def main() -> None:
 @options.out("CHECKPOINT")
 @click.option("--recipe", type=click.Choice(list(BY_RECIPE)), default="dual")
 @options.images
+@click.option(
+    "--from",
+    "start",
+    metavar="MODEL",
+    type=click.Path(path_type=Path),
+    help="Carry on from cells, a checkpoint or a bundle, on DATA's reviewed areas.",
+)
+@click.option(
+    "--roi",
+    metavar="FOLDER",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="With --from, the corrections, such as results/corrections. [default: DATA]",
+)
+@click.option(
+    "--hold-out",
+    metavar="PATIENT",
+    multiple=True,
+    help="With --from, test on this patient, or slide; may be repeated. [default: a quarter]",
+)
 @click.option("--trials", type=click.IntRange(1, 100), default=1, help="Repeat the run, each time on a new split.")
 @options.training
 @click.option("--phantoms", type=click.IntRange(0, 10_000), default=0, help="Phantom tiles to train on besides DATA.")
@@ -39,8 +58,15 @@ def fit(data: Path, out: Path, **given: Any) -> None:
 
     DATA is a folder of annotated slides, of images with masks, or with a folder for each class; BreakHis,
     BreastPathQ or BRCA-M2C as distributed; or a table of files and labels. For --recipe cells it has a dot on each
-    nucleus: BRCA-M2C, or images with points in annotation files.
+    nucleus: BRCA-M2C, or images with points in annotation files. With --from it is slides whose areas were corrected.
     """
+    if given["start"]:
+        options.check_carrying_on(given)
+        with command() as reporter:
+            _carry_on(data, out, given, reporter)
+        return
+    if given["roi"] or given["hold_out"]:
+        raise click.UsageError("--roi and --hold-out need --from.")
     finds_cells = BY_RECIPE[given["recipe"]].fusion == "cell_maps"
     (options.check_cell_recipe if finds_cells else options.check_recipe)(given)
     with command() as reporter:
@@ -186,6 +212,25 @@ def explain(checkpoint: Path, images: tuple[Path, ...], out: Path, wanted: str |
                 ]
             )
         )
+
+
+def _carry_on(data: Path, out: Path, given: options.Given, reporter: Reporter) -> None:
+    extras.require("train")
+    from dbx_edge.training.reviewed.areas import find_reviewed, split_reviewed
+    from dbx_edge.training.reviewed.fit import carry_on, census, open_start
+
+    start = open_start(given["start"])
+    if not given["dry_run"]:
+        check_vacant(out)
+    slides = find_reviewed(
+        options.source(data, given), given["roi"], start.description, given["split"] == "patient", reporter
+    )
+    train, test = split_reviewed(slides, given["hold_out"], start, given["seed"])
+    click.echo(census(train, test))
+    if not given["dry_run"]:
+        comparison = carry_on(start, train, test, out, given["seed"], reporter)
+        click.echo(f"\n{comparison.text()}\n\nWrote {out}.")
+        click.echo(f"Next: dbx-export {out} -o BUNDLE" if comparison.is_better else f"Keep using {given['start']}.")
 
 
 def _fit_classifier(data: Path, out: Path, given: options.Given, reporter: Reporter) -> Checkpoint | None:

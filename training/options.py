@@ -26,6 +26,7 @@ _FOR_CELLS = {
     *("data", "out", "recipe", "images", "patients", "mpp", "class_level", "renames", "split"),
     *("epochs", "batch", "learning_rate", "seed", "dry_run", "demonstration", "credit"),
 }
+_FOR_CARRYING_ON = {"data", "out", "start", "roi", "hold_out", "patients", "mpp", "split", "seed", "dry_run"}
 ENCODER = "OWNER/NAME[@REVISION], a timm name or a folder"
 
 
@@ -195,13 +196,21 @@ def check_recipe(given: Given) -> None:
 
 
 def check_cell_recipe(given: Given) -> None:
+    _check_only(given, _FOR_CELLS, "--recipe cells")
+
+
+def check_carrying_on(given: Given) -> None:
+    _check_only(given, _FOR_CARRYING_ON, "--from")
+
+
+def _check_only(given: Given, taken: set[str], what: str) -> None:
     context = click.get_current_context()
     for option in context.command.params:
         is_given = context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE
-        if is_given and option.name not in _FOR_CELLS:
-            raise click.UsageError(f"--recipe cells does not take {option.opts[0]}. Leave it out.")
+        if is_given and option.name not in taken:
+            raise click.UsageError(f"{what} does not take {option.opts[0]}. Leave it out.")
     if given["split"] == "tile":
-        raise click.UsageError("--recipe cells splits by patient, or with --split slide by slide.")
+        raise click.UsageError(f"{what} splits by patient, or with --split slide by slide.")
 
 
 def cell_schedule(given: Given) -> "CellSchedule":

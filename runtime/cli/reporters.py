@@ -66,7 +66,7 @@ class TextReporter(ConsoleReporter, CohortReporter):
             click.format_filename(f"{job.slide.path.with_name(job.slide.name)}: {', '.join(parts)} -> {job.folder}")
         )
         for code, text in zip(summary.notice_codes, summary.notices, strict=True):
-            if code in _SAID_AT_ONCE and not outcome.resumed:
+            if code in _SAID_AT_ONCE and not (outcome.resumed or outcome.remeasured):
                 self.note(text)
 
 

@@ -45,6 +45,7 @@ from dbx_edge.runtime.system import extras
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A CSV that says whose each slide is. Writes cases.csv, with each patient's residual cancer burden.",
 )
+@click.option("--score-all", is_flag=True, help="With --roi, score beyond the outline too, so that it can grow later.")
 @click.option("--embeddings", is_flag=True, help="Also write each tile's embedding, as TRIDENT and CLAM read them.")
 @click.option(
     "--dicom", is_flag=True, help="Also write DICOM objects, which carry the patient's identity. For DICOM slides."
@@ -83,6 +84,7 @@ def main(
     no_audit: bool,
     roi: Path | None,
     patients: Path | None,
+    score_all: bool,
     embeddings: bool,
     dicom: bool,
     reference: str | None,
@@ -122,7 +124,9 @@ def main(
         if reference and (watch or len(find_slides(slides)) > 1):
             raise click.UsageError("--reference names one slide, so it takes no --watch and no other slides.")
         table = read_case_table(patients, reporter) if patients else None
-        cohort = Cohort(slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi, table)
+        cohort = Cohort(
+            slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi, table, score_all
+        )
         stopped = _run_until_stopped(cohort, open_pool)
     counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
     cases, cases_file = cohort.cases

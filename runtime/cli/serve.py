@@ -22,6 +22,13 @@ _USUAL = ServiceLimits()
 @options.device
 @options.backend
 @options.precision
+@click.option(
+    "--slides",
+    metavar="FOLDER",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Review the slides here that have results in -o. May be repeated.",
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=8470, help="On 127.0.0.1. 0 takes a free one.")
 @click.option(
     "--token-file",
@@ -47,6 +54,7 @@ def main(
     device: str,
     backend: BackendName | None,
     precision: Precision | None,
+    slides: tuple[Path, ...],
     port: int,
     token_file: Path | None,
     max_scans: int,
@@ -61,5 +69,12 @@ def main(
     limits = ServiceLimits(max_scans, idle_timeout, backlog_mb)
     with command() as reporter:
         serve(
-            settings, out, port, read_token(token_file), limits, reporter, lambda ready: click.echo(json.dumps(ready))
+            settings,
+            out,
+            slides,
+            port,
+            read_token(token_file),
+            limits,
+            reporter,
+            lambda ready: click.echo(json.dumps(ready)),
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from dbx_edge.runtime.results import Summary
+from dbx_edge.runtime.results import INDEX, Summary
 from dbx_edge.runtime.slides import SlideFiles
 
 
@@ -22,6 +22,7 @@ class Job:
     roi: Path | None = None
     roi_was_matched: bool = False
     """Whether the outline was found by the slide's name, and not named by the user."""
+    cohort_page: str = INDEX
     is_node: bool = False
     scores_all: bool = False
     """Whether the tiles outside its outline are scored too."""

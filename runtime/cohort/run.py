@@ -78,9 +78,11 @@ class Cohort:
         watcher: Watcher | None = None,
         roi: Path | None = None,
         patients: CaseTable | None = None,
+        score_all: bool = False,
     ) -> None:
         """Without a watcher, the slides are those that `inputs` hold now."""
         self._inputs, self._reporter, self._watcher, self._roi = set(inputs), reporter, watcher, roi
+        self._score_all = score_all
         self._queue: deque[Job] = deque()
         self._seen_before: deque[Job] = deque()
         """Watched slides that already have a result. After an upgrade they must not hold up the new ones."""
@@ -138,7 +140,7 @@ class Cohort:
             self._look_for_slides()
             while (waiting := self._queue or self._seen_before) and pool.has_room:
                 self._reporter.started(waiting[0])
-                pool.start(waiting.popleft())
+                pool.start(replace(waiting.popleft(), cohort_page=self._out.page))
             outcomes = pool.collect()
             for outcome in outcomes:
                 self._record(outcome)
@@ -152,7 +154,9 @@ class Cohort:
         folders = self._out.assign(slides)
         paths = shown_paths(slides, self._inputs, lambda number, path: self._out.shows(path, folders[number]))
         jobs = list(map(Job, slides, folders, paths, settled.values()))
-        jobs = with_outlines(jobs, self._roi, self._watcher is not None)
+        jobs = with_outlines(
+            [replace(job, scores_all=self._score_all) for job in jobs], self._roi, self._watcher is not None
+        )
         if self._roi and (
             bare := [
                 job.shown_path for job in jobs if not (job.roi or job.failure or SavedCorrections(job.folder).exists())

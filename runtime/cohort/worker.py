@@ -101,7 +101,7 @@ class SlideWorker:
             return Outcome(job, "pending")
         if job.failure:
             return Outcome(job, "failed", cause=job.failure)
-        folder, out = ResultFolder(job.folder, is_in_cohort=True), job.folder.parent
+        folder, out = ResultFolder(job.folder, job.cohort_page), job.folder.parent
         earlier = folder.read()
         was = earlier.source if earlier else None
         content = was.sha256 if was and was.stamp == stamp else slide.content_hash()
@@ -111,8 +111,13 @@ class SlideWorker:
             earlier = None
         roi = SavedCorrections(job.folder).outline_to_use(job.roi, content)
         recipe = Recipe(self._recipe, outline_hash(roi) if roi else "", job.is_node)
-        if earlier and was and was.recipe == str(recipe) and self._has_all(earlier) and folder.is_whole(earlier):
-            return Outcome(job, earlier.status, earlier, earlier.cause, resumed=True)
+        if earlier and was and was.recipe == str(recipe) and self._has_all(job, folder, earlier):
+            if folder.is_whole(earlier):
+                return Outcome(job, earlier.status, earlier, earlier.cause, resumed=True)
+            earlier = None
+        if earlier and earlier.roi and not roi:
+            text = f"{job.shown_path} had the outline {earlier.roi.file}, and now has none. To keep it, pass --roi."
+            self._reporter.note(Notice("outline-absent", text))
         check_writable(out)
         if use := OutlineUse(out, roi, content) if roi and roi == job.roi and job.roi_was_matched else None:
             use.check()
@@ -130,7 +135,9 @@ class SlideWorker:
             use.record()
         return Outcome(job, summary.status, summary, summary.cause, remeasured=bool(staying))
 
-    def _has_all(self, earlier: Summary) -> bool:
+    def _has_all(self, job: Job, folder: ResultFolder, earlier: Summary) -> bool:
+        if job.scores_all and earlier.roi and (scores := folder.scores(earlier)) and reaches_unscored(scores, None):
+            return False
         asked = self._settings
         wanted = {DICOM_REPORT: asked.dicom, EMBEDDINGS: asked.embeddings}
         return asked.reference in (None, earlier.reference) and all(
@@ -149,7 +156,7 @@ class SlideWorker:
                 read_roi(roi, scores.slide, scores.grid, scores.bounds_origin_px, scores.manifest) if roi else None
             )
             staying = folder.model_hashes(earlier)
-            if reaches_unscored(scores, outline):
+            if reaches_unscored(scores, None if job.scores_all else outline):
                 # An outline that has grown once may grow again.
                 scores_all = True
             elif EMBEDDINGS in staying or not asked.embeddings:

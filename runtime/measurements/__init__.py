@@ -3,12 +3,21 @@ Outlines are in level-0 pixels, and sizes in millimetres."""
 
 from dbx_edge.runtime.measurements.annotations.files import ANNOTATION_SUFFIXES, read_annotations
 from dbx_edge.runtime.measurements.annotations.index import AnnotationIndex, owning_folders
+from dbx_edge.runtime.measurements.annotations.meanings import LABELS, Meaning
 from dbx_edge.runtime.measurements.annotations.qupath import OWN_LABELS
-from dbx_edge.runtime.measurements.annotations.shapes import Annotations, Shape, share_inside
-from dbx_edge.runtime.measurements.areas import grid_shares
+from dbx_edge.runtime.measurements.annotations.shapes import (
+    Annotations,
+    Shape,
+    TooIntricateError,
+    outline,
+    repaired,
+    share_inside,
+)
+from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
 from dbx_edge.runtime.measurements.bed import Extent, TumourBed
 from dbx_edge.runtime.measurements.components import Place
 from dbx_edge.runtime.measurements.gaps import Gap
 from dbx_edge.runtime.measurements.outlined import outlined, reaches_unscored
 from dbx_edge.runtime.measurements.roi import Roi, read_roi, roi_of
 from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, audit_weights, class_shares, measure_slide
+from dbx_edge.runtime.measurements.stops import box_around, find_stops

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from dbx_edge.runtime.measurements.areas import are_inside
+from dbx_edge.runtime.measurements.areas import are_inside, grid_shares
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.scoring import BENIGN, TUMOUR, ScoredSlide
@@ -35,6 +35,15 @@ def outlined(scores: ScoredSlide, roi: Roi | None) -> ScoredSlide:
     return replace(slide, cellularity=percents.clip(0, 100).astype(np.float32), cells=cells, uncorrected=slide)
 
 
+def _tumour_outside(scores: ScoredSlide, roi: Roi) -> tuple[int, ...]:
+    if not roi.is_bed or scores.cellularity is None or scores.grid.mpp is None:
+        return ()
+    tissue = Tissue.of(replace(scores, cells=None if scores.cells is None else scores.cells[:0]), scores.grid.mpp)
+    answered = [area.geometry for area in roi.corrections if area.label in ("healthy", "0%", "in situ", "Ignore*")]
+    seen = grid_shares(shapely.union_all([roi.outline_px, *answered]), scores.grid) if answered else roi.shares
+    return tuple(np.flatnonzero((tissue.evidence.ravel() >= tissue.rule.seed) & (seen < 0.5)).tolist())
+
+
 def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
     within, cells = roi.shares > 0, scores.cells
     is_blank = np.isin(scores.states, (TileState.GLASS, TileState.INK, TileState.OUTSIDE))
@@ -47,6 +56,7 @@ def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
         cellularity=None if scores.cellularity is None else scores.cellularity[kept],
         galleries={title: tuple(t for t in tiles if within[t.index]) for title, tiles in scores.galleries.items()},
         tissue_shares=scores.tissue_shares * within,
+        tumour_outside=_tumour_outside(scores, roi),
     )
     if cells is None:
         return slide

@@ -10,10 +10,17 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements.annotations.files import read_annotations
-from dbx_edge.runtime.measurements.annotations.meanings import LABELS, Meaning, meaning_of, score_of
+from dbx_edge.runtime.measurements.annotations.meanings import (
+    LABELS,
+    Meaning,
+    Scale,
+    could_be_bed,
+    is_invasive,
+    meaning_of,
+    score_of,
+)
 from dbx_edge.runtime.measurements.annotations.shapes import Shape
 from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
 from dbx_edge.runtime.measurements.corrections import Override, resolve_overrides
@@ -55,7 +62,7 @@ class Roi:
         return np.minimum(1, shares / np.maximum(self.shares, 1e-12)).round(6)
 
 
-def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int, int], manifest: Manifest) -> Roi:
+def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int, int], manifest: Scale) -> Roi:
     if grid.mpp is None:
         raise InputError("This model takes images whole, so it cannot score an outline. Leave out --roi.")
     if not file.is_file():
@@ -66,14 +73,24 @@ def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int
     return roi_of(shapes, file.name, slide, grid, manifest)
 
 
-def roi_of(shapes: Sequence[Shape], file: str, slide: str, grid: TileGrid, manifest: Manifest) -> Roi:
+def roi_of(shapes: Sequence[Shape], file: str, slide: str, grid: TileGrid, manifest: Scale) -> Roi:
     """The bed is the areas that are labelled so, or else those whose labels do not rule it out."""
     assert grid.mpp is not None
     frame, drawn = shapely.box(0, 0, *grid.slide_px), _by_meaning(shapes, file, grid.mpp, manifest)
     scored = [(shape, score) for shape in drawn[Meaning.SCORE] if (score := score_of(shape, file, manifest))]
     bed, cuts, in_situ = drawn[Meaning.BED], drawn[Meaning.LEFT_OUT], drawn[Meaning.IN_SITU]
     if not bed and drawn[Meaning.UNSAID]:
-        bed = [*drawn[Meaning.UNSAID], *in_situ, *(shape for shape, score in scored if score.percent)]
+        if (scored or in_situ) and (odd := [shape for shape in drawn[Meaning.UNSAID] if not could_be_bed(shape)]):
+            raise InputError(
+                f"{file} has corrections, and areas whose label is unknown: {_listed(odd)}. "
+                "Label each as `Tumour bed`, a class, a percentage, `in situ` or `Ignore*`."
+            )
+        bed = [
+            *drawn[Meaning.UNSAID],
+            *in_situ,
+            *drawn[Meaning.INVASIVE],
+            *(shape for shape, score in scored if score.percent),
+        ]
     whole = _joined(bed).intersection(frame) if bed else frame
     if not whole.area or not (bed or _joined([s for s in shapes if s.geometry.area]).intersects(frame)):
         raise InputError(f"The outline in {file} lies outside {slide}. Give it the slide that it was drawn on.")
@@ -82,23 +99,39 @@ def roi_of(shapes: Sequence[Shape], file: str, slide: str, grid: TileGrid, manif
             f"Nothing of {slide} is left to score, since {file} leaves out {_listed(cuts)}. "
             "Label the area to score `Tumour bed`, with no star."
         )
-    named = {Meaning.BED: bed, Meaning.LEFT_OUT: cuts, Meaning.IN_SITU: in_situ}
+    named = {
+        Meaning.BED: bed,
+        Meaning.LEFT_OUT: cuts,
+        Meaning.IN_SITU: in_situ,
+        Meaning.INVASIVE: drawn[Meaning.INVASIVE],
+    }
     areas = [replace(shape, label=LABELS[meaning]) for meaning, own in named.items() for shape in own]
     return Roi(
         *(file, outline, grid_shares(outline, grid), tuple(_notices(file, shapes, drawn, bed, frame, outline))),
         is_bed=bool(bed),
         overrides=resolve_overrides(scored, in_situ, outline, grid),
-        in_situ_px=only_areas(_joined(in_situ).intersection(outline)),
+        in_situ_px=only_areas(_in_situ(in_situ, drawn[Meaning.INVASIVE]).intersection(outline)),
         left_out_px=only_areas(_joined(cuts).intersection(whole)),
         areas=(*areas, *(replace(shape, label=score.label) for shape, score in scored)),
     )
 
 
-def _by_meaning(shapes: Sequence[Shape], file: str, mpp: tuple[float, float], manifest: Manifest) -> Drawn:
+def _by_meaning(shapes: Sequence[Shape], file: str, mpp: tuple[float, float], manifest: Scale) -> Drawn:
     drawn: dict[Meaning, list[Shape]] = {meaning: [] for meaning in Meaning}
     for shape in shapes:
         if shape.geometry.area and not (shape.is_tile and shape.by_model):
-            drawn[meaning_of(shape, file, manifest)].append(shape)
+            drawn[meaning := meaning_of(shape, file, manifest)].append(shape)
+            # As in `Tumour bed 40%`.
+            if (
+                meaning in (Meaning.BED, Meaning.IN_SITU)
+                and "%" in f"{shape.label}{shape.name}"
+                and score_of(shape, file, manifest)
+            ):
+                drawn[Meaning.SCORE].append(shape)
+    if drawn[Meaning.IN_SITU]:
+        for meaning in (Meaning.UNSAID, Meaning.SCORE):
+            drawn[Meaning.INVASIVE] += filter(is_invasive, drawn[meaning])
+        drawn[Meaning.UNSAID] = [shape for shape in drawn[Meaning.UNSAID] if not is_invasive(shape)]
     if drawn[Meaning.SCORE] or drawn[Meaning.IN_SITU] or drawn[Meaning.LEFT_OUT]:
         # The model's own outlines came back with the corrections. They were drawn without them, so they are redrawn.
         for meaning in (Meaning.BED, Meaning.UNSAID):
@@ -116,11 +149,11 @@ def _notices(
     unused = {
         "Areas that are neither the tumour bed nor a correction are not used": [
             *drawn[Meaning.NOT_BED],
-            *(drawn[Meaning.UNSAID] if drawn[Meaning.BED] else ()),
+            *(shape for shape in drawn[Meaning.UNSAID] if drawn[Meaning.BED] and not shape.by_model),
         ],
         "Points and lines are not used": [shape for shape in shapes if not shape.geometry.area],
         "What lies outside the slide is not used": [shape for shape in bed if sticks_out(shape, frame, 0.01)],
-        "Corrections outside the outline are not used": [
+        "Corrections outside the outline are in no figure": [
             shape for shape in (*drawn[Meaning.SCORE], *drawn[Meaning.IN_SITU]) if sticks_out(shape, outline, 0.9)
         ],
     }
@@ -135,6 +168,14 @@ def _notices(
         labels = some(list(dict.fromkeys(shape.label or "no label" for shape in bed)), 10)
         text = f"No area in {file} is labelled Tumour bed, so the bed is all the areas with these labels: {labels}."
         yield Notice("outline-all-areas", text)
+
+
+def _in_situ(marked: Sequence[Shape], invasive: Sequence[Shape]) -> BaseGeometry:
+    """Where the two overlap, the smaller holds."""
+    smaller = ([other for other in invasive if other.geometry.area <= shape.geometry.area] for shape in marked)
+    return shapely.union_all(
+        [s.geometry.difference(_joined(own)) if own else s.geometry for s, own in zip(marked, smaller, strict=True)]
+    )
 
 
 def _joined(shapes: Sequence[Shape]) -> BaseGeometry:

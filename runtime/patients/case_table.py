@@ -115,7 +115,7 @@ def _numbers(row: Row) -> Iterable[tuple[str, float]]:
         if not (text := plain(row.cells.get(column, ""))) or text in MISSING:
             continue
         unit = {IN_SITU: "%", NODES: ""}.get(column, "mm")
-        match = re.fullmatch(rf"(\d*[.,]?\d+) ?(?:{unit})?", text)
+        match = re.fullmatch(rf"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:{unit})?", text)
         value = float(match[1].replace(",", ".")) if match else -1
         if not 0 <= value <= highest or (column == NODES and value % 1):
             kind = "whole number" if column == NODES else "number"

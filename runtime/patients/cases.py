@@ -13,6 +13,7 @@ from dbx_edge.runtime.patients.case_table import DIAMETERS, IN_SITU, METASTASIS,
 from dbx_edge.runtime.progress import some
 
 CELLULARITY = "cellularity"
+_STRAY_PERCENT = 1
 
 
 class SlideFigures(BaseModel):
@@ -38,6 +39,11 @@ class SlideFigures(BaseModel):
     bed_cellularity_high: float | None = None
     bed_in_situ_percent: float | None = None
     bed_source: str | None = None
+    model_bed_area_mm2: float | None = None
+    model_bed_cellularity: float | None = None
+    tumour_tiles: int | None = None
+    tumour_tiles_outside: int = 0
+    outline_notes: tuple[str, ...] = ()
     specks: int | None = None
     separate_foci: int | None = None
     corrected: bool = False
@@ -68,6 +74,22 @@ class Case:
     index_interval: tuple[float, float] | None = None
 
     @property
+    def is_corrected(self) -> bool:
+        return any(slide.corrected or slide.bed_source == "roi" for slide in self.slides)
+
+    @property
+    def model_cellularity(self) -> float | None:
+        """By the model's own scores, if corrections have replaced any."""
+        breast = [slide for slide in self.slides if not slide.is_node]
+        if CELLULARITY not in self.inputs or not any(slide.corrected for slide in breast):
+            return None
+        beds = [
+            (s.model_bed_area_mm2, s.model_bed_cellularity) if s.corrected else (s.bed_area_mm2, s.bed_cellularity)
+            for s in breast
+        ]
+        return sum((area or 0) * (own or 0) for area, own in beds) / (sum(area or 0 for area, _ in beds) or 1)
+
+    @property
     def rcb_class(self) -> str | None:
         return None if self.index is None else rcb_class(self.index)
 
@@ -94,7 +116,11 @@ def work_out(table: CaseTable, slides: Iterable[SlideFigures]) -> list[Case]:
 
 def _case(patient: Patient, matches: Sequence[list[SlideFigures]], has_in_situ: bool) -> Case:
     slides = tuple({slide.folder or slide.slide: slide for slide in _slides(patient, matches)}.values())
-    causes = [f"{s.name} is {s.status}. {s.cause or ''}".strip() for s in slides if s.status != "complete"]
+    causes = [
+        f"{s.name} {'has' if s.status == 'failed' else 'is'} {s.status}. {s.cause or ''}".strip()
+        for s in slides
+        if s.status != "complete"
+    ]
     breast = [slide for slide in slides if not slide.is_node]
     causes += ["No slide is of the breast."] * (not breast)
     inputs = {column: Figure(value, "entered") for column, value in patient.entered.items()}
@@ -157,13 +183,13 @@ def _measured(case: Case, breast: Sequence[SlideFigures], has_in_situ: bool) -> 
             f"The diameters are those of the bed on {largest.name}. "
             "A bed often spans slides, so they and the index are a lower bound."
         )
-    if IN_SITU not in inputs and percent:
-        if any(bed.bed_in_situ_percent is not None for bed in beds):
-            share = mean((bed.bed_cellularity or 0) * (bed.bed_in_situ_percent or 0) for bed in beds) / percent
-            inputs[IN_SITU] = Figure(round(share, 4), "corrected")
-        elif not has_in_situ:
-            inputs[IN_SITU] = Figure(0, "none marked")
-            notes.append("No carcinoma in situ was entered or marked, so all tumour counts as invasive.")
+    if percent and any(bed.bed_in_situ_percent is not None for bed in beds):
+        share = mean((bed.bed_cellularity or 0) * (bed.bed_in_situ_percent or 0) for bed in beds) / percent
+        if abs((used := inputs.setdefault(IN_SITU, Figure(round(share, 4), "corrected")).value) - share) >= 1:
+            notes.append(f"The marked areas make {share:.0f}% in situ. The table's {used:g}% is used in its place.")
+    elif percent and not has_in_situ:
+        inputs[IN_SITU] = Figure(0, "none marked")
+        notes.append("No carcinoma in situ was entered or marked, so all tumour counts as invasive.")
     return replace(
         case, inputs=inputs, notes=tuple(notes), cellularity_interval=interval, is_lower_bound=is_lower_bound
     )
@@ -174,9 +200,9 @@ def _lacking(case: Case) -> Iterator[str]:
     values = {column: figure.value for column, figure in case.inputs.items()}
     needed = [NODES, *[METASTASIS] * bool(values.get(NODES)), *(*DIAMETERS, IN_SITU) * bool(values.get(CELLULARITY))]
     if blank := [column for column in needed if column not in values]:
-        yield f"The table has no {' and no '.join(blank)}. Enter {'it' if len(blank) == 1 else 'them'}, even if 0."
+        yield f"The table gives this patient no {' and no '.join(blank)}. A blank does not count as 0."
     if {NODES, METASTASIS} <= values.keys() and bool(values[NODES]) != bool(values[METASTASIS]):
-        yield f"The table has {values[NODES]:g} positive nodes and a metastasis of {values[METASTASIS]:g} mm. Fix one."
+        yield f"The table has {NODES} {values[NODES]:g} and a metastasis of {values[METASTASIS]:g} mm. Fix one."
     if values.get(CELLULARITY) and 0 in (values.get(column) for column in DIAMETERS):
         yield "The table has a diameter of 0, but the slides hold a bed. Correct the table, or review the slides."
 
@@ -190,20 +216,45 @@ def _with_index(case: Case) -> Case:
         rcb_index((first, second), own, in_situ, nodes, metastasis)
         for own in (percent, *(case.cellularity_interval or (math.nan, math.nan)))
     )
-    if not index and (
-        doubtful := [slide.name for slide in case.slides if slide.specks or _has_unmarked_foci(slide, case)]
-    ):
-        cause = f"Class 0 is withheld, since nobody has reviewed the specks on {some(doubtful)}."
-        return replace(case, causes=(f"{cause} Mark each as healthy, in situ or a percentage.",))
+    if doubts := tuple(_doubts(case, index, nodes)):
+        return replace(case, causes=doubts)
     case = replace(case, index=index, index_interval=(low, high) if case.cellularity_interval else None)
     if spanned := case.classes_spanned:
         return replace(case, notes=(f"The audit's interval spans classes {' and '.join(spanned)}.", *case.notes))
     return case
 
 
-def _has_unmarked_foci(slide: SlideFigures, case: Case) -> bool:
-    """A bed that is marked as all in situ says nothing of the foci apart from it."""
-    return bool(slide.separate_foci) and case.inputs.get(IN_SITU, Figure(0, "measured")).origin != "entered"
+def _doubts(case: Case, index: float, nodes: float) -> Iterator[str]:
+    """Between class 0 and class I lies a single tumour cell, so that line is not left to the model."""
+    breast = [slide for slide in case.slides if not slide.is_node]
+    # A bed that is marked as all in situ says nothing of the foci apart from it.
+    foci_count = case.inputs.get(IN_SITU, Figure(0, "measured")).origin != "entered"
+    kinds = {
+        "nobody has reviewed the specks on {}. Mark each as healthy, in situ or a percentage": [
+            s for s in breast if s.specks
+        ],
+        "there is tumour apart from the bed on {}. Outline it as bed too, or mark it as healthy": [
+            s for s in breast if s.tumour_tiles_outside or (s.separate_foci and foci_count)
+        ],
+        "there may be tumour in the nodes on {}. Mark it as healthy, or correct the table's nodes": [
+            s for s in case.slides if s.is_node and s.specks
+        ],
+    }
+    if not index:
+        yield from (
+            f"Class 0 is withheld, since {text.format(some([s.name for s in own]))}."
+            for text, own in kinds.items()
+            if own
+        )
+    elif (
+        not nodes
+        and case.inputs[CELLULARITY].value < _STRAY_PERCENT
+        and all(slide.tumour_tiles == 0 for slide in breast)
+    ):
+        yield (
+            "The model found only stray cells in the outlined bed, so the class could be 0 or I. "
+            "Mark the bed as healthy, or give it a percentage."
+        )
 
 
 def _notes(slides: Sequence[SlideFigures]) -> Iterator[str]:
@@ -213,5 +264,8 @@ def _notes(slides: Sequence[SlideFigures]) -> Iterator[str]:
         yield "The slides were scored by different models. Run them all again."
     if apart := [slide.name for slide in slides if slide.separate_foci]:
         yield f"Separate foci on {some(apart)} are in no bed, and so in no figure."
+    if outside := [slide.name for slide in slides if slide.tumour_tiles_outside and not slide.is_node]:
+        yield f"The model sees tumour outside the outlined bed on {some(outside)}. It is in no figure."
+    yield from (note for slide in slides for note in slide.outline_notes)
     if nodes := [slide.name for slide in slides if slide.is_node and slide.specks]:
         yield f"The model saw what may be tumour in the nodes on {some(nodes)}. The index uses only the table's nodes."

@@ -6,18 +6,26 @@ from dbx_edge.runtime.results.file_names import (
     CASES,
     DICOM_REPORT,
     EMBEDDINGS,
+    HEATMAP,
     INDEX,
+    OUTLINE,
+    PATIENTS,
     REPLACED,
+    REPORT,
     SCORES,
     SUMMARY,
     TABLE,
+    THUMBNAIL,
     TILES_TABLE,
 )
 from dbx_edge.runtime.results.notices import DEMONSTRATION, RESEARCH_USE, model_notices
 from dbx_edge.runtime.results.outline_uses import OutlineUse
 from dbx_edge.runtime.results.output_folder import OutputFolder, check_writable
+from dbx_edge.runtime.results.patient_pages import page_name
 from dbx_edge.runtime.results.result import SlideResult, model_files, result_of
 from dbx_edge.runtime.results.result_folder import ResultFolder, Writer
 from dbx_edge.runtime.results.saved_corrections import SavedCorrections, outline_hash
 from dbx_edge.runtime.results.scoring_run import ScoringRun, Wishes
 from dbx_edge.runtime.results.summary import ModelSummary, Recipe, Source, Summary
+from dbx_edge.runtime.results.writers.pages import encoded
+from dbx_edge.runtime.results.writers.report import ReviewFacts, review_page

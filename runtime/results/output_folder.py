@@ -18,19 +18,21 @@ from dbx_edge.runtime.patients import Case, CaseTable, SlideFigures, work_out
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
 from dbx_edge.runtime.results.file_names import CASES, CORRECTIONS, HEATMAP, INDEX, PATIENTS, REPLACED, REPORT, TABLE
+from dbx_edge.runtime.results.patient_pages import PatientPages, page_name
 from dbx_edge.runtime.results.result import SlideResult, model_files
 from dbx_edge.runtime.results.result_folder import (
     ResultFolder,
     explained,
+    has_mark,
     portable,
     tagged,
     vacant_name,
 )
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.case_files import CASES_MARK, case_page, case_row, cases_table
+from dbx_edge.runtime.results.writers.case_files import CASES_MARK, case_row, cases_table
 from dbx_edge.runtime.results.writers.cohort_page import PAGE_MARK, cohort_page
 from dbx_edge.runtime.results.writers.cohort_table import TABLE_MARK, Row, cohort_row, cohort_table
-from dbx_edge.runtime.slides import SlideFiles, location_of
+from dbx_edge.runtime.slides import SlideFiles, location_of, scene_name
 from dbx_edge.runtime.system import move, new_file, remove_leftovers, scratch_in, sha256
 
 _CATALOGUE, _LOCK = ".dbx-edge.catalogue", ".dbx-edge.lock"
@@ -51,7 +53,7 @@ class OutputFolder:
         self._foreign: set[str] = set()
         self.cases: list[Case] = []
         """As `cases.csv` last had them."""
-        self._pages: dict[str, Case] = {}
+        self._pages = PatientPages(path)
         self.turn = threading.RLock()
         """For callers on several threads to hold."""
         self.tables = {name: path / name for name in (INDEX, TABLE, CASES)}
@@ -66,6 +68,19 @@ class OutputFolder:
             self.patients = self._remembered_patients()
             """The folder keeps the table, so that a later run or a review keeps the patients' figures true."""
             self.close = opened.pop_all().close
+
+    @property
+    def page(self) -> str:
+        """The name of the cohort's page."""
+        return self.tables[INDEX].name
+
+    def holds(self, folder: str) -> bool:
+        """Whether this is the name of one of its results."""
+        with self.turn:
+            return (found := self._catalogue.stored(folder)) is not None and found[0].changed != NO_RESULT
+
+    def knows(self, slide: SlideFiles) -> bool:
+        return any(self._catalogue.namesakes(name) for name in (slide.name, scene_name(slide.path, 1)))
 
     def check(self) -> None:
         """Raises `OutputError` if no result could be saved now."""
@@ -95,7 +110,7 @@ class OutputFolder:
             # A kill can leave a folder with nothing but scratch files.
             is_used = (self.path / name).is_file() or any((self.path / name).glob("[!.]*"))
             folder = self.path / (tagged(name, tag) if self._is_taken(name) or is_used else name)
-            ResultFolder(folder, True).write(
+            ResultFolder(folder, self.page).write(
                 result, result.measurements, result.typed_summary, self.path / REPLACED, model_files(result)
             )
             self.take_in(folder, result.typed_summary)
@@ -129,11 +144,11 @@ class OutputFolder:
         with self.turn, self._writing():
             # The pages first, since a spreadsheet may be holding a table open.
             self.cases = work_out(self.patients, map(SlideFigures.model_validate, held.rows())) if self.patients else []
-            rows = [case_row(case, f"{PATIENTS}/{page_name(case)}") for case in self.cases]
+            rows = [case_row(case, page_name(case)) for case in self.cases]
             self._write_table(
                 INDEX, PAGE_MARK, cohort_page(self.path, held.shapes(), held.counts(), held.cells(), rows)
             )
-            self._write_patients_pages()
+            self._pages.write(self.cases, self.page)
             self._write_table(TABLE, TABLE_MARK, cohort_table(held.table()))
             if self.patients:
                 held.remember(PATIENTS, self.patients.model_dump())
@@ -219,30 +234,15 @@ class OutputFolder:
     def _remembered_patients(self) -> CaseTable | None:
         """Deleting `cases.csv` makes the folder forget them."""
         stored = self._catalogue.recall(PATIENTS)
-        is_wanted = any(_has_mark(self.path / name, CASES_MARK) for name in (CASES, f"dbx-edge-{CASES}"))
+        is_wanted = any(has_mark(self.path / name, CASES_MARK) for name in (CASES, f"dbx-edge-{CASES}"))
         return CaseTable.model_validate(stored) if stored and is_wanted else None
-
-    def _write_patients_pages(self) -> None:
-        """Only those that have changed. The page of a patient who has left the table moves to `replaced/`."""
-        folder, cases = self.path / PATIENTS, {page_name(case): case for case in self.cases}
-        for file in folder.glob("*.html"):
-            # One of ours that is no longer wanted, or a user's own that is in the way.
-            if (file.name not in self._pages or file.name not in cases) and _has_mark(file, PAGE_MARK) != (
-                file.name in cases
-            ):
-                move(file, vacant_name(self.path / REPLACED, file.stem, file.suffix))
-        for name, case in cases.items():
-            if self._pages.get(name) != case:
-                with new_file(folder / name) as scratch:
-                    scratch.write_bytes(case_page(case, self.tables[INDEX].name))
-        self._pages = cases
 
     def _write_table(self, name: str, mark: bytes, content: bytes) -> None:
         """A user's own file of that name stays. One of ours that has been edited moves to `replaced/`."""
         file = self.tables[name]
         ours, held = self._catalogue.recall(file.name) or [], sha256(file) if file.is_file() else None
         if os.path.lexists(file) and held not in ours:
-            if file.name == name and not (ours and held) and not _has_mark(file, mark):
+            if file.name == name and not (ours and held) and not has_mark(file, mark):
                 self.tables[name] = file.with_name(f"dbx-edge-{name}")
                 text = f"{file} is not from dbx-edge, and is left as it is. Ours is {self.tables[name].name}."
                 self._reporter.note(Notice("foreign-table", text))
@@ -271,11 +271,6 @@ class OutputFolder:
             raise OutputFullError(
                 f"{self.path / _CATALOGUE} cannot be used ({error}). Free some space, or delete it."
             ) from error
-
-
-def page_name(case: Case) -> str:
-    name = portable(case.patient)
-    return f"{name if name == case.patient and len(name) < 60 else tagged(name, json_hash(case.patient)[:8])}.html"
 
 
 def check_writable(out: Path) -> None:
@@ -309,13 +304,6 @@ def _entry(folder: Path, summary: Summary) -> Entry:
 
 def _page_in(folder: Path) -> str | None:
     return next((name for name in (REPORT, HEATMAP) if (folder / name).is_file()), None)
-
-
-def _has_mark(file: Path, mark: bytes) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as opened:
-        return mark in opened.read(2000)
 
 
 def _claim(free: dict[str, str], slide: SlideFiles) -> str | None:

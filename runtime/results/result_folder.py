@@ -53,7 +53,8 @@ class ResultFolder:
     """`summary.json` is the last file to come and the first to go, so a folder without it is unfinished."""
 
     path: Path
-    is_in_cohort: bool = False
+    cohort_page: str | None = None
+    """The name of the page one folder up that lists it, if there is one."""
 
     def read(self) -> Summary | None:
         try:
@@ -112,7 +113,7 @@ class ResultFolder:
         writers: dict[str, Writer] = {
             name: partial(write, slide, measured, summary) for name, write in _WRITERS.items() if not absent.get(name)
         }
-        writers |= {REPORT: partial(write_report, slide, measured, summary, self.is_in_cohort), **more}
+        writers |= {REPORT: partial(write_report, slide, measured, summary, self.cohort_page), **more}
         with explained(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             remove_leftovers(self.path)
@@ -131,6 +132,8 @@ class ResultFolder:
                 kept = None
                 if keep_in and not all(self._is_same(file, summary) for file in going):
                     (kept := vacant_name(keep_in, self.path.resolve().name)).mkdir()
+                    if SCORES in staying:
+                        shutil.copyfile(self.path / SCORES, kept / SCORES)
                 # The user's other files stay, since an outline among them may be needed again.
                 for file in going:
                     move(file, kept / file.name if kept else scratch / f"old-{file.name}")
@@ -177,6 +180,14 @@ def vacant_name(folder: Path, name: str, suffix: str = "") -> Path:
     folder.mkdir(exist_ok=True)
     names = (folder / f"{tagged(name, str(number))}{suffix}" for number in itertools.count(1))
     return next(path for path in names if not os.path.lexists(path))
+
+
+def has_mark(file: Path, mark: bytes) -> bool:
+    """Whether a file starts as ours do."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return mark in opened.read(2000)
 
 
 def portable(name: str) -> str:

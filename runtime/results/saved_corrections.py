@@ -1,6 +1,7 @@
 """The outline that the review page keeps for a slide, in the output folder. It is a file for `--roi` like any other."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -44,11 +45,18 @@ class SavedCorrections:
         return None if about.get("features") == [] else self.file
 
     def save(
-        self, areas: Sequence[Shape], bounds_origin_px: tuple[int, int], slide_sha256: str, started_from: str | None
+        self, areas: Sequence[Shape], bounds_origin_px: tuple[int, int], slide_sha256: str, started_from: str
     ) -> None:
         """`started_from` is kept only when the file is new."""
-        origin = self._about().get("started_from") if self.exists() else started_from
+        about = self._about() if self.exists() else {"started_from": started_from}
+        origin = about.get("started_from") or None
         with explained(self._out):
+            if self.exists() and "slide_sha256" not in about:
+                # Another program saved it, perhaps with shapes that are no corrections.
+                shutil.copyfile(self.file, vacant_name(self._out / REPLACED, self.file.stem, self.file.suffix))
+            if not (areas or origin):
+                self.file.unlink(missing_ok=True)
+                return
             with new_file(self.file) as scratch:
                 scratch.write_bytes(
                     areas_as_geojson(areas, bounds_origin_px, slide_sha256=slide_sha256, started_from=origin)

@@ -180,6 +180,7 @@ class Summary(_Part):
     separate_foci: list[FocusSummary] | None = None
     specks: int | None = None
     tumour_tiles: int | None = None
+    tumour_tiles_outside: int = 0
     pieces: list[PlaceSummary] = []
     cells: CellCounts | None = None
     roi: RoiSummary | None = None
@@ -248,6 +249,7 @@ class Summary(_Part):
             "separate_foci": found.separate_foci if found else None,
             "specks": len(found.specks) if found else None,
             "tumour_tiles": measured.findings.tumour_tiles if measured.findings else None,
+            "tumour_tiles_outside": len(slide.tumour_outside),
             "pieces": found.pieces if found else [],
             "cells": measured.cell_counts,
             "roi": measured.roi,

@@ -17,7 +17,7 @@ from dbx_edge.runtime.scoring.cell_maps import (
 from dbx_edge.runtime.scoring.collector import Collector, ScoredSlide
 from dbx_edge.runtime.scoring.embeddings import Embeddings, check_can_embed, embedding_graphs
 from dbx_edge.runtime.scoring.fusion import CLEAR_MARGIN, Answers, cellularity, fuse, margins, softmax
-from dbx_edge.runtime.scoring.gallery import GalleryTile
+from dbx_edge.runtime.scoring.gallery import MOST_CELLULAR, GalleryTile
 from dbx_edge.runtime.scoring.lineup import Lineup
 from dbx_edge.runtime.scoring.loose_tiles import predict
 from dbx_edge.runtime.scoring.overview import Overview, on_slide_only

@@ -15,7 +15,7 @@ from dbx_edge.runtime.scoring.audit import Audit
 from dbx_edge.runtime.scoring.cell_maps import Cells
 from dbx_edge.runtime.scoring.embeddings import Embeddings
 from dbx_edge.runtime.scoring.fusion import Answers
-from dbx_edge.runtime.scoring.gallery import Gallery, GalleryTile
+from dbx_edge.runtime.scoring.gallery import Gallery, GalleryTile, LeftOutGallery
 from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.scoring.seams import place_cells
 from dbx_edge.runtime.slides import (
@@ -61,6 +61,8 @@ class ScoredSlide:
     """Those of the scored tiles that lie outside an outline."""
     uncorrected: "ScoredSlide | None" = None
     """The same tiles and cells as the model scored them, if a pathologist has overridden any."""
+    tumour_outside: tuple[int, ...] = ()
+    """The tiles that the model takes for tumour, and that lie mostly beyond a drawn bed and any marked area."""
     padded: tuple[int, ...] = ()
     """The scored tiles of a scan that never got all their pixels."""
     cut_short: tuple[int, ...] = ()
@@ -122,7 +124,7 @@ class Collector:
         self._states = np.zeros(len(grid), np.uint8)
         if wanted is not None:
             self._states[~wanted] = TileState.OUTSIDE
-        self._overview, self._gallery = Overview(grid), Gallery()
+        self._overview, self._gallery, self._left_out = Overview(grid), Gallery(), LeftOutGallery()
         self._probabilities = np.zeros((len(grid), len(manifest.classes)), np.float32)
         self._percents = np.zeros(len(grid), np.float32)
         self._shares, self._sides = np.zeros(len(grid), np.float32), np.zeros(len(grid), np.uint8)
@@ -144,6 +146,7 @@ class Collector:
         else:
             self._hues.pop(tile.index, None)
         self._overview.paint(tile)
+        self._left_out.add(tile)
 
     def add_unscanned(self, missing: NDArray[np.bool_]) -> None:
         """Of the tiles that a scan never got, mark those that tissue runs up to, and those in line beyond them."""
@@ -213,7 +216,7 @@ class Collector:
             cellularity=self._percents[scored] if manifest.has_cellularity else None,
             cells=place_cells(cells, self.grid, manifest.tiling.size_um) if manifest.finds_cells else None,
             overview=self._overview.pixels,
-            galleries=self._gallery.tiles(scored),
+            galleries=self._gallery.tiles(scored) | self._left_out.tiles(self._states),
             tissue_shares=self._shares,
             seems_swapped=seems_swapped(self._all_hues()),
         )

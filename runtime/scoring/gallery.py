@@ -1,17 +1,20 @@
-"""Keeps the pixels of a slide's most cellular and least certain tiles, while the rest stream past."""
+"""Keeps the pixels of a slide's most cellular, least certain and left-out tiles, while the rest stream past."""
 
 import heapq
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.scoring.fusion import Answers, margins
+from dbx_edge.runtime.slides import Tile, TileState
 
 SIZE = 8
-MOST_CELLULAR, LEAST_CERTAIN = "Most cellular", "Least certain"
+MOST_CELLULAR, LEAST_CERTAIN, LEFT_OUT = "Most cellular", "Least certain", "Left out"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,26 @@ class Gallery:
             title: tuple(GalleryTile(index, pixels) for _, index, pixels in best if scored[index])
             for title, best in self._best.items()
         }
+
+
+class LeftOutGallery:
+    """Of each state, the tiles with the most tissue. Any thread may add them."""
+
+    def __init__(self) -> None:
+        self._held: dict[TileState, list[Tile]] = {TileState.BLURRED: [], TileState.OTHER_STAIN: [], TileState.INK: []}
+        self._lock = threading.Lock()
+
+    def add(self, tile: Tile) -> None:
+        if tile.state in self._held and tile.pixels.size:
+            with self._lock:
+                others = [held for held in self._held[tile.state] if held.index != tile.index]
+                self._held[tile.state] = heapq.nsmallest(SIZE, [*others, tile], lambda t: (-t.tissue_share, t.index))
+
+    def tiles(self, states: NDArray[np.uint8]) -> dict[str, tuple[GalleryTile, ...]]:
+        """The states take turns. A tile that has been scanned again may have another by now."""
+        still = ([tile for tile in held if states[tile.index] == state] for state, held in self._held.items())
+        shown = [GalleryTile(tile.index, tile.pixels) for turn in zip_longest(*still) for tile in turn if tile]
+        return {LEFT_OUT: tuple(shown[:SIZE])} if shown else {}
 
 
 def _ranks(answers: Answers) -> dict[str, Floats]:

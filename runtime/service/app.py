@@ -16,6 +16,8 @@ from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results import RESEARCH_USE
 from dbx_edge.runtime.service.guard import Guard, refused
 from dbx_edge.runtime.service.limits import MAX_STRIP_BYTES, REQUESTS_PER_SECOND, RefusalError
+from dbx_edge.runtime.service.page_routes import page_routes
+from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scan_routes import scan_routes
 from dbx_edge.runtime.service.scans import Scans
 from dbx_edge.runtime.service.schemas import Health, Problem
@@ -28,7 +30,7 @@ _KINDS = (
 )
 
 
-def make_app(scans: Scans, token: str) -> ASGIApp:
+def make_app(scans: Scans, reviews: Reviews, token: str) -> ASGIApp:
     app = FastAPI(
         title="dbx-edge",
         version=version("dbx-edge"),
@@ -61,6 +63,7 @@ def make_app(scans: Scans, token: str) -> ASGIApp:
         return Response(generate_latest(scans.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(scan_routes(scans))
+    app.include_router(page_routes(reviews))
     return Guard(app, token, scans.is_open, lambda status: scans.metrics.requests.labels(status).inc())
 
 

@@ -2,7 +2,7 @@
 
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -19,6 +19,7 @@ _KEEP_ALIVE_SECONDS = 600
 def serve(
     settings: Settings,
     out: Path,
+    slides: Sequence[Path],
     port: int,
     token: str,
     limits: ServiceLimits,
@@ -31,9 +32,15 @@ def serve(
 
     from dbx_edge.runtime.service.app import make_app
     from dbx_edge.runtime.service.guard import pages_path
+    from dbx_edge.runtime.service.reviews import Reviews
     from dbx_edge.runtime.service.scans import Scans
 
-    with closing(OutputFolder(out, reporter)) as folder, _listen(port) as listener, settings.load(reporter) as analyzer:
+    with (
+        closing(OutputFolder(out, reporter)) as folder,
+        closing(Reviews(slides, folder, reporter)) as reviews,
+        _listen(port) as listener,
+        settings.load(reporter) as analyzer,
+    ):
         for notice in model_notices(analyzer.manifest, analyzer.provenance, analyzer.screen):
             reporter.note(notice)
         folder.write_tables()
@@ -53,7 +60,7 @@ def serve(
                 await super().shutdown(sockets)
 
         config = uvicorn.Config(
-            make_app(scans, token),
+            make_app(scans, reviews, token),
             lifespan="off",
             ws="none",
             log_config=None,

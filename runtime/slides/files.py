@@ -10,7 +10,7 @@ from pathlib import Path
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.slides.readers.dicom import dicom_series
 from dbx_edge.runtime.slides.readers.opening import SCANNER_SUFFIXES, UNSUPPORTED_SUFFIXES, container_of, count_scenes
-from dbx_edge.runtime.system import sha256
+from dbx_edge.runtime.system import file_stamp, sha256
 
 SLIDE_SUFFIXES = SCANNER_SUFFIXES | UNSUPPORTED_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
 MASK_SUFFIX = "_mask"
@@ -32,7 +32,7 @@ class SlideFiles:
 
     def stamp(self) -> str:
         """Changes whenever a file is touched, and costs no reading."""
-        facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, self.members)]
+        facts = list(map(file_stamp, self.members))
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def location(self) -> str:

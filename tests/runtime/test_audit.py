@@ -33,12 +33,12 @@ class Scripted:
     def __init__(self, percents):
         self.table, self.asked = shares(percents), 0
 
-    def batches(self, tiles):
+    def batches(self, tiles, embeds=False):
         if tiles := list(tiles):
             chosen, self.asked = [int(pixels) for _, pixels in tiles], self.asked + len(tiles)
             yield [key for key, _ in tiles], Answers(self.table[chosen], self.table[chosen] @ VALUES)
 
-    def score(self, tiles, deliver):
+    def score(self, tiles, deliver, embeds=False):
         for indices, answers in self.batches(tiles):
             deliver(indices, answers)
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import time
+from unittest.mock import ANY
 
 import pytest
 
@@ -63,7 +64,7 @@ def test_a_rerun_does_only_what_is_missing_or_damaged(scored, tmp_path):
     assert (scored(), scored()) == (ALL, [])
     before = contents(tmp_path / "out")
     (tmp_path / "out/s0.tif/summary.json").unlink()
-    (tmp_path / "out/s2.tif/tiles.csv").write_text("minx\n")
+    (tmp_path / "out/s2.tif/tiles.csv").write_bytes(b"minx\n")
     assert scored() == ["s0.tif", "s2.tif"]
     after = contents(tmp_path / "out")
     assert after["replaced/s2.tif~1/tiles.csv"] == b"minx\n"
@@ -177,7 +178,10 @@ def test_a_broken_device_ends_the_run_with_an_error_event_and_a_table(slides, ex
     monkeypatch.setattr(Analyzer, "analyze", broken)
     done = invoke(main, slides, "--model", exported, "-o", tmp_path / "out", "--events")
     assert done.exit_code == 1
-    assert json.loads(done.stdout.splitlines()[-1]) == {"event": "error", "message": "the card fell off the bus"}
+    assert (
+        json.loads(done.stdout.splitlines()[-1]).items()
+        >= {"event": "error", "message": "the card fell off the bus"}.items()
+    )
     assert [row["status"] for row in rows(tmp_path / "out")] == ["pending"] * 3
 
 
@@ -206,6 +210,8 @@ def test_ctrl_c_stops_in_mid_slide_and_the_table_says_what_is_left(exported, tmp
         child.process.send_signal(signal.SIGINT)
         assert child.until("finished") == {
             "event": "finished",
+            "time": ANY,
+            "reference": None,
             "stopped": True,
             "complete": 0,
             "partial": 0,

@@ -47,7 +47,8 @@ def table(file):
 
 
 @pytest.mark.parametrize(
-    ("label", "percent"), [("40%", 40), ("Cellularity: 12,5", 12.5), ("TB-5", 5), ("High", 85), ("Benign glands", 0)]
+    ("label", "percent"),
+    [("40%", 40), ("Cellularity: 12,5", 12.5), ("TB-5", 5), ("High", 85), ("Tumor (30 %)", 30), ("Benign glands", 0)],
 )
 def test_a_label_overrides_the_model_there_and_the_figures_follow(own, corrected, label, percent):
     result, expected = corrected(("Tumour bed", TUMOUR), (label, LEFT)), own.cellularity.reshape(2, 5)[:, :3].copy()
@@ -88,6 +89,21 @@ def test_a_shapes_number_is_no_percentage_and_an_impossible_one_is_refused(corre
     for label in ("140%", "Cellularity 0.3"):
         with pytest.raises(InputError, match="0 to 100, with a % sign"):
             corrected((label, LEFT))
+
+
+def test_a_label_that_says_two_things_does_both_and_one_in_doubt_is_refused(corrected):
+    bed = corrected(("Tumour bed 40%", TUMOUR), ("DCIS 40%", (0, 0, 512, 512)), ("invasive", LEFT)).tumour_bed
+    assert (bed.mean_cellularity, bed.in_situ_percent) == pytest.approx((40, 100 / 3))
+    for label, words in (("10-20%", "one number"), ("<5%", "one number"), ("helthy", "label is unknown")):
+        with pytest.raises(InputError, match=words):
+            corrected((label, LEFT), ("30%", CLEAR))
+
+
+def test_tumour_beyond_a_drawn_bed_is_counted_until_it_is_marked(corrected):
+    counts = [
+        corrected(("Tumour bed", LEFT), *more).summary()["tumour_tiles_outside"] for more in ([], [("healthy", TUMOUR)])
+    ]
+    assert counts == [4, 0]
 
 
 def test_a_score_for_blurred_tissue_makes_the_result_whole(analyzer, tmp_path):

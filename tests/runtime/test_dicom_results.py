@@ -115,6 +115,7 @@ def test_a_slide_that_results_cannot_be_tied_to_gets_a_clear_message(tmp_path):
     assert "c.tif is not a DICOM slide" in done.output and "a.dcm lacks FrameOfReferenceUID" in done.output
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value")
 def test_a_date_that_is_no_date_is_left_empty_and_reaches_no_other_file(tmp_path):
     save_dicom_slide(tmp_path / "slide", PIXELS[:256, 256:512], PatientBirthDate="1970-01-02", StudyDate="00000000")
     assert invoke(main, tmp_path / "slide", "-o", tmp_path / "out", "--dicom").exit_code == 0

@@ -4,36 +4,31 @@ import dataclasses
 import os
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from PIL import Image, ImageFilter
 
+from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.bundle.schema import TileClass
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.tissue import TileState
+from tests.runtime.browsers import middle, needs_chromium, touch, view
 from tests.runtime.cohorts import save_cohort
-from tests.samples import invoke, rescored
+from tests.samples import invoke, rescored, save_tiff
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;\"'{{ 7 }}#?%20é.tif"
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on the PATH")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+pytestmark = needs_chromium
 
 
 @pytest.fixture
 def page(browser):
     """Fails its test on any console message, error or dialog, and on any request but for a page or a thumbnail file."""
-    page, trouble = browser.new_page(viewport={"width": 1300, "height": 900}), []
+    page, trouble = browser.new_page(viewport={"width": 1300, "height": 900}, has_touch=True), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: trouble.append(what))
     own = re.compile(r"file:.*/thumbnail\.jpg")
@@ -54,15 +49,6 @@ def result(calibrated, slide):
 def opened(page, result, folder):
     result.save(folder)
     page.goto((folder / "report.html").as_uri())
-
-
-def view(page):
-    return [float(number) for number in page.get_attribute("#viewer", "viewBox").split()]
-
-
-def middle(page):
-    box = page.locator("#viewer").bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
 def test_markup_in_any_name_stays_text(page, result, tmp_path):
@@ -187,3 +173,65 @@ def test_a_large_cohorts_page_sorts_and_finds_among_all_its_rows(page, calibrate
     page.locator("tbody img").evaluate("image => image.decode()")
     page.get_by_role("link", name="s1.tif").click()
     assert page.inner_text("h1") == "s1.tif"
+
+
+def test_keys_and_fingers_move_the_slide_and_the_wheel_beside_it_scrolls_the_page(page, result, tmp_path):
+    page.set_viewport_size({"width": 1300, "height": 700})
+    opened(page, result, tmp_path)
+    (x, y), whole = middle(page), view(page)
+    touch(page, *([(x + side * gap, y) for gap in (40, 60, 80)] for side in (-1, 1)))
+    left, _, width, _ = view(page)
+    assert (width, left + width / 2) == pytest.approx((whole[2] / 2, whole[0] + whole[2] / 2), rel=0.02)
+    page.keyboard.press("ArrowRight")
+    assert view(page)[0] > left
+    page.keyboard.press("0")
+    assert view(page) == whole
+    page.keyboard.press("+")
+    page.keyboard.press("0")
+    page.mouse.move(page.locator("#viewer").bounding_box()["x"] + 5, y)
+    page.mouse.wheel(0, -100)
+    page.mouse.wheel(0, 100)
+    page.wait_for_function("() => scrollY > 0")
+    assert view(page) == whole
+
+
+def test_the_score_beside_the_marker_is_always_the_marked_tiles_and_paper_gets_the_whole_slide(page, result, tmp_path):
+    opened(page, result, tmp_path)
+    page.touchscreen.tap(*middle(page))
+    page.locator(".gallery button").first.tap()
+    assert "x {}, y {}".format(*result.boxes_px[result.cellularity.argmax()]) in page.inner_text("#chosen")
+    assert not page.locator("#tip").is_visible()
+    page.click("#in")
+    close = view(page)
+    page.evaluate("addEventListener('beforeprint', () => (window.printed = viewer.viewBox.baseVal.width))")
+    page.pdf()
+    assert close[2] < 1300 <= page.evaluate("printed")
+    assert view(page) == pytest.approx(close)
+
+
+def test_what_was_left_out_leads_the_panel_and_has_a_gallery_and_every_sheet_warns(page, tmp_path):
+    pixels = Phantom(4, even_cellularity=80).render((0, 0), (768, 768), 0.5)
+    pixels[256:512, 256:512] = Image.fromarray(pixels[256:512, 256:512]).filter(ImageFilter.GaussianBlur(6))
+    with Analyzer(device="cpu") as analyzer:
+        opened(page, analyzer.analyze(save_tiff(tmp_path / "case7.tif", pixels)), tmp_path / "out")
+    assert re.match(r"1\d% of the bed", page.inner_text("#trust .alert"))
+    assert not re.search("(?i)gate|fp32|int8", page.inner_text("body"))
+    assert page.locator(".gallery").last.inner_text().split("\n")[:2] == ["Out of focus", "x 256, y 256"]
+    page.fill("#opacity", "0")
+    assert page.locator("#left-out").evaluate("layer => getComputedStyle(layer).opacity") == "0"
+    if shutil.which("pdftotext"):
+        text = subprocess.run(["pdftotext", "-", "-"], input=page.pdf(format="A5", landscape=True), capture_output=True)
+        sheets = text.stdout.decode().split("\f")[:-1]
+        assert len(sheets) > 1 and all("case7.tif · Partial result" in sheet for sheet in sheets)
+
+
+def test_the_cohorts_page_fits_a_tablet_and_keeps_its_order_on_the_way_back_from_a_report(page, calibrated, tmp_path):
+    invoke(main, save_cohort(tmp_path / "slides", 3), "--model", calibrated, "-o", tmp_path / "out")
+    page.set_viewport_size({"width": 768, "height": 1024})
+    page.goto((tmp_path / "out/index.html").as_uri())
+    assert ("0 failed" in page.inner_text("body"), page.evaluate("document.documentElement.scrollWidth")) == (True, 768)
+    for _ in range(2):
+        page.click("th[data-key=slide]")
+    page.get_by_role("link", name="s1.tif").click()
+    page.get_by_role("link", name="All slides").click()
+    assert "s2.tif" in page.locator("tbody tr").first.inner_text()

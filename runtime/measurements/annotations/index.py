@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements.annotations.files import ANNOTATION_SUFFIXES
-from dbx_edge.runtime.slides import files_below
+from dbx_edge.runtime.slides import files_below, location_of
 
 _KIND_OF_FILE = re.compile(
     r"((annotation|label|outline|roi|export|session|contour)s?|(geo)?json|xmls?|qupath|sedeen|asap|imagescope|"
@@ -33,6 +33,8 @@ class AnnotationIndex:
         """The file beside the slide, or else the one that shares the most folders' names with it."""
         folders = [part.casefold() for part in slide.absolute().parent.parts]
         names = [name if scene is None else f"{name} scene {scene}" for name in (slide.name, slide.stem)]
+        # The review page names its file as the result's folder is, which has a tag if the slide has a namesake.
+        names.insert(0, f"{names[0]}~{location_of(slide)}{scene or ''}")
         ranked = sorted(
             (file.parent.resolve() != slide.parent.resolve(), -len(owners), rank, file)
             for rank, name in enumerate(dict.fromkeys(names))

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from bisect import bisect_left
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from dbx_edge.runtime.bundle import Manifest
+from dbx_edge.runtime.bundle import TileClass
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements.annotations.shapes import Shape
 
@@ -15,6 +15,7 @@ class Meaning(Enum):
     BED = auto()
     LEFT_OUT = auto()
     IN_SITU = auto()
+    INVASIVE = auto()
     SCORE = auto()
     NOT_BED = auto()
     UNSAID = auto()
@@ -29,10 +30,16 @@ class Score(NamedTuple):
     label: str
 
 
-LABELS = {Meaning.BED: "Tumour bed", Meaning.LEFT_OUT: "Ignore*", Meaning.IN_SITU: "in situ"}
+LABELS = {
+    Meaning.BED: "Tumour bed",
+    Meaning.LEFT_OUT: "Ignore*",
+    Meaning.IN_SITU: "in situ",
+    Meaning.INVASIVE: "invasive",
+}
 
 # A bare number is no percentage: viewers number their shapes.
 _PERCENT = re.compile(r"(?P<prefix>(cellularity|tb)[\s:=_-]*)?(?P<value>\d*[.,]?\d+)\s*(?(prefix)%?|%)( cellularity)?")
+_WORDED_PERCENT = re.compile(r"[^\d<>≤≥%]*?(?P<value>\d*[.,]?\d+)\s*%[^\d%]*")
 # Matched against a label's letters alone, so spaces, underscores and numbers make no difference.
 _BED = re.compile(r"(residual)?(tumou?r)?bed(area|outline)?(revised|corrected|edited|final|new|copy)?")
 _LEFT_OUT = re.compile(
@@ -40,6 +47,8 @@ _LEFT_OUT = re.compile(
     r"outoffocus)(mark(s|ings?)?|pen|art[ie]facts?|area|region)?"
 )
 _IN_SITU = re.compile(r"(((ductal|lobular)?carcinoma|tumou?r)?insitu(carcinoma)?|[dl]?cis)(area|region)?")
+_INVASIVE = re.compile(r"invasive(ductal|lobular)?(carcinoma|tumou?r|cancer)?|i[dl]c")
+_TUMOUR = re.compile(r"(residual)?(tumou?r|cancer|carcinoma|shape|roi|annotation)?(area|region)?")
 _HEALTHY = re.compile(
     r"(healthy|normal|benign|negative|(no|non|not)(tumou?r|cancer)|tumou?rfree)(tissue|breast|glands?|area|region)?"
 )
@@ -48,7 +57,27 @@ _NOT_BED = re.compile(
 )
 
 
-def meaning_of(shape: Shape, file: str, manifest: Manifest) -> Meaning:
+class Scale(Protocol):
+    """A model's classes, from a bundle or a checkpoint."""
+
+    @property
+    def classes(self) -> tuple[TileClass, ...]: ...
+
+    @property
+    def cutoffs(self) -> tuple[float, ...] | None: ...
+
+
+def could_be_bed(shape: Shape) -> bool:
+    """Whether an area of no known meaning is at least unlabelled, or called tumour."""
+    word = _letters(_texts(shape)[0])
+    return bool(_TUMOUR.fullmatch(word) or _INVASIVE.fullmatch(word))
+
+
+def is_invasive(shape: Shape) -> bool:
+    return any(_INVASIVE.fullmatch(_letters(text)) for text in _texts(shape))
+
+
+def meaning_of(shape: Shape, file: str, manifest: Scale) -> Meaning:
     """By its label, or by its name: a viewer has both, and people use either."""
     texts = _texts(shape)
     words = list(map(_letters, texts))
@@ -56,7 +85,7 @@ def meaning_of(shape: Shape, file: str, manifest: Manifest) -> Meaning:
         return Meaning.LEFT_OUT
     if any(map(_BED.fullmatch, words)):
         return Meaning.BED
-    if manifest.has_cellularity and any(map(_IN_SITU.fullmatch, words)):
+    if _has_cellularity(manifest) and any(map(_IN_SITU.fullmatch, words)):
         return Meaning.IN_SITU
     if score_of(shape, file, manifest):
         return Meaning.SCORE
@@ -64,12 +93,16 @@ def meaning_of(shape: Shape, file: str, manifest: Manifest) -> Meaning:
     return Meaning.NOT_BED if is_ruled_out else Meaning.UNSAID
 
 
-def score_of(shape: Shape, file: str, manifest: Manifest) -> Score | None:
+def score_of(shape: Shape, file: str, manifest: Scale) -> Score | None:
     """A percentage comes before a class, which stands for its usual percentage."""
-    if not manifest.has_cellularity:
+    if not _has_cellularity(manifest):
         return None
     texts, usual = _texts(shape), [tile_class.cellularity or 0 for tile_class in manifest.classes]
-    if match := next(filter(None, map(_PERCENT.fullmatch, texts)), None):
+    match = next(filter(None, map(_PERCENT.fullmatch, texts)), None)
+    worded = next((text for text in texts if "%" in text), None)
+    if not match and worded and not (match := _WORDED_PERCENT.fullmatch(worded)):
+        raise InputError(f"{shape.name} in {file} is labelled {worded!r}. Give one number, such as 15%.")
+    if match:
         percent = float(match["value"].replace(",", "."))
         if percent > 100 or (0 < percent < 1 and "%" not in match[0]):
             raise InputError(f"{shape.name} in {file} is labelled {match[0]!r}. Give 0 to 100, with a % sign.")
@@ -82,6 +115,10 @@ def score_of(shape: Shape, file: str, manifest: Manifest) -> Score | None:
         if (name := text.removesuffix(" cellularity")) in names:
             return Score(usual[at := names.index(name)], at, manifest.classes[at].name)
     return None
+
+
+def _has_cellularity(scale: Scale) -> bool:
+    return all(tile_class.cellularity is not None for tile_class in scale.classes)
 
 
 def _texts(shape: Shape) -> list[str]:

@@ -33,7 +33,11 @@ def case_row(case: Case, page: str) -> Row:
         }
     for name, ends in (("cellularity", case.cellularity_interval), ("rcb_index", case.index_interval)):
         row |= dict(zip((f"{name}_low", f"{name}_high"), ends or (None, None), strict=True))
-    row |= {"slides": len(case.slides), "corrected": int(any(slide.corrected for slide in case.slides))}
+    row |= {
+        "slides": len(case.slides),
+        "corrected": int(case.is_corrected),
+        "model_cellularity": case.model_cellularity,
+    }
     return row | {"cause": " ".join(case.causes), "notes": " ".join(case.notes), "page": page}
 
 

@@ -81,7 +81,7 @@ def cohort_page(
         total=len(rows),
         cases=cases,
         at_once=ROWS_AT_ONCE,
-        counts={status: counts[status] for status in _STATUSES if status in counts},
+        counts={status: counts.get(status, 0) for status in _STATUSES if status in counts or status == "failed"},
         figures=titles,
         notices=[*dict.fromkeys(text for _, _, texts in shapes for text in texts), RESEARCH_USE],
     )

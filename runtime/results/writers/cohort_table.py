@@ -40,14 +40,17 @@ def cohort_row(columns: Row, summary: Summary | None, page: str | None) -> Row:
     row |= {"model": model.name, "model_id": model.id[:12], "model_status": model.status, "gate": summary.gate.verdict}
     row |= {"sha256": summary.source and summary.source.sha256, "roi": summary.roi and summary.roi.file}
     row |= {"separate_foci": None if foci is None else len(foci)}
-    row["notices"] = list(zip(summary.notice_codes, summary.notices, strict=False))
+    row["notices"] = notices = list(zip(summary.notice_codes, summary.notices, strict=False))
     if bed := summary.tumour_bed:
         row |= dict(zip(_BED, (*bed.diameters_mm, bed.area_mm2, bed.mean_cellularity), strict=True))
         row |= {"bed_source": bed.source, "bed_in_situ_percent": bed.in_situ_percent}
     row |= {"corrected": int(summary.corrections is not None), "is_node": int(summary.is_node)}
     if fixed := summary.corrections:
         row["model_mean_cellularity"] = fixed.model_mean_cellularity
-        row["model_bed_cellularity"] = fixed.model_tumour_bed and fixed.model_tumour_bed.mean_cellularity
+        if own := fixed.model_tumour_bed:
+            row |= {"model_bed_cellularity": own.mean_cellularity, "model_bed_area_mm2": own.area_mm2}
+    row["tumour_tiles_outside"] = summary.tumour_tiles_outside
+    row["outline_notes"] = [text for code, text in notices if code in ("outline-part-unused", "outline-all-areas")]
     if shares := summary.probabilities:
         row |= {"class": max(shares, key=shares.__getitem__)} | {f"prob_{name}": p for name, p in shares.items()}
     elif summary.mpp:

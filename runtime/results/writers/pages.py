@@ -18,21 +18,25 @@ def _templates() -> jinja2.Environment:
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
 
 
-def render(name: str, scripts: Sequence[str] = (), images: str = "data:", **values: object) -> bytes:
-    """`NAME.html` with the `scripts` inside it. `images` is where its pictures may come from."""
+def render(
+    name: str, scripts: Sequence[str] = (), images: str = "data:", fetches: bool = False, **values: object
+) -> bytes:
+    """`NAME.html` with the `scripts` inside it. `images` is where its pictures may come from, and one that
+    `fetches` may ask its own server for more."""
     folder = resources.files(__package__) / "templates"
     script = '"use strict";\n' + "".join((folder / f"{own}.js").read_text(encoding="utf-8") for own in scripts)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src {images}; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    policy += "; connect-src 'self'" * fetches
     page = _templates().get_template(f"{name}.html").render(script=Markup(script), policy=policy, **values)
     # A file's name need not be valid Unicode.
     return page.encode(errors="replace")
 
 
-def encoded(picture: Image.Image) -> bytes:
+def encoded(picture: Image.Image, quality: int = 80) -> bytes:
     """PNG if it has transparency, and else JPEG."""
     buffer = io.BytesIO()
-    picture.save(buffer, "PNG" if picture.mode == "RGBA" else "JPEG", quality=80)
+    picture.save(buffer, "PNG" if picture.mode == "RGBA" else "JPEG", quality=quality)
     return buffer.getvalue()
 
 

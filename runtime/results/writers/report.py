@@ -1,6 +1,10 @@
 """Writes `report.html`. The viewer is an SVG in µm, or in pixels for an image that has no pixel size."""
 
 import base64
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +14,20 @@ from numpy.typing import NDArray
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.measurements import Measurements
+from dbx_edge.runtime.measurements import Measurements, find_stops
+from dbx_edge.runtime.patients import Case
 from dbx_edge.runtime.results.notices import faults
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.colours import CELL_COLOURS, LEFT_OUT, RAMP, class_colours, tile_colours
+from dbx_edge.runtime.results.writers.colours import (
+    CELL_COLOURS,
+    LEFT_OUT,
+    RAMP,
+    area_colour,
+    class_colours,
+    tile_colours,
+)
 from dbx_edge.runtime.results.writers.pages import data_url, encoded, render
-from dbx_edge.runtime.scoring import CELL_CLASSES, ScoredSlide, on_slide_only
+from dbx_edge.runtime.scoring import CELL_CLASSES, MOST_CELLULAR, ScoredSlide, on_slide_only
 from dbx_edge.runtime.slides import TileState
 
 _LAYER_PX = 1500
@@ -26,11 +38,56 @@ _LEFT_OUT = {
 }
 
 
-def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, is_in_cohort: bool, path: Path) -> None:
+_SETTLED = ("precision-dropped", "student-distrusted", "student-found-none")
+"""Notices that say why the full model scored all of a slide. They give a reader nothing to doubt."""
+
+
+@dataclass(frozen=True)
+class ReviewFacts:
+    """What only the review page shows."""
+
+    scores: ScoredSlide
+    """Beyond the outline too."""
+    levels: Sequence[int]
+    areas: Sequence[tuple[str, str, Sequence[int]]]
+    """Each one's id, label and box."""
+    beds: Sequence[str]
+    cases: Sequence[tuple[Case, str]]
+    """The slide's patient, with that page."""
+
+
+def write_report(
+    slide: ScoredSlide, measured: Measurements, summary: Summary, cohort_page: str | None, path: Path
+) -> None:
+    overview = data_url(encoded(Image.fromarray(slide.overview)))
+    values = _values(slide, measured, summary, slide)
+    path.write_bytes(render("report", ["viewer"], **values, overview=overview, cohort_page=cohort_page, review=None))
+
+
+def review_page(
+    slide: ScoredSlide, measured: Measurements, summary: Summary, cohort_page: str, facts: ReviewFacts
+) -> bytes:
+    """The report, with the slide's own pixels and the tools to correct it."""
+    values = _values(slide, measured, summary, facts.scores)
+    values["data"] |= {
+        "largestTile": max(1024, 2 * slide.grid.tile_px[0]),
+        "levels": facts.levels,
+        "overviewFactor": slide.grid.tile_px[0] * slide.grid.columns / slide.overview.shape[1],
+        "hasCells": slide.cells is not None,
+        "cellColours": values["cell_colours"],
+        "beds": facts.beds,
+    }
+    values |= {"overview": "overview", "cohort_page": cohort_page, "review": facts}
+    return render("report", ["viewer", "closeup", "editor"], "data: 'self'", True, **values)
+
+
+def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneath: ScoredSlide) -> dict[str, Any]:
+    """The heatmap shows `beneath` where `slide` has no score."""
     grid, scale = slide.grid, np.array(slide.grid.mpp or (1, 1))
     states = np.where(slide.states == TileState.OUTSIDE_TISSUE, TileState.OUTSIDE, slide.states).astype(np.uint8)
     heat = np.zeros((len(grid), 4), np.uint8)
-    heat[list(slide.scored)] = np.pad(tile_colours(slide), ((0, 0), (0, 1)), constant_values=255)
+    for layer in (beneath, slide):
+        heat[list(layer.scored)] = np.pad(tile_colours(layer), ((0, 0), (0, 1)), constant_values=255)
     painted = np.array([_LEFT_OUT.get(state, ("", (0, 0, 0, 0)))[1] for state in TileState], np.uint8)[states]
     is_glass = (states == TileState.GLASS)[:, None]
     found, bed = measured.findings, measured.bed
@@ -46,35 +103,39 @@ def write_report(slide: ScoredSlide, measured: Measurements, summary: Summary, i
         "states": _packed(states),
         "scored": _packed(np.array(slide.scored, "<u4")),
         "probabilities": _packed(np.rint(slide.probabilities * 65535).astype("<u2")),
-        "cellularity": None if slide.cellularity is None else _packed(np.rint(slide.cellularity * 100).astype("<u2")),
+        "cellularity": _hundredths(slide),
+        "modelCellularity": _hundredths(slide.uncorrected),
+        "stops": find_stops(slide, measured),
+        "largestTile": 224,
         "byStudent": _packed(slide.by_student.astype(np.uint8)) if slide.is_screened else None,
     }
-    page = render(
-        "report",
-        ["report"],
-        summary=summary,
-        is_in_cohort=is_in_cohort,
-        runs_as=str(slide.provenance.path),
-        audited=summary.audit if _has_fast_answers(slide) else None,
-        proof=_proof,
-        data=data,
-        span=(scale * grid.tile_px * (grid.columns, grid.rows)).tolist(),
-        overview=data_url(encoded(Image.fromarray(slide.overview))),
-        heat=_layer(slide, heat),
-        glass=_layer(slide, painted * is_glass),
-        left_out=_layer(slide, painted * ~is_glass),
-        kinds=[(name, colour[:3], int(np.sum(states == state))) for state, (name, colour) in _LEFT_OUT.items()],
-        state_names={state.word: name for state, (name, _) in LEFT_OUT.items()},
-        faults=len(faults(slide, measured)),
-        ramp=RAMP.tolist() if slide.cellularity is not None else None,
-        cell_colours=dict(zip(CELL_CLASSES, CELL_COLOURS, strict=True)),
-        class_colours=class_colours(slide).tolist(),
-        outline=_path(bed.outline_px if bed else measured.roi.outline_px if measured.roi else None, scale),
-        diameters=(bed.diameters_px * scale).tolist() if bed else [],
-        foci=[_path(outline_px, scale) for outline_px in apart],
-        galleries=_galleries(slide) if grid.mpp else {},
-    )
-    path.write_bytes(page)
+    by_label: defaultdict[str, list[str]] = defaultdict(list)
+    for area in measured.roi.corrections if measured.roi else ():
+        by_label[area.label or ""].append(_path(area.geometry, scale))
+    return {
+        "summary": summary,
+        "settled": [text for code, text in zip(summary.notice_codes, summary.notices, strict=True) if code in _SETTLED],
+        "corrections": [(label, "".join(paths)) for label, paths in by_label.items()],
+        "area_colour": area_colour,
+        "runs_as": str(slide.provenance.path),
+        "audited": summary.audit if _has_fast_answers(slide) else None,
+        "proof": _proof,
+        "data": data,
+        "span": (scale * grid.tile_px * (grid.columns, grid.rows)).tolist(),
+        "heat": _layer(slide, heat),
+        "glass": _layer(slide, painted * is_glass),
+        "left_out": _layer(slide, painted * ~is_glass),
+        "kinds": [(name, colour[:3], int(np.sum(states == state))) for state, (name, colour) in _LEFT_OUT.items()],
+        "state_names": {state.word: name for state, (name, _) in LEFT_OUT.items()},
+        "faults": len(faults(slide, measured)),
+        "ramp": RAMP.tolist() if slide.cellularity is not None else None,
+        "cell_colours": dict(zip(CELL_CLASSES, CELL_COLOURS, strict=True)),
+        "class_colours": class_colours(slide).tolist(),
+        "outline": _path(bed.outline_px if bed else measured.roi.outline_px if measured.roi else None, scale),
+        "diameters": (bed.diameters_px * scale).tolist() if bed else [],
+        "foci": [_path(outline_px, scale) for outline_px in apart],
+        "galleries": _galleries(slide) if grid.mpp else {},
+    }
 
 
 def _has_fast_answers(slide: ScoredSlide) -> bool:
@@ -83,9 +144,15 @@ def _has_fast_answers(slide: ScoredSlide) -> bool:
     return audit is not None and (slide.provenance.path != audit.reference or bool(audit.by_student.any()))
 
 
-def _proof(figure: float, interval: list[float]) -> str:
+def _proof(interval: list[float]) -> str:
     low, high = (f"{end:.0f}" for end in interval)
-    return f"{figure:.0f}%; the full model would give {low if low == high else f'{low} to {high}'}%."
+    return f"A random sample shows that the full model would give {low if low == high else f'{low} to {high}'}%."
+
+
+def _hundredths(slide: ScoredSlide | None) -> str | None:
+    return (
+        None if slide is None or slide.cellularity is None else _packed(np.rint(slide.cellularity * 100).astype("<u2"))
+    )
 
 
 def _packed(values: NDArray[Any]) -> str:
@@ -107,19 +174,33 @@ def _path(area_px: BaseGeometry | None, scale: NDArray[np.float64]) -> str:
 
 
 def _galleries(slide: ScoredSlide) -> dict[str, list[dict[str, object]]]:
-    def entry(index: int, pixels: NDArray[np.uint8]) -> dict[str, object]:
-        row = int(np.searchsorted(slide.scored, index))
-        ranked = np.argsort(-slide.probabilities[row])[:2]
+    def entry(title: str, index: int, pixels: NDArray[np.uint8]) -> dict[str, object]:
+        picture = data_url(encoded(Image.fromarray(on_slide_only(slide.grid, index, pixels))))
         return {
             "index": index,
-            "picture": data_url(encoded(Image.fromarray(on_slide_only(slide.grid, index, pixels)))),
-            "is_estimate": bool(slide.by_student[row]),
+            "picture": picture,
             "cells": _dots(slide, index),
-            "cellularity": None if slide.cellularity is None else float(slide.cellularity[row]),
-            "calls": [(slide.manifest.classes[k].name, float(slide.probabilities[row, k])) for k in ranked],
+            "caption": _caption(slide, title, index),
         }
 
-    return {title: [entry(shown.index, shown.pixels) for shown in held] for title, held in slide.galleries.items()}
+    return {
+        title: [entry(title, shown.index, shown.pixels) for shown in held] for title, held in slide.galleries.items()
+    }
+
+
+def _caption(slide: ScoredSlide, gallery: str, index: int) -> list[str]:
+    if (state := TileState(slide.states[index])) is not TileState.TISSUE:
+        return [_LEFT_OUT[state][0], "x {}, y {}".format(*slide.grid.box(index))]
+    row, own = bisect_left(slide.scored, index), (slide.uncorrected or slide).cellularity
+    if slide.cellularity is not None and own is not None and slide.cellularity[row] != own[row]:
+        return [f"corrected to {slide.cellularity[row]:.0f}%", f"the model gave {own[row]:.0f}%"]
+    if gallery == MOST_CELLULAR and own is not None:
+        return [f"{'about ' * bool(slide.by_student[row])}{own[row]:.0f}% cellularity"]
+    (first, sure), (second, _) = sorted(
+        zip((c.name for c in slide.manifest.classes), slide.probabilities[row].tolist(), strict=True),
+        key=lambda pair: -pair[1],
+    )[:2]
+    return [f"{first} or {second}", f"{sure:.0%} sure of {first}"]
 
 
 def _dots(slide: ScoredSlide, index: int) -> dict[str, str]:

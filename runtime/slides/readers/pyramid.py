@@ -14,16 +14,19 @@ from PIL import Image
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
 from dbx_edge.runtime.slides.contract import CACHE_BYTES, PHANTOM_MARK, on_glass
+from dbx_edge.runtime.system import file_stamp
 
 OPEN_SECONDS = 120
+# On Windows, ctypes turns a crash into an OSError.
+_TRY_TO_OPEN = "import os, sys, openslide\ntry: openslide.OpenSlide(sys.argv[1])\nexcept OSError: os._exit(3)"
 
 
 class PyramidSlide:
     """All threads share one handle, since OpenSlide's cache does not share tiles between handles."""
 
     def __init__(self, path: Path) -> None:
-        self._path, facts = path, path.stat()
-        _check_opens_safely(path.absolute(), (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+        self._path = path
+        _check_opens_safely(path.absolute(), file_stamp(path))
         self._cache = openslide.OpenSlideCache(CACHE_BYTES)
         self._replacing = threading.Lock()
         self._shared = handle = self._open()
@@ -76,7 +79,7 @@ def _check_opens_safely(path: Path, _stamp: object) -> None:
     # In a program that embeds Python, the executable is that program.
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
         return
-    command = [sys.executable, "-P", "-c", "import sys, openslide; openslide.OpenSlide(sys.argv[1])", str(path)]
+    command = [sys.executable, "-P", "-c", _TRY_TO_OPEN, str(path)]
     try:
         ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=OPEN_SECONDS)
     except subprocess.TimeoutExpired as error:

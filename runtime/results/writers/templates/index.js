@@ -10,6 +10,16 @@ let all = null;
 let chosen = [];
 let start = 0;
 
+// The order, the search and the page last for as long as the tab does. A browser may refuse a file its storage.
+const PLACE = `dbx-edge ${location.pathname.replace(/[^/]*$/, "")}`;
+function remembered(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return null;
+  }
+}
+
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
@@ -47,23 +57,35 @@ function choose() {
 
 function show(from) {
   choose();
-  start = from;
+  start = from < chosen.length ? from : 0;
   const end = Math.min(start + atOnce, chosen.length);
   body.replaceChildren(...chosen.slice(start, end).map(tableRow));
   const [first, last, count] = [start + 1, end, chosen.length].map((number) => number.toLocaleString("en"));
   byId("range").textContent = chosen.length ? `${first} to ${last} of ${count}` : "No slide matches";
   byId("back").disabled = start === 0;
   byId("on").disabled = end === chosen.length;
+  const sorted = document.querySelector("th[aria-sort]");
+  remembered((storage) => storage.setItem(PLACE, JSON.stringify([sorted?.dataset.key, sorted?.ariaSort, byId("find").value, start])));
+}
+
+function sortBy(key, order) {
+  for (const header of headers) header.ariaSort = header.dataset.key === key ? order : null;
 }
 
 for (const header of headers) {
   header.addEventListener("click", () => {
     const order = header.getAttribute("aria-sort") === "ascending" ? "descending" : "ascending";
-    for (const other of headers) other.removeAttribute("aria-sort");
-    header.setAttribute("aria-sort", order);
+    sortBy(header.dataset.key, order);
     show(0);
   });
 }
 byId("find").addEventListener("input", () => show(0));
 byId("back").addEventListener("click", () => show(start - atOnce));
 byId("on").addEventListener("click", () => show(start + atOnce));
+const earlier = remembered((storage) => JSON.parse(storage.getItem(PLACE)));
+if (earlier) {
+  const [key, order, words, from] = earlier;
+  sortBy(key, order);
+  byId("find").value = words;
+  show(from);
+}

@@ -1,0 +1,64 @@
+"""The places on a slide that most deserve a look, in the order in which to see them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from dbx_edge.runtime.measurements.slide import Measurements
+from dbx_edge.runtime.scoring import ScoredSlide
+
+_HOT_SPOTS, _ON_THE_EDGE, _PLACES_LEFT_OUT, _MOST_SPECKS = 5, 12, 10, 2000
+_APART_TILES = 3
+
+
+class Stop(NamedTuple):
+    title: str
+    box_px: tuple[int, ...]
+    """Its x, y, width and height."""
+    tile: int | None
+    """The one to describe, if not that in the middle."""
+
+
+def find_stops(slide: ScoredSlide, measured: Measurements) -> list[Stop]:
+    found, gaps = measured.findings, measured.gaps
+    left_out = [Stop("tissue that was left out", p.box_px, None) for gap in gaps for p in gap.places[:_PLACES_LEFT_OUT]]
+    if found is None:
+        return left_out
+    specks = sorted(found.specks, key=lambda speck: -speck.area_mm2)[:_MOST_SPECKS]
+    return [
+        *_hot_spots(slide),
+        *(Stop("a speck", box_around(speck.outline_px), int(speck.tiles[0])) for speck in specks),
+        *(Stop("a separate focus", box_around(focus.outline_px), None) for focus in found.separate_foci),
+        *(
+            Stop("tumour outside the outline", slide.grid.box(tile), tile)
+            for tile in slide.tumour_outside[:: 1 + len(slide.tumour_outside) // _PLACES_LEFT_OUT]
+        ),
+        *(_along_the_edge(slide, found.bed.outline_px) if found.bed else ()),
+        *left_out,
+    ]
+
+
+def box_around(area_px: shapely.Geometry) -> tuple[int, ...]:
+    left, top, right, bottom = np.rint(shapely.bounds(area_px)).astype(int).tolist()
+    return left, top, max(1, right - left), max(1, bottom - top)
+
+
+def _hot_spots(slide: ScoredSlide) -> Iterator[Stop]:
+    percents, places = np.array(slide.cellularity), slide.boxes_px[:, :2] // slide.grid.tile_px
+    for _ in range(_HOT_SPOTS):
+        if not len(percents) or percents[row := int(percents.argmax())] < 5:
+            return
+        yield Stop("a hot spot", slide.grid.box(slide.scored[row]), slide.scored[row])
+        percents[np.abs(places - places[row]).max(axis=1) < _APART_TILES] = 0
+
+
+def _along_the_edge(slide: ScoredSlide, outline_px: shapely.Geometry) -> Iterator[Stop]:
+    grid, edge = slide.grid, shapely.MultiLineString(list(shapely.get_rings(shapely.get_parts(outline_px))))
+    count = int(np.clip(shapely.length(edge) / grid.tile_px[0] / _APART_TILES, 1, _ON_THE_EDGE))
+    points = shapely.get_coordinates([edge.interpolate(at / count, normalized=True) for at in range(count)])
+    column, row = np.minimum(points // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
+    return (
+        Stop("the bed's edge", grid.box(tile), tile) for tile in dict.fromkeys((row * grid.columns + column).tolist())
+    )

@@ -1,0 +1,78 @@
+// On the review page: the slide's own pixels and its cells, fetched for what is in view.
+const BLOCK_PX = 512;
+const COARSEST_FOR_CELLS = 1.5;
+const blocks = new Map();
+let cellsAsked = null;
+
+function svg(tag, attributes) {
+  const made = document.createElementNS(viewer.namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  return made;
+}
+
+function inView() {
+  const { x, y, width, height } = viewer.viewBox.baseVal;
+  const ends = [Math.max(0, x), Math.max(0, y), Math.min(slideWidth, x + width), Math.min(slideHeight, y + height)];
+  return ends.map((value, at) => value / unitsPerSlidePx[at % 2]);
+}
+
+function wantedBlocks() {
+  const factor = unitsPerPx() / unitsPerSlidePx[0];
+  const best = Math.max(0, Math.floor(Math.log2(factor / Math.min(devicePixelRatio, 2)) + 0.3));
+  const level = [best, best - 1, best + 1].find((own) => data.levels.includes(own));
+  if (level === undefined || factor >= 1.5 * data.overviewFactor) return [];
+  const [left, top, right, bottom] = inView().map((value) => value / (BLOCK_PX << level));
+  const found = [];
+  for (let row = Math.floor(top); row < bottom - 1e-6; row++) {
+    for (let column = Math.floor(left); column < right - 1e-6; column++) found.push([level, column, row]);
+  }
+  return found;
+}
+
+// The blocks of the last view stay under the new ones until those have come.
+function prune() {
+  if ([...blocks.values()].some((block) => block.isWanted && !block.isDone)) return;
+  for (const [key, block] of blocks) if (!block.isWanted) (block.image.remove(), blocks.delete(key));
+  frame.dataset.pixels = "ready";
+}
+
+function fetchPixels() {
+  for (const block of blocks.values()) block.isWanted = false;
+  for (const [level, column, row] of wantedBlocks()) {
+    const [key, side] = [`${level}/${column}/${row}`, BLOCK_PX << level];
+    if (!blocks.has(key)) {
+      // Each is a pixel larger than its place, or seams would show.
+      const [x, y, width, height] = inUnits([column * side, row * side, side + (1 << level), side + (1 << level)]);
+      const block = { image: svg("image", { x, y, width, height, preserveAspectRatio: "none", href: `pixels/${key}` }) };
+      for (const name of ["load", "error"]) block.image.addEventListener(name, () => ((block.isDone = true), prune()));
+      block.image.addEventListener("error", () => block.image.remove());
+      byId("pixels").append(block.image);
+      blocks.set(key, block);
+    }
+    blocks.get(key).isWanted = true;
+  }
+  for (const [key, block] of blocks) if (!block.isWanted && (!block.isDone || blocks.size > 100)) (block.image.remove(), blocks.delete(key));
+  prune();
+}
+
+async function fetchCells() {
+  const isNear = data.hasCells && unitsPerPx() <= COARSEST_FOR_CELLS;
+  const [left, top, right, bottom] = inView().map(Math.round);
+  const asked = (cellsAsked = isNear && `cells?left=${left}&top=${top}&right=${right}&bottom=${bottom}`);
+  const paths = asked ? await fetch(asked).then((answer) => (answer.ok ? answer.json() : {}), () => ({})) : {};
+  if (asked !== cellsAsked) return;
+  const dots = Object.entries(paths).map(([name, d]) => svg("path", { d, class: name, stroke: `rgb(${data.cellColours[name]})` }));
+  byId("cell-dots").replaceChildren(svg("path", { d: Object.values(paths).join(""), class: "rim" }), ...dots);
+  frame.dataset.cells = "ready";
+}
+
+let fetching = null;
+frame.addEventListener("moved", () => {
+  Object.assign(frame.dataset, { pixels: "coming", cells: "coming" });
+  // Close up, the heatmap thins, so that the stain can be read.
+  frame.style.setProperty("--nearness", clamp((40 * unitsPerPx()) / data.tile[0], 0.15, 1));
+  frame.style.setProperty("--dot", `${clamp(3 / unitsPerPx(), 2.5, 7)}px`);
+  fetching ??= setTimeout(() => ((fetching = null), fetchPixels(), fetchCells()), 40);
+});
+frame.addEventListener("chosen", () => (byId("chosen-picture").src = `tiles/${chosen.tile}`));
+refresh();

@@ -1,0 +1,75 @@
+"""The pages: the cohort, its patients, and each slide's review. Their links are those of the output folder's files."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from PIL import Image
+
+from dbx_edge.runtime.results import HEATMAP, PATIENTS, REPORT, THUMBNAIL, encoded, page_name
+from dbx_edge.runtime.service import closeups
+from dbx_edge.runtime.service.edits import Edit
+from dbx_edge.runtime.service.limits import RefusalError
+from dbx_edge.runtime.service.review import Review
+from dbx_edge.runtime.service.reviews import Reviews
+
+_JPEG = "image/jpeg"
+_STORED = {REPORT: "text/html", THUMBNAIL: _JPEG, HEATMAP: "image/png"}
+
+
+def page_routes(reviews: Reviews) -> APIRouter:
+    router, out = APIRouter(include_in_schema=False), reviews.out
+
+    def under_review(folder: str) -> Review:
+        if (review := reviews.get(folder)) is None:
+            raise RefusalError(
+                404, "no-review", "That slide is not under --slides, or has no result that can be reviewed."
+            )
+        return review
+
+    def stored(file: Path, kind: str, is_ours: bool) -> Response:
+        if not (is_ours and file.is_file() and file.resolve().is_relative_to(out.path.resolve())):
+            raise RefusalError(404, "no-such-page", "There is no such page.")
+        return Response(file.read_bytes(), media_type=kind)
+
+    @router.get("/")
+    @router.get(f"/{out.page}")
+    def cohort() -> Response:
+        return stored(out.path / out.page, "text/html", True)
+
+    @router.get(f"/{PATIENTS}/{{name}}")
+    def patient(name: str) -> Response:
+        return stored(out.path / PATIENTS / name, "text/html", f"{PATIENTS}/{name}" in map(page_name, out.cases))
+
+    @router.get("/{folder}/overview")
+    def overview(folder: str) -> Response:
+        return Response(encoded(Image.fromarray(under_review(folder).result.overview)), media_type=_JPEG)
+
+    @router.get("/{folder}/pixels/{power}/{column}/{row}")
+    def pixels(folder: str, power: int, column: int, row: int) -> Response:
+        return Response(closeups.block(under_review(folder).slide, power, column, row), media_type=_JPEG)
+
+    @router.get("/{folder}/tiles/{index}")
+    def tile(folder: str, index: int) -> Response:
+        review = under_review(folder)
+        return Response(closeups.tile(review.slide, review.result, index), media_type=_JPEG)
+
+    @router.get("/{folder}/cells")
+    def cells(folder: str, left: int, top: int, right: int, bottom: int) -> Response:
+        return JSONResponse(closeups.cell_paths(under_review(folder).result, left, top, right, bottom))
+
+    @router.post("/{folder}/edits")
+    def edit(folder: str, asked: Edit) -> Response:
+        with reviews.editing:
+            review = under_review(folder)
+            return JSONResponse({"undo": review.edit(asked).model_dump(), "page": review.page().decode()})
+
+    @router.get("/{folder}/{name}")
+    def result_file(folder: str, name: str) -> Response:
+        if name == REPORT:
+            with reviews.editing:
+                if review := reviews.get(folder):
+                    return HTMLResponse(review.page())
+        return stored(out.path / folder / name, _STORED.get(name, ""), name in _STORED and out.holds(folder))
+
+    return router

@@ -1,0 +1,79 @@
+"""Finds the slide of a result under `--slides`, and keeps the latest few open."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.progress import Notice, Reporter, some
+from dbx_edge.runtime.results import OutputFolder, ResultFolder, Summary
+from dbx_edge.runtime.service.review import Review
+from dbx_edge.runtime.slides import SlideFiles, list_slides, open_slide
+
+_OPEN_AT_ONCE = 3
+
+
+class Reviews:
+    def __init__(self, folders: Sequence[Path], out: OutputFolder, reporter: Reporter) -> None:
+        if missing := [folder for folder in folders if not folder.is_dir()]:
+            raise InputError(f"--slides takes folders, and {missing[0]} is not one. Check the path.")
+        self.out, self._folders, self._reporter = out, [folder.resolve() for folder in folders], reporter
+        self._open: OrderedDict[str, Review] = OrderedDict()
+        self._opening, self._writer = threading.Lock(), ThreadPoolExecutor(1, "dbx-review")
+        self.editing = threading.Lock()
+        """Held for each edit, so that two tabs take turns."""
+        self._slides = self._list()
+        if unscored := [slide.path.name for slide in self._slides if not out.knows(slide)]:
+            text = f"{out.path} has no result yet for {some(unscored)}. To review those, score them with dbx-run first."
+            reporter.note(Notice("slide-unscored", text))
+
+    def get(self, folder: str) -> Review | None:
+        """None if the result has no slide here, or stores no scores."""
+        with self._opening:
+            if folder not in self._open:
+                if (review := self._load(folder)) is None:
+                    return None
+                self._open[folder] = review
+                if len(self._open) > _OPEN_AT_ONCE:
+                    self._open.popitem(last=False)
+            self._open.move_to_end(folder)
+            return self._open[folder]
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _load(self, name: str) -> Review | None:
+        # Its files may be just being written.
+        self._writer.submit(lambda: None).result()
+        folder = ResultFolder(self.out.path / name, self.out.page)
+        if not self.out.holds(name) or (summary := folder.read()) is None:
+            return None
+        if (slide := self._slide_of(summary)) is None:
+            self._slides = self._list()
+            slide = self._slide_of(summary)
+        if slide is None or (scores := folder.scores(summary)) is None or scores.grid.mpp is None:
+            return None
+        return Review(
+            folder, summary, scores, open_slide(slide.path, slide.scene), self.out, self._writer, self._reporter
+        )
+
+    def _slide_of(self, summary: Summary) -> SlideFiles | None:
+        """By its content, so that a file which has taken its name is never shown under its scores."""
+        if (source := summary.source) is None:
+            return None
+        named = (slide for slide in self._slides if summary.slide.startswith(slide.path.name))
+        for slide in sorted(named, key=lambda slide: slide.location() != source.location):
+            with suppress(OSError):
+                if self._is_inside(slide) and (slide.stamp() == source.stamp or slide.content_hash() == source.sha256):
+                    return next((scene for scene in slide.scenes() if scene.name == summary.slide), None)
+        return None
+
+    def _is_inside(self, slide: SlideFiles) -> bool:
+        """A link may lead out of the folders."""
+        return all(any(map(member.resolve().is_relative_to, self._folders)) for member in slide.members)
+
+    def _list(self) -> list[SlideFiles]:
+        return list_slides(self._folders, skip=self.out.path, masks=False).slides

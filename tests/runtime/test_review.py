@@ -1,0 +1,178 @@
+"""The review pages of `dbx-serve --slides`, in headless Chromium."""
+
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime.cli import main
+from tests.runtime.browsers import needs_chromium, touch
+from tests.runtime.cohorts import rows
+from tests.runtime.hosts import Host, eventually
+from tests.runtime.test_roi import labelled
+from tests.samples import corners, invoke, save_tiff
+
+PIXELS = np.pad(
+    Phantom(4, even_cellularity=80).render((0, 0), (768, 512), 0.5), ((0, 256), (0, 256), (0, 0)), constant_values=245
+)
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lab")
+    (root / "slides").mkdir()
+    for name in ("a", "b", "c#é"):
+        save_tiff(root / f"slides/{name}.tif", PIXELS, levels=(1, 4), description=name.encode().hex())
+    (root / "slides/link.tif").symlink_to(save_tiff(root / "elsewhere.tif", PIXELS))
+    (root / "t.csv").write_text("slide,patient,bed_diameter_1_mm,bed_diameter_2_mm,positive_nodes\na,P1,10,10,0\n")
+    invoke(main, root / "slides", "-o", root / "out", "--patients", root / "t.csv", "--device", "cpu")
+    return root
+
+
+@pytest.fixture(scope="module")
+def host(lab):
+    with Host(shutil.copytree(lab / "out", lab / "served"), "--slides", lab / "slides") as running:
+        yield running
+
+
+@pytest.fixture
+def tab(browser, host):
+    """Opens a slide's page. An error in any page, or a request to anything but the service, fails the test."""
+    context, trouble = browser.new_context(viewport={"width": 1300, "height": 900}, has_touch=True), []
+    context.on("weberror", lambda what: trouble.append(what.error))
+    context.on("request", lambda asked: asked.url.startswith(host.ready["page"]) or trouble.append(asked.url))
+
+    def open_slide(name):
+        (page := context.new_page()).goto(host.ready["page"])
+        page.locator("#slides").get_by_role("link", name=name).click()
+        page.wait_for_selector("#frame[data-pixels]")
+        return page
+
+    yield open_slide
+    context.close()
+    assert not trouble
+
+
+def on_screen(page, points):
+    place = (
+        "([x, y]) => { const p = new DOMPoint(x / 2, y / 2).matrixTransform(viewer.getScreenCTM()); return [p.x, p.y] }"
+    )
+    return [page.evaluate(place, point) for point in points]
+
+
+def lasso(page, tool, box):
+    page.get_by_text(tool, exact=True).first.click()
+    first, *others = on_screen(page, corners(*box))
+    page.mouse.move(*first)
+    page.mouse.down()
+    for point in others:
+        page.mouse.move(*point)
+    page.mouse.up()
+    return said(page)
+
+
+def said(page):
+    page.wait_for_function("() => /aved/.test(said.textContent)")
+    return page.evaluate("() => said.textContent + (said.textContent = '')")
+
+
+def stroke(host, folder, tool, box, **more):
+    return host.http.post(f"/{folder}/edits", json={"stroke": {"tool": tool, "points": corners(*box), **more}})
+
+
+@needs_chromium
+def test_one_can_go_down_to_the_cells_and_see_any_tile(tab, host):
+    page = tab("c#é.tif")
+    page.mouse.click(*on_screen(page, [(900, 100)])[0])
+    assert page.inner_text("#chosen") == "Not scored: glass\nx 768, y 0"
+    page.locator("#chosen-picture").evaluate("picture => picture.decode()")
+    seen = []
+    for _ in range(3):
+        page.keyboard.press("n")
+        seen.append(page.inner_text("#chosen").split("\n")[0].partition(": ")[2])
+    assert (seen[0], seen[-1]) == ("a hot spot", "the bed's edge")
+    page.keyboard.press("0")
+    page.wait_for_selector("#frame[data-pixels=ready][data-cells=ready]")
+    assert page.locator("#pixels image[href^='pixels/0/']").count() == 4
+    assert (
+        page.get_attribute("#cell-dots .rim", "d").count("M")
+        == (host.out / "c#é.tif/cells.csv").read_text().count("\n") - 1
+    )
+
+
+@needs_chromium
+def test_the_slides_and_the_patients_figures_follow_mouse_keys_and_touch_and_each_can_be_undone(tab, host):
+    page = tab("a.tif")
+    first = page.inner_text("#figures")
+    assert lasso(page, "Draw bed", (0, 0, 512, 512)) == "Saved."
+    page.fill("#percent", "10")
+    touch(page, on_screen(page, corners(-9, -9, 600, 600)))
+    assert (said(page), page.inner_text("#bed-percent")) == ("Saved.", "10%")
+    assert "class II, index 1.40" in page.inner_text("#patient")
+    assert ",complete,1.4,II," in (host.out / "cases.csv").read_text()
+    page.keyboard.press("Escape")
+    for key in ("Enter", "i", "Enter"):
+        page.keyboard.press(key)
+    assert (said(page), page.locator("#areas li").count()) == ("Saved.", 3)
+    page.keyboard.press("x")
+    for key in ("Space", "ArrowLeft", "Space", "ArrowUp", "Space", "Enter"):
+        page.keyboard.press(key)
+    assert (said(page), "marked to be left out" in page.inner_text("#trust")) == ("Saved.", True)
+    for _ in range(4):
+        page.keyboard.press("Control+z")
+        said(page)
+    assert (page.inner_text("#figures"), list((host.out / "corrections").glob("a.*"))) == (first, [])
+    page.click("#redo")
+    assert (said(page), "AS OUTLINED" in page.inner_text("#figures")) == ("Saved.", True)
+
+
+@needs_chromium
+def test_a_second_tab_loses_nothing_of_the_first(tab, host):
+    first, second = tab("b.tif"), tab("b.tif")
+    assert [lasso(page, "Healthy", (x, 10, 200, 200)) for page, x in ((first, 10), (second, 300))] == ["Saved."] * 2
+    assert lasso(first, "Cut from bed", (600, -9, 300, 600)) == "Saved."
+    assert "Another tab" in lasso(second, "Draw bed", (0, 0, 100, 100))
+    assert second.inner_text("#figures") == first.inner_text("#figures")
+    assert len(json.loads((host.out / "corrections/b.tif.geojson").read_text())["features"]) == 3
+
+
+def test_the_pixels_are_the_slides_and_nothing_outside_the_folders_is_shown(host):
+    shown = np.asarray(Image.open(io.BytesIO(host.http.get("/a.tif/pixels/0/1/0").content)))
+    assert np.abs(shown[:, :256].astype(int) - PIXELS[:513, 512:768]).mean() < 4
+    assert 'id="tools"' not in host.http.get("/link.tif/report.html").text
+    for path in (
+        "link.tif/tiles/0",
+        "a.tif/summary.json",
+        "%2E%2E/report.html",
+        "a.tif/pixels/0/9/9",
+        "patients/x.html",
+    ):
+        assert host.http.get(path).status_code in (404, 422), path
+    assert host.http.get("/a.tif/tiles/0", headers={"Authorization": ""}).status_code == 401
+
+
+def test_corrections_outlast_a_kill_and_a_rerun_and_stay_with_their_slide(lab, tmp_path):
+    slides, out = shutil.copytree(lab / "slides", tmp_path / "moved"), shutil.copytree(lab / "out", tmp_path / "out")
+
+    def rerun(*more):
+        return invoke(main, slides / "a.tif", "-o", out, "--device", "cpu", *more)
+
+    with Host(out, "--slides", slides) as host:
+        assert stroke(host, "a.tif", "percent", (0, 0, 768, 512), percent=20).status_code == 200
+        assert stroke(host, "a.tif", "left-out", (-9, -9, 2000, 2000)).status_code == 422
+        eventually(lambda: (out / "a.tif/outline.geojson").exists() and (out / "a.tif/summary.json").exists())
+        host.process.kill()
+    with Host(out, "--slides", slides) as host:
+        assert "20% at x 0, y 0" in host.http.get("/a.tif/report.html").text
+    for more in ((), ("--precision", "fp32"), ("--roi", out / "corrections")):
+        assert (rerun(*more).exit_code, float(rows(out)[0]["bed_cellularity"])) == (0, pytest.approx(20))
+    assert (
+        "did not start from" in rerun("--roi", labelled(tmp_path / "a.json", ("Tumour bed", "", (0, 0, 99, 99)))).stderr
+    )
+    shutil.copyfile(slides / "b.tif", slides / "a.tif")
+    assert (rerun().exit_code, rows(out)[0]["corrected"]) == (0, "0")
+    assert (out / "replaced/a.tif~1.geojson").is_file()

@@ -1,0 +1,50 @@
+"""The old model beside the new, on the held-out patients' areas."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbx_edge.training.data.census import markdown_table
+from dbx_edge.training.reviewed.areas import Bag
+from dbx_edge.training.reviewed.loop import importance
+
+_LEAST_GAIN, _ENOUGH_PATIENTS = 1.0, 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    errors: dict[str, tuple[float, float]]
+    """The old and the new model's mean error on an area, in points, for each kind of area."""
+    patients: int
+    improved: int
+
+    @classmethod
+    def of(cls, bags: Sequence[Bag], old: NDArray[np.float64], new: NDArray[np.float64]) -> Self:
+        percents, groups = np.array([bag.percent for bag in bags]), np.array([bag.group for bag in bags])
+        errors, weights = np.abs([old - percents, new - percents]), importance(bags)
+
+        def mean(rows: NDArray[np.bool_]) -> tuple[float, float]:
+            before, after = np.average(errors[:, rows], axis=1, weights=weights[rows]).tolist()
+            return before, after
+
+        kinds = {"Healthy areas": percents == 0, "Areas of tumour": percents > 0, "Both": percents >= 0}
+        each = [mean(groups == group) for group in np.unique(groups)]
+        return cls({kind: mean(rows) for kind, rows in kinds.items()}, len(each), sum(b > a for b, a in each))
+
+    @property
+    def is_better(self) -> bool:
+        before, after = self.errors["Both"]
+        return before - after >= _LEAST_GAIN and 2 * self.improved > self.patients
+
+    def text(self) -> str:
+        rows = [[kind, f"{before:.1f}", f"{after:.1f}"] for kind, (before, after) in self.errors.items()]
+        tally = f"Its error fell on {self.improved} of {self.patients} held-out patient{'s' * (self.patients > 1)}."
+        verdict = f"The new model is no better than the old. {tally}"
+        if self.is_better:
+            verdict = f"The new model is better on these areas. {tally}"
+            verdict += " That is too few to be sure." * (self.patients < _ENOUGH_PATIENTS)
+            verdict += " Areas are often marked where the old model was wrong, so check both on other data too."
+        return f"{markdown_table([['Mean error of an area, points', 'Old model', 'New model'], *rows])}\n\n{verdict}"

@@ -1,0 +1,116 @@
+"""From a model and reviewed slides to a new checkpoint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dbx_edge.calibration.fitted import FittedTiles
+from dbx_edge.models.checkpoint import FORMAT, MODEL_CARD, TUNED, Checkpoint
+from dbx_edge.models.weights import save_checkpoint
+from dbx_edge.runtime.bundle import FITTED_TILES
+from dbx_edge.runtime.errors import ModelError
+from dbx_edge.runtime.progress import Reporter
+from dbx_edge.runtime.slides import fingerprint
+from dbx_edge.training.data.census import markdown_table
+from dbx_edge.training.data.splits import STATEMENTS
+from dbx_edge.training.model_card import model_section
+from dbx_edge.training.predictions import FITTED_PATIENTS, digest, fitted_patients
+from dbx_edge.training.reviewed.areas import ReviewedSlide, cut_bags
+from dbx_edge.training.reviewed.comparison import Comparison
+from dbx_edge.training.reviewed.learners import Learner, learner_for
+from dbx_edge.training.reviewed.loop import MOST_TILES, Seen, mean_share, see, train
+
+_ADJUSTED = "It was then adjusted to one laboratory's corrections, and may suit other tissue less."
+_NO_BETTER = "On held-out patients it was no better than the model that it came from."
+
+
+def open_start(model: Path) -> Checkpoint:
+    start = Checkpoint.named(model)
+    about = start.description
+    if about.tiling.whole or any(tile_class.cellularity is None for tile_class in about.classes):
+        raise ModelError(f"{model} gives no cellularity for a slide's tiles, so areas cannot teach it. Name another.")
+    if about.entry.has_classifier or about.status == "untrained":
+        raise ModelError(f"{model} has no trained layers that can be adjusted. Train it anew, without --from.")
+    return start
+
+
+def census(train: Sequence[ReviewedSlide], test: Sequence[ReviewedSlide]) -> str:
+    def counts(slides: Sequence[ReviewedSlide]) -> list[str]:
+        kinds = [bool(area.percent) for slide in slides for area in slide.areas]
+        return [f"{n:,}" for n in (len({s.group for s in slides}), len(slides), kinds.count(False), kinds.count(True))]
+
+    rows = [
+        ["", "patients", "slides", "healthy areas", "areas of tumour"],
+        ["train", *counts(train)],
+        ["test", *counts(test)],
+    ]
+    return f"{markdown_table(rows)}\n\n{STATEMENTS['patient' if _are_known([*train, *test]) else 'slide']}"
+
+
+def carry_on(
+    start: Checkpoint,
+    learnt_from: Sequence[ReviewedSlide],
+    test: Sequence[ReviewedSlide],
+    out: Path,
+    seed: int,
+    reporter: Reporter,
+) -> Comparison:
+    """The checkpoint is written even if it is no better. Each of its results then says so."""
+    learner, about = learner_for(start), start.description
+    bags, tested = (
+        cut_bags(slides, about.tiling, learner.side, learner.least_inside, most, reporter)
+        for slides, most in ((learnt_from, MOST_TILES), (test, MOST_TILES // 2))
+    )
+    seen = [see(learner, bag.tiles) for bag in reporter.track("Reading the held-out areas", tested)]
+    old = _percents(learner, seen)
+    train(learner, bags, seed, reporter)
+    # The figures are to be those of the weights as they are stored.
+    learner.heads.load_state_dict(learner.heads.stored_state())
+    comparison = Comparison.of(tested, old, _percents(learner, seen))
+    limits = [limit for limit in about.limits if limit not in (_ADJUSTED, _NO_BETTER)]
+    limits += [_ADJUSTED, *[_NO_BETTER] * (not comparison.is_better)]
+    description = about.model_copy(update={"format": FORMAT, "name": out.resolve().name, "limits": tuple(limits)})
+    card = [
+        model_section(description),
+        "## Training",
+        f"Its last layers were adjusted from {about.name} ({start.identity()[:12]}) to reviewed areas. Seed {seed}.",
+        census(learnt_from, test),
+        "## Held-out figures",
+        comparison.text(),
+        *_earlier_card(start),
+    ]
+    before = FittedTiles.read(start.folder) or FittedTiles(split="patient", tiles=())
+    tiles = {*before.tiles, *(fingerprint(tile.pixels) for bag in bags for tile in bag.tiles)}
+    split = before.split if _are_known(learnt_from) or before.split == "tile" else "slide"
+    patients = {*fitted_patients(start.folder), *(digest(name) for slide in learnt_from for name in slide.patients)}
+    files = {
+        MODEL_CARD: "\n\n".join([*card, ""]).encode(),
+        FITTED_TILES: before.model_copy(update={"split": split, "tiles": tuple(sorted(tiles))})
+        .model_dump_json()
+        .encode(),
+        FITTED_PATIENTS: "\n".join(sorted(patients)).encode(),
+    }
+    files |= {TUNED: (start.folder / TUNED).read_bytes()} if about.tuned else {}
+    local = {branch: start.folder / spec.folder for branch, spec in about.encoders.items() if spec.folder}
+    save_checkpoint(out, description, learner.heads.cpu(), local, files)
+    return comparison
+
+
+@torch.no_grad()
+def _percents(learner: Learner, seen: Sequence[Seen]) -> NDArray[np.float64]:
+    return np.array([100 * float(mean_share(learner, own)) for own in seen])
+
+
+def _are_known(slides: Sequence[ReviewedSlide]) -> bool:
+    return all(slide.patients for slide in slides)
+
+
+def _earlier_card(start: Checkpoint) -> list[str]:
+    """It credits the data that the model first learnt from."""
+    if not (file := start.folder / MODEL_CARD).is_file():
+        return []
+    quoted = "\n".join(f"> {line}".rstrip() for line in file.read_text(encoding="utf-8").splitlines())
+    return ["## The model that it came from", quoted]
