@@ -43,6 +43,7 @@ class SlideFigures(BaseModel):
     model_bed_cellularity: float | None = None
     tumour_tiles: int | None = None
     tumour_tiles_outside: int = 0
+    model_limits: tuple[str, ...] = ()
     outline_notes: tuple[str, ...] = ()
     specks: int | None = None
     separate_foci: int | None = None
@@ -175,7 +176,7 @@ def _measured(case: Case, breast: Sequence[SlideFigures], has_in_situ: bool) -> 
     if any(bed.bed_cellularity_low is not None for bed in beds):
         low = mean(bed.bed_cellularity if bed.bed_cellularity_low is None else bed.bed_cellularity_low for bed in beds)
         interval = low, mean(bed.bed_cellularity_high or bed.bed_cellularity for bed in beds)
-    is_lower_bound = bool(beds) and not inputs.keys() & DIAMETERS
+    is_lower_bound = bool(percent) and not inputs.keys() & DIAMETERS
     if is_lower_bound:
         largest = max(beds, key=lambda bed: bed.bed_diameter_1_mm * bed.bed_diameter_2_mm)
         inputs |= {column: figure(getattr(largest, column), [largest]) for column in DIAMETERS}
@@ -219,6 +220,8 @@ def _with_index(case: Case) -> Case:
     if doubts := tuple(_doubts(case, index, nodes)):
         return replace(case, causes=doubts)
     case = replace(case, index=index, index_interval=(low, high) if case.cellularity_interval else None)
+    if in_situ == 100:
+        case = replace(case, is_lower_bound=False)
     if spanned := case.classes_spanned:
         return replace(case, notes=(f"The audit's interval spans classes {' and '.join(spanned)}.", *case.notes))
     return case

@@ -32,8 +32,8 @@ class Area(BaseModel):
 
 class Edit(BaseModel):
     stroke: Stroke | None = None
-    beds_seen: list[str] = []
-    """The ids of the beds that the page showed when the stroke was drawn."""
+    seen: list[str] = []
+    """The ids of the areas that the page showed when the stroke was drawn."""
     remove: list[str] = []
     restore: list[Area] = []
 
@@ -42,17 +42,14 @@ def area_id(area: Shape) -> str:
     return hashlib.sha256(f"{area.label} {shapely.to_wkt(area.geometry, 3)}".encode()).hexdigest()[:16]
 
 
-def bed_ids(areas: Sequence[Shape]) -> list[str]:
-    return [area_id(area) for area in areas if area.label == _BED]
-
-
 def edited(areas: Sequence[Shape], edit: Edit, bed_px: BaseGeometry | None, slide_px: tuple[int, int]) -> list[Shape]:
-    """`bed_px` is the bed as it is measured now, whoever drew it."""
+    """`bed_px` is the model's bed, which is used if none is drawn."""
     held = {area_id(area): area for area in areas}
     is_of_bed = edit.stroke is not None and edit.stroke.tool.startswith("bed")
-    if not held.keys() >= set(edit.remove) or (is_of_bed and set(edit.beds_seen) != set(bed_ids(areas))):
+    beds, seen = {key for key, area in held.items() if area.label == _BED}, set(edit.seen)
+    if not held.keys() >= set(edit.remove) or (is_of_bed and not beds <= seen <= held.keys()):
         raise RefusalError(409, "changed", "Another tab has changed that. This one now shows it, so try again.")
-    going = {*edit.remove, *(edit.beds_seen if is_of_bed else ())}
+    going = {*edit.remove, *(beds if is_of_bed else ())}
     try:
         added = [(area.label, repaired(shapely.from_wkt(area.wkt))) for area in edit.restore]
         if edit.stroke:
@@ -60,6 +57,11 @@ def edited(areas: Sequence[Shape], edit: Edit, bed_px: BaseGeometry | None, slid
             added.append(_drawn(edit.stroke, shapely.union_all(drawn) if drawn else bed_px, slide_px))
     except (ShapelyError, ValueError, TooIntricateError) as error:
         raise InputError("That outline cannot be used. Draw it again, more simply.") from error
+    if edit.stroke and _is_score((drawn_now := added[-1])[0]):
+        # A smaller score would otherwise hold under the one that was drawn over it.
+        going |= {
+            key for key in seen & held.keys() if _is_score(held[key].label) and drawn_now[1].covers(held[key].geometry)
+        }
     new = [Shape(label, label, geometry) for label, geometry in added]
     return list(({key: area for key, area in held.items() if key not in going} | {area_id(a): a for a in new}).values())
 
@@ -73,12 +75,18 @@ def undoing(before: Sequence[Shape], after: Sequence[Shape]) -> Edit:
     )
 
 
+def _is_score(label: str | None) -> bool:
+    return label not in LABELS.values()
+
+
 def _drawn(stroke: Stroke, bed_px: BaseGeometry | None, slide_px: tuple[int, int]) -> tuple[str, BaseGeometry]:
     area = only_areas(
         outline([(round(x, 1), round(y, 1)) for x, y in stroke.points]).intersection(shapely.box(0, 0, *slide_px))
     )
     if not area.area:
         raise InputError("That encloses none of the slide. Draw around an area.")
+    if stroke.tool == "left-out" and area.area == slide_px[0] * slide_px[1]:
+        raise InputError("That would leave out the whole slide. Draw around a part of it.")
     if stroke.tool == "percent":
         if stroke.percent is None:
             raise InputError("Give the percentage.")

@@ -26,7 +26,7 @@ from dbx_edge.runtime.results import (
 )
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.service.closeups import affordable_levels
-from dbx_edge.runtime.service.edits import Edit, area_id, bed_ids, edited, undoing
+from dbx_edge.runtime.service.edits import Edit, area_id, edited, undoing
 from dbx_edge.runtime.service.limits import RefusalError
 from dbx_edge.runtime.slides import Slide
 
@@ -62,7 +62,6 @@ class Review:
             scores=self._scores,
             levels=affordable_levels(self.slide),
             areas=[(area_id(area), area.label or "", box_around(area.geometry)) for area in areas],
-            beds=bed_ids(areas),
             cases=[(case, page_name(case)) for case in self._out.cases if any(s.folder == name for s in case.slides)],
         )
         return review_page(self.result, self.result.measurements, self.result.typed_summary, self._out.page, facts)
@@ -71,7 +70,8 @@ class Review:
         """Save it, and return the edit that undoes it."""
         self._follow_the_file()
         before, scores, bed = self._areas, self._scores, self.result.tumour_bed
-        areas = edited(before, edit, bed.outline_px if bed else None, scores.grid.slide_px)
+        # The model's bed is convex, but for the areas that are left out. Those must not become holes of a drawn one.
+        areas = edited(before, edit, bed.outline_px.convex_hull if bed else None, scores.grid.slide_px)
         roi = roi_of(areas, self._saved.file.name, scores.slide, scores.grid, scores.manifest) if areas else None
         self._check_scored(roi)
         self._saved.save(roi.areas if roi else (), scores.bounds_origin_px, self._source.sha256, self._recipe.outline)

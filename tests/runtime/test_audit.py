@@ -112,6 +112,17 @@ def test_the_intervals_hold_on_skewed_scores(kind, trials):
     assert coverage(*skewed(kind), 3000, trials).min() >= 0.94
 
 
+@pytest.mark.parametrize("kind", ["noise", "long tail"])
+def test_the_sample_also_gives_intervals_for_outlines_that_are_drawn_later(kind):
+    (fast, exact), rng, held = skewed(kind, 3000), np.random.default_rng(0), []
+    slide, audit, _ = audited(fast, exact)
+    for size in rng.integers(5, 2000, 300):
+        weights = np.isin(np.arange(3000), rng.permutation(3000)[:size]) / size
+        low, high = audit.evidence.interval(weights @ slide.percents, weights)
+        held.append(low <= weights @ (shares(exact) @ VALUES) <= high)
+    assert np.mean(held) >= 0.94
+
+
 @pytest.mark.slow
 @needs_public_data
 @pytest.mark.parametrize("name", ["C2.jpg", "C4.jpg"])

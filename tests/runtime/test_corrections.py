@@ -13,6 +13,7 @@ from PIL import Image, ImageFilter
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, InputError
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.measurements import Shape, outline, roi_of
 from dbx_edge.runtime.results import ResultFolder, result_of
 from dbx_edge.runtime.scoring import Scorer
 from tests.runtime.cohorts import rows
@@ -165,3 +166,17 @@ def test_an_edited_outline_runs_no_model_unless_it_reaches_tiles_that_were_never
     edits = [[("Tumour bed", LEFT)], [("Tumour bed", LEFT), ("10%", LEFT)], [("Tumour bed", TUMOUR)], [("25%", CLEAR)]]
     assert [ran_a_model(*areas) for areas in edits] == [True, False, True, False]
     assert [(row["tiles"], row["corrected"]) for row in rows(tmp_path / "out")] == [("10", "1")]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["Tumour bed", "80%", "healthy", "in situ"]), st.integers(0, 10**6)), max_size=4)
+)
+def test_any_freehand_areas_give_figures_within_bounds(own, strokes):
+    def blob(seed):
+        return outline(list(map(tuple, (np.random.default_rng(seed).random((7, 2)) * (1280, 512)).round(1))))
+
+    shapes = [Shape("80%", "80%", blob(0)), *(Shape(label, label, blob(seed)) for label, seed in strokes)]
+    first = result_of(own, roi_of(shapes, "a", "a", own.grid, own.manifest)).tumour_bed
+    grown = Shape("Tumour bed", "Tumour bed", first.outline_px.union(blob(1)) if first else blob(1))
+    bed = result_of(own, roi_of([*shapes, grown], "a", "a", own.grid, own.manifest)).tumour_bed
+    assert 0 <= bed.mean_cellularity <= 100 and 0 <= (bed.in_situ_percent or 0) <= 100

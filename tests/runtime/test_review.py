@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 
 import numpy as np
@@ -88,7 +89,7 @@ def stroke(host, folder, tool, box, **more):
 def test_one_can_go_down_to_the_cells_and_see_any_tile(tab, host):
     page = tab("c#é.tif")
     page.mouse.click(*on_screen(page, [(900, 100)])[0])
-    assert page.inner_text("#chosen") == "Not scored: glass\nx 768, y 0"
+    assert page.inner_text("#chosen-text") == "Not scored: glass\nx 768, y 0"
     page.locator("#chosen-picture").evaluate("picture => picture.decode()")
     seen = []
     for _ in range(3):
@@ -176,3 +177,32 @@ def test_corrections_outlast_a_kill_and_a_rerun_and_stay_with_their_slide(lab, t
     shutil.copyfile(slides / "b.tif", slides / "a.tif")
     assert (rerun().exit_code, rows(out)[0]["corrected"]) == (0, "0")
     assert (out / "replaced/a.tif~1.geojson").is_file()
+
+
+def test_edits_of_the_bed_keep_a_left_out_area_removable_and_a_score_replaces_those_under_it(host):
+    def edit(**body):
+        answer = host.http.post("/c%23é.tif/edits", json={"seen": seen} | body)
+        assert answer.status_code == 200, answer.text
+        seen[:] = re.findall(r'data-remove="(\w+)"', answer.json()["page"])
+        return answer.json()["undo"], next(row for row in rows(host.out) if row["slide"] == "c#é.tif")
+
+    seen, whole = [], rows(host.out)[2]
+    cut, _ = edit(stroke={"tool": "left-out", "points": corners(300, 200, 100, 100)})
+    edit(stroke={"tool": "bed-add", "points": corners(300, 50, 10, 10)})
+    assert edit(**cut | {"seen": seen})[1]["bed_area_mm2"] == whole["bed_area_mm2"]
+    edit(stroke={"tool": "percent", "percent": 70, "points": corners(10, 10, 200, 200)})
+    _, row = edit(stroke={"tool": "percent", "percent": 20, "points": corners(0, 0, 768, 512)})
+    assert (float(row["bed_cellularity"]), len(seen)) == (20, 2)
+
+
+@needs_chromium
+def test_corners_outlast_a_change_of_tool_and_never_give_way_to_a_tile_chosen_before(tab, host):
+    page = tab("b.tif")
+    page.mouse.click(*on_screen(page, [(700, 400)])[0])
+    page.keyboard.press("h")
+    for point in on_screen(page, corners(20, 300, 100, 100)):
+        page.mouse.click(*point)
+    page.fill("#percent", "30")
+    page.click("#apply")
+    assert (said(page), page.is_disabled("#apply")) == ("Saved.", True)
+    assert re.search(r"30% at x (19|20|21), y", page.inner_text("#areas"))

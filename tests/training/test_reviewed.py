@@ -41,7 +41,7 @@ def fit(slides, start, out, *more):
 def test_the_cell_model_learns_a_laboratorys_scale_and_keeps_its_nuclei(tmp_path):
     done = fit(reviewed(tmp_path / "slides", 10, 10, 10), "cells", tmp_path / "new")
     before, after = map(float, re.search(r"Areas of tumour +\| ([\d.]+) +\| ([\d.]+)", done.stdout).groups())
-    assert after < before - 20 and "is better" in done.stdout and "too few to be sure" in done.stdout
+    assert after < before - 20 and "may be better" in done.stdout and "too few to be sure" in done.stdout
     old, new = (Checkpoint.named(source) for source in (Path("cells"), tmp_path / "new"))
     tiles = torch.from_numpy(Phantom(9, even_cellularity=90).render((0, 0), (192, 192), 0.67)[None].copy())
     was, now = load_heads(old)(tiles), load_heads(new)(tiles)

@@ -44,7 +44,10 @@ class Comparison:
         tally = f"Its error fell on {self.improved} of {self.patients} held-out patient{'s' * (self.patients > 1)}."
         verdict = f"The new model is no better than the old. {tally}"
         if self.is_better:
-            verdict = f"The new model is better on these areas. {tally}"
-            verdict += " That is too few to be sure." * (self.patients < _ENOUGH_PATIENTS)
+            is_sure = self.patients >= _ENOUGH_PATIENTS
+            verdict = f"The new model {'is' if is_sure else 'may be'} better on these areas. {tally}"
+            verdict += " That is too few to be sure." * (not is_sure)
+            worse = (kind for kind, (before, after) in self.errors.items() if after - before >= _LEAST_GAIN)
+            verdict += "".join(f" It is worse on {kind.lower()}." for kind in worse)
             verdict += " Areas are often marked where the old model was wrong, so check both on other data too."
         return f"{markdown_table([['Mean error of an area, points', 'Old model', 'New model'], *rows])}\n\n{verdict}"

@@ -166,5 +166,5 @@ def share_inside(area: BaseGeometry, boxes_px: NDArray[np.int64]) -> NDArray[np.
     # A row at a time, so that a long outline is not gone through for every box.
     for row in np.split(crossed, np.flatnonzero(np.diff(y[crossed])) + 1) if len(crossed) else ():
         band = shapely.intersection(area, shapely.box(*shapely.total_bounds(boxes[row])))
-        shares[row] = [shapely.clip_by_rect(band, *box.bounds).area / box.area for box in boxes[row]]
+        shares[row] = shapely.area(shapely.intersection(band, boxes[row])) / shapely.area(boxes[row])
     return shares

@@ -6,6 +6,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from dbx_edge.runtime.results.notices import MODEL_LIMIT
 from dbx_edge.runtime.results.summary import Summary
 
 Row = dict[str, Any]
@@ -50,6 +51,7 @@ def cohort_row(columns: Row, summary: Summary | None, page: str | None) -> Row:
         if own := fixed.model_tumour_bed:
             row |= {"model_bed_cellularity": own.mean_cellularity, "model_bed_area_mm2": own.area_mm2}
     row["tumour_tiles_outside"] = summary.tumour_tiles_outside
+    row["model_limits"] = [text for code, text in notices if code == MODEL_LIMIT]
     row["outline_notes"] = [text for code, text in notices if code in ("outline-part-unused", "outline-all-areas")]
     if shares := summary.probabilities:
         row |= {"class": max(shares, key=shares.__getitem__)} | {f"prob_{name}": p for name, p in shares.items()}

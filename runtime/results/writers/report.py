@@ -34,7 +34,7 @@ _LAYER_PX = 1500
 _LEFT_OUT = {
     TileState.GLASS: ("Glass", (150, 200, 235, 110)),
     **{state: (name, (*colour, 190)) for state, (name, colour) in LEFT_OUT.items()},
-    TileState.OUTSIDE: ("Outside the outline", (255, 255, 255, 130)),
+    TileState.OUTSIDE: ("Outside the outline, or marked out", (255, 255, 255, 130)),
 }
 
 
@@ -51,7 +51,6 @@ class ReviewFacts:
     levels: Sequence[int]
     areas: Sequence[tuple[str, str, Sequence[int]]]
     """Each one's id, label and box."""
-    beds: Sequence[str]
     cases: Sequence[tuple[Case, str]]
     """The slide's patient, with that page."""
 
@@ -75,7 +74,7 @@ def review_page(
         "overviewFactor": slide.grid.tile_px[0] * slide.grid.columns / slide.overview.shape[1],
         "hasCells": slide.cells is not None,
         "cellColours": values["cell_colours"],
-        "beds": facts.beds,
+        "areas": [own[0] for own in facts.areas],
     }
     values |= {"overview": "overview", "cohort_page": cohort_page, "review": facts}
     return render("report", ["viewer", "closeup", "editor"], "data: 'self'", True, **values)

@@ -74,5 +74,5 @@ frame.addEventListener("moved", () => {
   frame.style.setProperty("--dot", `${clamp(3 / unitsPerPx(), 2.5, 7)}px`);
   fetching ??= setTimeout(() => ((fetching = null), fetchPixels(), fetchCells()), 40);
 });
-frame.addEventListener("chosen", () => (byId("chosen-picture").src = `tiles/${chosen.tile}`));
+frame.addEventListener("chosen", () => chosen && (byId("chosen-picture").src = `tiles/${chosen.tile}`));
 refresh();

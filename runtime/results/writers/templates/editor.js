@@ -4,6 +4,7 @@ const toolKeys = { escape: "look", b: "bed", a: "bed-add", c: "bed-cut", h: "hea
 let ring = [];
 let isFreehand = false;
 let pressedAt = null;
+let adopted = null;
 let turn = Promise.resolve();
 
 const tool = () => document.querySelector("[name=tool]:checked").value;
@@ -11,6 +12,8 @@ const say = (text, isAlert = false) => Object.assign(byId("said"), { textContent
 
 function draw(points) {
   ring = points;
+  // So that Apply can never mean a tile that was chosen before.
+  if (ring.length && chosen) unchoose();
   byId("draft").setAttribute("d", ring.length ? `M${ring.map(({ x, y }) => `${x},${y}`).join("L")}h0` : "");
   byId("apply").disabled = tool() === "look" || !(ring.length > 2 || (!ring.length && chosen));
 }
@@ -18,11 +21,13 @@ function draw(points) {
 function pick(name) {
   document.querySelector(`[name=tool][value=${name}]`).checked = true;
   frame.classList.toggle("drawing", name !== "look");
-  draw([]);
+  draw(name === "look" ? [] : ring);
   say(name === "look" ? "" : "Drag around the area. Or click its corners, or choose a tile first, and then Apply.");
 }
 
 function adopt(page) {
+  if (page === adopted) return;
+  adopted = page;
   const fresh = new DOMParser().parseFromString(page, "text/html");
   for (const part of document.querySelectorAll("[data-live]")) part.replaceChildren(...fresh.getElementById(part.id).childNodes);
   readData();
@@ -42,13 +47,14 @@ function send(next, undoneBy, failed = () => {}) {
       const answer = await fetch("edits", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(edit) });
       const body = await answer.json();
       if (answer.status === 409) await reload();
+      if (answer.status === 401) body.message = "The service has restarted with a new token. Open the address that it printed.";
       if (!answer.ok) return (answer.status !== 409 && failed(edit), say(`Not saved. ${body.message}`, true));
       edits[undoneBy].push(body.undo);
       adopt(body.page);
       say("Saved.");
     } catch {
       failed(edit);
-      say("Not saved: the service does not answer. Start dbx-serve again, and press Apply.", true);
+      say("Not saved: the service does not answer. Press Apply when it runs again.", true);
     } finally {
       for (const name of ["undo", "redo"]) byId(name).disabled = !edits[name].length;
     }
@@ -57,13 +63,15 @@ function send(next, undoneBy, failed = () => {}) {
 
 function apply() {
   const [name, drawn, percent] = [tool(), ring, byId("percent")];
-  if (byId("apply").disabled || (name === "percent" && !percent.reportValidity())) return;
+  if (byId("apply").disabled) return;
+  if (name === "percent" && !percent.checkValidity()) return say("Give a percentage from 0 to 100, and press Apply.", true);
   const corners = ([x, y, width, height]) => [[x, y], [x + width, y], [x + width, y + height], [x, y + height]];
   const points = drawn.length ? drawn.map(({ x, y }) => [x / unitsPerSlidePx[0], y / unitsPerSlidePx[1]]) : corners(chosen.box);
   const stroke = { tool: name, points, percent: name === "percent" ? percent.valueAsNumber : null };
   edits.redo = [];
   draw([]);
-  send(() => ({ stroke, beds_seen: data.beds }), "undo", () => ring.length || draw(drawn));
+  unchoose();
+  send(() => ({ stroke, seen: data.areas }), "undo", () => ring.length || draw(drawn));
 }
 
 frame.addEventListener("pressed", (event) => {
@@ -82,10 +90,10 @@ frame.addEventListener("dragged", (event) => {
 frame.addEventListener("released", (event) => {
   if (tool() === "look") return;
   event.preventDefault();
-  if (isFreehand) (apply(), (isFreehand = false), draw([]));
+  if (isFreehand) ((isFreehand = false), ring.length > 2 ? apply() : draw([]));
   else if (travelled < 6) draw([...ring, event.detail]);
 });
-frame.addEventListener("chosen", () => draw(ring));
+frame.addEventListener("chosen", () => draw(chosen ? [] : ring));
 viewer.addEventListener("dblclick", () => ring.length > 3 && apply());
 
 const back = (from, to) => () => send(() => edits[from].pop(), to, (edit) => edits[from].push(edit));
@@ -97,7 +105,7 @@ Object.assign(frameKeys, {
   backspace: () => draw(ring.slice(0, -1)),
 });
 Object.assign(keys, { "ctrl+z": (event) => actions[event.shiftKey ? "redo" : "undo"](), "ctrl+y": actions.redo });
-for (const [key, name] of Object.entries(toolKeys)) keys[key] = () => (pick(name), name === "percent" ? byId("percent").select() : frame.focus());
+for (const [key, name] of Object.entries(toolKeys)) keys[key] = () => (name === "look" && tool() === name && unchoose(), pick(name), name === "percent" ? byId("percent").select() : frame.focus());
 byId("tools").addEventListener("change", (event) => event.target.name === "tool" && pick(tool()));
 byId("tools").addEventListener("click", (event) => event.detail && event.target.type !== "number" && setTimeout(() => frame.focus({ preventScroll: true })));
 byId("percent").addEventListener("input", () => tool() === "percent" || pick("percent"));
@@ -107,4 +115,4 @@ document.addEventListener("click", (event) => {
   if (id) send(() => ({ remove: [id] }), "undo");
 });
 // Another tab may have changed the slide meanwhile.
-document.addEventListener("visibilitychange", () => document.hidden || (turn = turn.then(reload).catch(() => {})));
+addEventListener("focus", () => (turn = turn.then(reload).catch(() => {})));

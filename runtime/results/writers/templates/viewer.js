@@ -66,7 +66,7 @@ function describe(tile) {
   const percent = (values) => `${(values[row] / 100).toFixed(0)}%`;
   const isCorrected = scores.own && scores.own[row] !== scores.cellularity[row];
   const share = (k) => (100 * scores.probabilities[row * data.classes.length + k]) / 65535;
-  const lines = isCorrected ? [`Corrected. The model gave ${percent(scores.own)}`] : data.classes.map((own, k) => `${own.name}: ${share(k).toFixed(1)}%`);
+  const lines = isCorrected ? [`Corrected. The model gave ${percent(scores.own)}`] : data.classes.map((own, k) => `Chance of ${own.name}: ${share(k).toFixed(1)}%`);
   if (scores.cellularity) lines.unshift(`Cellularity ${percent(scores.cellularity)}`);
   if (scores.byStudent) lines.push(`Scored by the ${scores.byStudent[row] ? "student" : "teacher"}`);
   return [...lines, place].join("\n");
@@ -90,6 +90,13 @@ function choose(box, tile, title = "") {
   inUnits(box).forEach((value, at) => byId("marker").setAttribute(["x", "y", "width", "height"][at], value));
   byId("chosen").hidden = false;
   byId("chosen-text").textContent = [title, describe(tile)].filter(Boolean).join("\n");
+  announce("chosen");
+}
+
+function unchoose() {
+  chosen = null;
+  byId("marker").setAttribute("width", 0);
+  byId("chosen").hidden = true;
   announce("chosen");
 }
 
@@ -159,8 +166,8 @@ const pan = (across, down) => (event) => {
   const stride = (event.shiftKey ? 10 : 80) * unitsPerPx();
   show(view.x + across * stride, view.y + down * stride, view.zoom);
 };
-const actions = { in: () => zoomAbout(view, 1.6), out: () => zoomAbout(view, 1 / 1.6), fit, next: () => step(1), previous: () => step(-1) };
-const keys = { "+": actions.in, "=": actions.in, "-": actions.out, 0: fit, n: actions.next, p: actions.previous };
+const actions = { in: () => zoomAbout(view, 1.6), out: () => zoomAbout(view, 1 / 1.6), fit, next: () => step(1), previous: () => step(-1), close: unchoose };
+const keys = { "+": actions.in, "=": actions.in, "-": actions.out, 0: fit, n: actions.next, p: actions.previous, escape: unchoose };
 // These have another use elsewhere on the page, so they need the frame to have the focus.
 const frameKeys = { arrowleft: pan(-1, 0), arrowright: pan(1, 0), arrowup: pan(0, -1), arrowdown: pan(0, 1), enter: () => isOnSlide(view) && choose(boxOf(tileAt(view)), tileAt(view)) };
 document.addEventListener("keydown", (event) => {
