@@ -22,6 +22,9 @@ def grid_shares(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:
     shares = np.zeros(len(grid))
     if area_px.is_empty:
         return shares
+    # As for a file with corrections and no bed, whose outline is the whole slide.
+    if area_px.area == grid.slide_px[0] * grid.slide_px[1] and area_px.bounds == (0, 0, *grid.slide_px):
+        return shares + 1
     (left, top), (right, bottom) = np.reshape(area_px.bounds, (2, 2)) // grid.tile_px
     rows, columns = (
         np.arange(max(0, top), min(bottom + 1, grid.rows)),

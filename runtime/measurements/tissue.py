@@ -86,7 +86,7 @@ class Tissue:
 
     def tiles_of_cells(self) -> NDArray[np.int64]:
         grid = self.grid
-        column, row = np.minimum(self.tumour_cells_px // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
+        column, row = np.minimum(self.tumour_cells_px.astype(int) // grid.tile_px, (grid.columns - 1, grid.rows - 1)).T
         return np.asarray(row * grid.columns + column)
 
     def corrected_inside(

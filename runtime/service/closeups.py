@@ -37,8 +37,8 @@ def tile(slide: Slide, scores: ScoredSlide, index: int) -> bytes:
     return _picture(slide, scores.grid.box(index)[:2], scores.grid.tile_px, (side, side))
 
 
-def cell_paths(slide: ScoredSlide, left: int, top: int, right: int, bottom: int) -> dict[str, str]:
-    """For each class, an SVG path in µm with a point on each cell in a box of level-0 pixels."""
+def cell_places(slide: ScoredSlide, left: int, top: int, right: int, bottom: int) -> dict[str, list[float]]:
+    """For each class, x and y in µm, in turn, of each cell in a box of level-0 pixels."""
     if slide.cells is None or slide.grid.mpp is None:
         return {}
     parts = (
@@ -51,10 +51,7 @@ def cell_paths(slide: ScoredSlide, left: int, top: int, right: int, bottom: int)
     if len(cells) > _MOST_CELLS:
         raise InputError(f"That box holds over {_MOST_CELLS:,} cells. Ask for a smaller one.")
     points = np.column_stack([cells["x"], cells["y"]]) * slide.grid.mpp
-    return {
-        name: "".join([f"M{x:.1f},{y:.1f}h0" for x, y in points[cells["class"] == number].tolist()])
-        for number, name in enumerate(CELL_CLASSES)
-    }
+    return {name: points[cells["class"] == at].round(1).ravel().tolist() for at, name in enumerate(CELL_CLASSES)}
 
 
 def _source_level(slide: Slide, factor: float) -> int:

@@ -56,7 +56,7 @@ def page_routes(reviews: Reviews) -> APIRouter:
 
     @router.get("/{folder}/cells")
     def cells(folder: str, left: int, top: int, right: int, bottom: int) -> Response:
-        return JSONResponse(closeups.cell_paths(under_review(folder).result, left, top, right, bottom))
+        return JSONResponse(closeups.cell_places(under_review(folder).result, left, top, right, bottom))
 
     @router.post("/{folder}/edits")
     def edit(folder: str, asked: Edit) -> Response:

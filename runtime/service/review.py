@@ -1,9 +1,10 @@
 """One slide under review. Its saved corrections are the truth, and its figures and files follow from them."""
 
 import dataclasses
+import time
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, wait
+from concurrent.futures import Executor
 from pathlib import Path
 
 from dbx_edge.runtime.errors import DbxError
@@ -30,7 +31,7 @@ from dbx_edge.runtime.service.edits import Edit, area_id, edited, undoing
 from dbx_edge.runtime.service.limits import RefusalError
 from dbx_edge.runtime.slides import Slide
 
-_WRITE_WAIT_SECONDS = 0.7
+_SMALL_TILES, _PAUSE_SECONDS = 2000, 1.0
 
 
 class Review:
@@ -94,8 +95,12 @@ class Review:
         self.result = result = self._measured(roi)
         self._out.take_in(self._folder.path, result.typed_summary)
         self._try(self._out.write_tables)
-        # A large slide's files take seconds, and the page need not wait for them.
-        wait([self._writer.submit(self._try, lambda: self._write(result))], _WRITE_WAIT_SECONDS)
+        # A large slide's files take seconds. They are written once the page has had its answer.
+        is_small = len(result.scored) < _SMALL_TILES
+        self._writer.submit(time.sleep, 0 if is_small else _PAUSE_SECONDS)
+        writing = self._writer.submit(self._try, lambda: self._write(result))
+        if is_small:
+            writing.result()
 
     def _write(self, result: SlideResult) -> None:
         if result is not self.result:

@@ -32,6 +32,7 @@ def test_it_says_which_path_it_took_and_writes_three_files(calibrated, slide, tm
         "report.html",
         "tiles.geojson",
         "thumbnail.jpg",
+        "scores.npz",
     }
 
 

@@ -1,5 +1,6 @@
 """The review pages of `dbx-serve --slides`, in headless Chromium."""
 
+import csv
 import io
 import json
 import re
@@ -11,6 +12,8 @@ from PIL import Image
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.results.writers.colours import CELL_COLOURS
+from dbx_edge.runtime.scoring import CELL_CLASSES
 from tests.runtime.browsers import needs_chromium, touch
 from tests.runtime.cohorts import rows
 from tests.runtime.hosts import Host, eventually
@@ -99,10 +102,11 @@ def test_one_can_go_down_to_the_cells_and_see_any_tile(tab, host):
     page.keyboard.press("0")
     page.wait_for_selector("#frame[data-pixels=ready][data-cells=ready]")
     assert page.locator("#pixels image[href^='pixels/0/']").count() == 4
-    assert (
-        page.get_attribute("#cell-dots .rim", "d").count("M")
-        == (host.out / "c#é.tif/cells.csv").read_text().count("\n") - 1
-    )
+    found = list(csv.DictReader((host.out / "c#é.tif/cells.csv").read_text().splitlines()))
+    places = on_screen(page, [(float(cell["x"]), float(cell["y"])) for cell in found[::20]])
+    screen = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))
+    colours = [CELL_COLOURS[CELL_CLASSES.index(cell["class"])] for cell in found[::20]]
+    assert np.mean([tuple(screen[int(y), int(x)]) == own for (x, y), own in zip(places, colours, strict=True)]) > 0.8
 
 
 @needs_chromium

@@ -3,6 +3,7 @@ const BLOCK_PX = 512;
 const COARSEST_FOR_CELLS = 1.5;
 const blocks = new Map();
 let cellsAsked = null;
+let cells = {};
 
 function svg(tag, attributes) {
   const made = document.createElementNS(viewer.namespaceURI, tag);
@@ -55,14 +56,35 @@ function fetchPixels() {
   prune();
 }
 
+// On a canvas: as shapes of the SVG, ten thousand dots take most of a second to paint.
+function paintCells() {
+  const canvas = Object.assign(byId("cell-dots"), { width: frame.clientWidth * devicePixelRatio, height: frame.clientHeight * devicePixelRatio });
+  if (unitsPerPx() > COARSEST_FOR_CELLS) return;
+  const [pen, box, scale] = [canvas.getContext("2d"), viewer.viewBox.baseVal, devicePixelRatio / unitsPerPx()];
+  const radius = devicePixelRatio * clamp(1.5 / unitsPerPx(), 1.5, 3.5);
+  const reach = Math.ceil(radius + devicePixelRatio);
+  const [left, top] = [box.x * scale + reach, box.y * scale + reach];
+  for (const [name, places] of Object.entries(cells)) {
+    const dot = new OffscreenCanvas(2 * reach, 2 * reach).getContext("2d");
+    for (const [colour, size] of [["#111", radius + 0.8 * devicePixelRatio], [`rgb(${data.cellColours[name]})`, radius]]) {
+      dot.fillStyle = colour;
+      dot.beginPath();
+      dot.arc(reach, reach, size, 0, 2 * Math.PI);
+      dot.fill();
+    }
+    const stamp = dot.canvas.transferToImageBitmap();
+    for (let at = 0; at < places.length; at += 2) pen.drawImage(stamp, Math.round(places[at] * scale - left), Math.round(places[at + 1] * scale - top));
+  }
+}
+
 async function fetchCells() {
   const isNear = data.hasCells && unitsPerPx() <= COARSEST_FOR_CELLS;
   const [left, top, right, bottom] = inView().map(Math.round);
   const asked = (cellsAsked = isNear && `cells?left=${left}&top=${top}&right=${right}&bottom=${bottom}`);
-  const paths = asked ? await fetch(asked).then((answer) => (answer.ok ? answer.json() : {}), () => ({})) : {};
+  const found = asked ? await fetch(asked).then((answer) => (answer.ok ? answer.json() : {}), () => ({})) : {};
   if (asked !== cellsAsked) return;
-  const dots = Object.entries(paths).map(([name, d]) => svg("path", { d, class: name, stroke: `rgb(${data.cellColours[name]})` }));
-  byId("cell-dots").replaceChildren(svg("path", { d: Object.values(paths).join(""), class: "rim" }), ...dots);
+  cells = found;
+  paintCells();
   frame.dataset.cells = "ready";
 }
 
@@ -71,7 +93,7 @@ frame.addEventListener("moved", () => {
   Object.assign(frame.dataset, { pixels: "coming", cells: "coming" });
   // Close up, the heatmap thins, so that the stain can be read.
   frame.style.setProperty("--nearness", clamp((40 * unitsPerPx()) / data.tile[0], 0.15, 1));
-  frame.style.setProperty("--dot", `${clamp(3 / unitsPerPx(), 2.5, 7)}px`);
+  paintCells();
   fetching ??= setTimeout(() => ((fetching = null), fetchPixels(), fetchCells()), 40);
 });
 frame.addEventListener("chosen", () => chosen && (byId("chosen-picture").src = `tiles/${chosen.tile}`));
