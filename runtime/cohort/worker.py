@@ -109,7 +109,7 @@ class SlideWorker:
             # A scanner may use a file name again. The earlier slide's result must not be lost, or taken for this one's.
             self._tell_of(folder.set_aside(out / REPLACED), job)
             earlier = None
-        roi = SavedCorrections(job.folder).outline_to_use(job.roi, content)
+        roi = SavedCorrections(job.folder).outline_to_use(job.roi, content, was.sha256 if was else None)
         recipe = Recipe(self._recipe, outline_hash(roi) if roi else "", job.is_node)
         if earlier and was and was.recipe == str(recipe) and self._has_all(job, folder, earlier):
             if folder.is_whole(earlier):

@@ -27,12 +27,15 @@ class SavedCorrections:
             return self.file.is_file()
         return False
 
-    def outline_to_use(self, given: Path | None, slide_sha256: str) -> Path | None:
-        """This file, or else the given one. An earlier slide's, whose name a scanner has used again, is set aside."""
+    def outline_to_use(self, given: Path | None, slide_sha256: str, earlier_sha256: str | None = None) -> Path | None:
+        """This file, or else the given one. An earlier slide's, whose name a scanner has used again, is set aside.
+
+        A file that names no slide is for the one that the folder's earlier result was of.
+        """
         if not self.exists():
             return given
         given, about = None if given and given.samefile(self.file) else given, self._about()
-        if about.get("slide_sha256", slide_sha256) != slide_sha256:
+        if about.get("slide_sha256", earlier_sha256 or slide_sha256) != slide_sha256:
             with explained(self._out):
                 move(self.file, vacant_name(self._out / REPLACED, self.file.stem, self.file.suffix))
             return given

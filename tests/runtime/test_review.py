@@ -181,6 +181,10 @@ def test_corrections_outlast_a_kill_and_a_rerun_and_stay_with_their_slide(lab, t
     shutil.copyfile(slides / "b.tif", slides / "a.tif")
     assert (rerun().exit_code, rows(out)[0]["corrected"]) == (0, "0")
     assert (out / "replaced/a.tif~1.geojson").is_file()
+    labelled(out / "corrections/a.tif.geojson", ("20%", "as QuPath saves it", (0, 0, 99, 99)))
+    assert (rerun().exit_code, rows(out)[0]["corrected"]) == (0, "1")
+    shutil.copyfile(slides / "c#é.tif", slides / "a.tif")
+    assert (rerun().exit_code, rows(out)[0]["corrected"]) == (0, "0")
 
 
 def test_edits_of_the_bed_keep_a_left_out_area_removable_and_a_score_replaces_those_under_it(host):
