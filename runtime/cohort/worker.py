@@ -16,6 +16,7 @@ from dbx_edge.runtime.results import (
     DICOM_REPORT,
     EMBEDDINGS,
     REPLACED,
+    SCORES,
     OutlineUse,
     Recipe,
     ResultFolder,
@@ -139,7 +140,7 @@ class SlideWorker:
         if job.scores_all and earlier.roi and (scores := folder.scores(earlier)) and reaches_unscored(scores, None):
             return False
         asked = self._settings
-        wanted = {DICOM_REPORT: asked.dicom, EMBEDDINGS: asked.embeddings}
+        wanted = {SCORES: True, DICOM_REPORT: asked.dicom, EMBEDDINGS: asked.embeddings}
         return asked.reference in (None, earlier.reference) and all(
             name in earlier.files for name in wanted if wanted[name]
         )

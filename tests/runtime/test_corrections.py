@@ -180,3 +180,14 @@ def test_any_freehand_areas_give_figures_within_bounds(own, strokes):
     grown = Shape("Tumour bed", "Tumour bed", first.outline_px.union(blob(1)) if first else blob(1))
     bed = result_of(own, roi_of([*shapes, grown], "a", "a", own.grid, own.manifest)).tumour_bed
     assert 0 <= bed.mean_cellularity <= 100 and 0 <= (bed.in_situ_percent or 0) <= 100
+
+
+def test_a_result_that_stores_no_scores_is_not_taken_for_done(tmp_path):
+    command = (main, save_tiff(tmp_path / "a.tif", PIXELS[:256, :256]), "-o", tmp_path / "out", "--device", "cpu")
+    invoke(*command)
+    summary = json.loads((folder := tmp_path / "out/a.tif").joinpath("summary.json").read_text())
+    (folder / "scores.npz").unlink()
+    del summary["files"]["scores.npz"]
+    (folder / "summary.json").write_text(json.dumps(summary))
+    invoke(*command)
+    assert (folder / "scores.npz").is_file()
