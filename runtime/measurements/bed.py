@@ -136,7 +136,7 @@ def _measure_bed(tissue: Tissue, outline_px: BaseGeometry, shares: NDArray[np.fl
     # Blank tiles that tissue encloses are fat, or a lumen, and count as free of tumour.
     blank = label(np.pad(~tissue.solid, 1, constant_values=True), diagonal=False)
     counted = ((blank != blank[0, 0])[1:-1, 1:-1] & ~tissue.hidden).ravel()
-    inside, sway = tissue.corrected_inside(outline_px, roi)
+    inside, sway = tissue.corrected_inside(outline_px, shares, roi)
     base, tumour = float(areas @ (shares * counted)), float(areas @ (inside * counted))
     highest = max(
         [
@@ -146,7 +146,8 @@ def _measure_bed(tissue: Tissue, outline_px: BaseGeometry, shares: NDArray[np.fl
     )
     in_situ = None
     if roi and roi.in_situ_px.area:
-        marked, _ = tissue.corrected_inside(only_areas(outline_px.intersection(roi.in_situ_px)), roi)
+        marked_px = only_areas(outline_px.intersection(roi.in_situ_px))
+        marked, _ = tissue.corrected_inside(marked_px, grid_shares(marked_px, tissue.grid), roi)
         in_situ = round(100 * float(areas @ (np.minimum(marked, inside) * counted)) / (tumour or 1), 6)
     return TumourBed(
         **vars(measure_extent(outline_px, tissue.mpp)),

@@ -26,7 +26,7 @@ def outlined(scores: ScoredSlide, roi: Roi | None) -> ScoredSlide:
     if not roi.overrides or slide.cellularity is None or slide.grid.mpp is None:
         return slide
     scored, cells = list(slide.scored), slide.cells
-    tumour, _ = Tissue.of(slide, slide.grid.mpp).corrected_inside(roi.outline_px, roi)
+    tumour, _ = Tissue.of(slide, slide.grid.mpp).corrected_inside(roi.outline_px, roi.shares, roi)
     percents = np.where(roi.overridden[scored] > 0, tumour[scored] / roi.shares[scored], slide.cellularity)
     if cells is not None:
         healthy = shapely.union_all([own.area_px for own in roi.overrides if not own.score.percent])

@@ -58,7 +58,4 @@ def _along_the_edge(slide: ScoredSlide, outline_px: shapely.Geometry) -> Iterato
     grid, edge = slide.grid, shapely.MultiLineString(list(shapely.get_rings(shapely.get_parts(outline_px))))
     count = int(np.clip(shapely.length(edge) / grid.tile_px[0] / _APART_TILES, 1, _ON_THE_EDGE))
     points = shapely.get_coordinates([edge.interpolate(at / count, normalized=True) for at in range(count)])
-    column, row = np.minimum(points // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
-    return (
-        Stop("the bed's edge", grid.box(tile), tile) for tile in dict.fromkeys((row * grid.columns + column).tolist())
-    )
+    return (Stop("the bed's edge", grid.box(tile), tile) for tile in dict.fromkeys(grid.tiles_at(points).tolist()))

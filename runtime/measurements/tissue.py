@@ -85,20 +85,17 @@ class Tissue:
         return label(self.solid, diagonal=True).ravel()
 
     def tiles_of_cells(self) -> NDArray[np.int64]:
-        grid = self.grid
-        column, row = np.minimum(self.tumour_cells_px.astype(int) // grid.tile_px, (grid.columns - 1, grid.rows - 1)).T
-        return np.asarray(row * grid.columns + column)
+        return self.grid.tiles_at(self.tumour_cells_px)
 
     def corrected_inside(
-        self, area_px: BaseGeometry, roi: Roi | None
+        self, area_px: BaseGeometry, shares: NDArray[np.float64], roi: Roi | None
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """As `tumour_inside`, with the corrections. Also how far each value moves with a point of the model's score."""
         own, overrides = self.uncorrected or self, roi.overrides if roi else ()
-        rest = only_areas(area_px.difference(roi.overridden_px)) if roi and overrides else area_px
-        shares, percents = (
-            roi.shares if roi and rest is roi.outline_px else grid_shares(rest, self.grid),
-            own.cellularity.ravel(),
-        )
+        rest, percents = area_px, own.cellularity.ravel()
+        if roi and overrides:
+            rest = only_areas(area_px.difference(roi.overridden_px))
+            shares = grid_shares(rest, self.grid)
         inside = own.tumour_inside(rest, shares)
         given = (
             o.score.percent * grid_shares(only_areas(o.area_px.intersection(area_px)), self.grid)
@@ -144,8 +141,7 @@ def _marked(area_px: BaseGeometry, grid: TileGrid) -> Mask:
     """The tiles that lie mostly in an area, and one for each of its parts however small."""
     marked = (grid_shares(area_px, grid) >= 0.5).reshape(grid.rows, grid.columns)
     points = shapely.get_coordinates(shapely.point_on_surface(shapely.get_parts(area_px)))
-    column, row = np.minimum(points // grid.tile_px, (grid.columns - 1, grid.rows - 1)).astype(int).T
-    marked[row, column] = True
+    marked.flat[grid.tiles_at(points)] = True
     return marked
 
 

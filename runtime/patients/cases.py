@@ -25,8 +25,6 @@ class SlideFigures(BaseModel):
     page: str | None = None
     status: str
     cause: str | None = None
-    sha256: str | None = None
-    model: str | None = None
     model_id: str | None = None
     model_status: str | None = None
     student_status: str | None = None

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,10 @@ from dbx_edge.runtime.results import OutputFolder, ResultFolder, SlideResult
 from dbx_edge.runtime.service.events import EventLog
 from dbx_edge.runtime.service.limits import RefusalError, ServiceLimits
 from dbx_edge.runtime.service.metrics import Metrics
-from dbx_edge.runtime.service.schemas import NewScan
+from dbx_edge.runtime.service.schemas import NewScan, State
 from dbx_edge.runtime.slides import TileState, scan_grid
 from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
 
-State = Literal["open", "finishing", "finished", "cancelled", "expired", "failed"]
 _PUSH_WAIT_SECONDS, _BACKLOG_SECONDS = 1.0, 0.5
 
 
@@ -166,7 +165,7 @@ class HostedScan:
             self.events.add("backlog", [counts])
 
     def _tell_scores(self, scores: TileScores) -> None:
-        self._told[[self._index(box) for box in scores.boxes_px.tolist()]] = scores.probabilities
+        self._told[self.grid.tiles_at(scores.boxes_px[:, :2])] = scores.probabilities
         percents = (
             [None] * len(scores.boxes_px)
             if scores.cellularity is None
@@ -178,7 +177,7 @@ class HostedScan:
         self._tell_tiles("scored", scores.boxes_px.tolist(), percents, shares)
 
     def _tell_left_out(self, tile: LeftOutTile) -> None:
-        self._told[self._index(tile.box_px)] = np.nan
+        self._told[self.grid.tiles_at([tile.box_px[:2]])] = np.nan
         self._tell_tiles(tile.state, [tile.box_px], [None], [None])
 
     def _tell_revisions(self, result: SlideResult) -> None:
@@ -198,6 +197,3 @@ class HostedScan:
         self.events.add(
             "tile", [{**at, "state": state, "cellularity": percent, "probabilities": own} for at, percent, own in rows]
         )
-
-    def _index(self, box_px: Sequence[int]) -> int:
-        return box_px[1] // self.grid.tile_px[1] * self.grid.columns + box_px[0] // self.grid.tile_px[0]

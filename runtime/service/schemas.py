@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from dbx_edge.runtime.results import ModelSummary, Summary
 
+State = Literal["open", "finishing", "finished", "cancelled", "expired", "failed"]
 _Side = Annotated[int, Field(gt=0, le=10_000_000)]
 
 
@@ -35,7 +36,7 @@ class Backlog(BaseModel):
 
 class ScanStatus(BaseModel):
     id: str
-    state: Literal["open", "finishing", "finished", "cancelled", "expired", "failed"]
+    state: State
     tile_px: tuple[int, int]
     backlog: Backlog
 

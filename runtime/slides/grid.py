@@ -43,6 +43,11 @@ class TileGrid:
         origins = np.column_stack([column, row]) * self.tile_px
         return np.hstack([origins, np.minimum(self.tile_px, self.slide_px - origins)])
 
+    def tiles_at(self, points_px: ArrayLike) -> NDArray[np.int64]:
+        """The tile that holds each point [N,2] of the slide. Its far edges belong to the last tiles."""
+        column, row = np.minimum(np.asarray(points_px).astype(int) // self.tile_px, (self.columns - 1, self.rows - 1)).T
+        return np.asarray(row * self.columns + column)
+
     def areas_px(self) -> NDArray[np.int64]:
         """Each tile's area on the slide."""
         widths, heights = (
