@@ -23,6 +23,10 @@ _SWAPPED = Notice(
     "The nuclei are redder than the stroma, so red and blue seem to be swapped. "
     "Convert the file again, or push RGB and not BGR.",
 )
+_CUT_OFF = Notice(
+    "pixels-outside",
+    "Over a tenth of the tissue lay beyond the scan's stated size, and was dropped. Scan it again with the right size.",
+)
 _GAPS = {
     TileState.UNREADABLE: ("unreadable", "Copy or scan the slide again"),
     TileState.BLURRED: ("out of focus", "Refocus, and scan again"),
@@ -57,6 +61,7 @@ def faults(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     return [
         *(_gap_notice(gap) for gap in measured.gaps if gap.matters),
         *[_SWAPPED] * slide.seems_swapped,
+        *[_CUT_OFF] * (slide.overhang > _USUAL_OVERHANG),
         *_audit_faults(slide, measured),
     ]
 
@@ -68,11 +73,6 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     if slide.padded:
         text = f"{len(slide.padded):,} of the {len(slide.scored):,} scored tiles never got all their pixels"
         found.append(Notice("tiles-padded", f"{text}, and were padded with glass."))
-    if slide.overhang > _USUAL_OVERHANG:
-        text = (
-            f"{slide.overhang:.0%} of the scan's pixels lay beyond its stated size, and were dropped. Check that size."
-        )
-        found.append(Notice("pixels-outside", text))
     if slide.unreplaced:
         text = f"Only a part of {_tiles(len(slide.unreplaced))} was scanned again, too late to be joined to the rest"
         found.append(Notice("rescan-incomplete", f"{text}. The earlier pixels hold there. Push whole tiles."))

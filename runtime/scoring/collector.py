@@ -70,7 +70,7 @@ class ScoredSlide:
     unreplaced: tuple[int, ...] = ()
     """The tiles of a scan that keep their earlier answer, since only a part of each was pushed again."""
     overhang: float = 0
-    """Of a scan's pixels, the share that lay beyond its stated size."""
+    """Of a scan's stained pixels, the share that lay beyond its stated size."""
     reference: str | None = None
     """The host's own name for the slide."""
     bounds_origin_px: tuple[int, int] = (0, 0)

@@ -24,6 +24,8 @@ from dbx_edge.runtime.stream.assembler import Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
 from dbx_edge.runtime.stream.held_tiles import HeldTiles
 
+_LATTICE_PX = 32
+
 
 @dataclass(frozen=True)
 class ScanLimits:
@@ -122,8 +124,8 @@ class Scan:
         self._assembling, self._counting, self._examining = (threading.Lock() for _ in range(3))
         self._waiting, self._clock = 0, StageClock()
         self._closing = False
-        self._pushed_px = np.zeros(2, np.int64)
-        """In all, and on the slide."""
+        self._stained = np.zeros(2, np.int64)
+        """Of a sample of the pushed pixels: in all, and on the slide."""
         self._failure: BaseException | None = None
         self._result: SlideResult | None = None
         self._readers = [self._thread("dbx-scan-reader", self._read) for _ in range(readers)]
@@ -154,8 +156,7 @@ class Scan:
             if self._closing:
                 raise ScanError("This scan is closed. Start another with Analyzer.scan.")
             self._enqueue(self._assembler.add(strip, x, y, replace))
-            inside = np.clip((x + strip.shape[1], y + len(strip)), 0, self._grid.slide_px) - np.maximum((x, y), 0)
-            self._pushed_px += (len(strip) * strip.shape[1], inside.prod())
+            self._stained += _count_stained(strip, x, y, self._grid.slide_px)
 
     @property
     def backlog(self) -> ScanBacklog:
@@ -227,7 +228,7 @@ class Scan:
             padded=tuple(sorted(padded.intersection(result.scored))),
             cut_short=tuple(sorted(index for index in cut_short if result.tissue_shares[index] > 0)),
             unreplaced=tuple(sorted(unreplaced)),
-            overhang=float(1 - self._pushed_px[1] / self._pushed_px[0]) if self._pushed_px[0] else 0,
+            overhang=float(1 - self._stained[1] / self._stained[0]) if self._stained[0] else 0,
             reading_seconds=self._clock.seconds,
         )
 
@@ -331,3 +332,14 @@ class Scan:
             raise ScanError(
                 "A scan's callback may cancel it, but not push to it or close it: it would wait for itself."
             )
+
+
+def _count_stained(strip: Pixels, x: int, y: int, slide_px: tuple[int, int]) -> tuple[int, int]:
+    """Among a strip's pixels on a coarse lattice: in all, and on the slide. Glass and padding may overhang freely."""
+    top, left = -y % _LATTICE_PX, -x % _LATTICE_PX
+    sample = strip[top::_LATTICE_PX, left::_LATTICE_PX]
+    places = np.argwhere((np.ptp(sample, axis=2) > 25) & (sample.min(axis=2) < 190))[:, ::-1] * _LATTICE_PX + (
+        x + left,
+        y + top,
+    )
+    return len(places), int(((places >= 0) & (places < slide_px)).all(axis=1).sum())

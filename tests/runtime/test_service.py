@@ -152,6 +152,9 @@ def test_bad_requests_get_their_cause_and_harm_no_scan(host, direct):
 def test_a_wrong_size_is_noticed_and_a_failed_scan_gets_a_row(host):
     host.put(small := host.start(PIXELS[:256, :256]), PIXELS)
     assert "pixels-outside" in host.http.post(f"{small}/finish").json()["notice_codes"]
+    assert host.http.post(f"{small}/finish").json()["status"] == "partial"
+    host.put(fitting := host.start(PIXELS[:512]), PIXELS)
+    assert host.http.post(f"{fitting}/finish").json()["status"] == "complete"
     host.put(dark := host.start(PIXELS, "lamp off"), PIXELS * 0)
     assert host.http.post(f"{dark}/finish").json()["code"] == "scan-failed"
     assert [row["status"] for row in rows(host.out) if row["slide"] == "lamp off"] == ["failed"]
