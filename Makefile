@@ -8,9 +8,11 @@ MPP ?=
 DEMO_SLIDE := $(or $(SLIDE),demo/phantom.svs)
 PIXEL_SIZE := $(if $(MPP),--mpp $(MPP))
 
-# make cells DATA=folder, where the folder holds cells/ (BRCA-M2C), ucsb/ and breakhis/
+# make cells DATA=folder, where the folder holds cells/ (BRCA-M2C), ucsb/, breakhis/, atlas/, bach/ and regions/
 DATA ?= ../shared/data
 BUILT_IN := runtime/bundle/built_in
+CREDIT := Data set 4: Patoloji Atlası, Serdar Balcı (MIT). The limits of doubt were chosen on BACH: Aresta et al., \
+	Medical Image Analysis 56, 2019, labelled by two pathologists (CC BY-NC-ND 4.0).
 
 .PHONY: demo cells test test-slow test-gpu lint
 
@@ -28,13 +30,24 @@ demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 cells: .venv/test.stamp build/cells
 	rm -rf build/cells-bundle
 	$(BIN)/dbx-export build/cells -o build/cells-bundle --device a2000 --device 3060
-	$(BIN)/dbx-calibrate build/cells-bundle --mpp 0.5 --tiles 1600 \
-		--data $(DATA)/cells/images --data $(DATA)/ucsb --data $(DATA)/breakhis --data $(DATA)/regions
+	$(BIN)/dbx-calibrate build/cells-bundle --mpp 0.5 --tiles 1600 --data $(DATA)/cells/images \
+		--data $(DATA)/ucsb --data $(DATA)/breakhis --data $(DATA)/atlas --data $(DATA)/regions
 	rm -rf $(BUILT_IN)
 	mv build/cells-bundle $(BUILT_IN)
 
 build/cells: | .venv/test.stamp
+	$(MAKE) build/wide-cells build/bach-half
+	$(BIN)/dbx-train fit $(DATA)/cells --recipe slim --teacher build/wide-cells --mpp 0.5 -o $@ \
+		--images $(DATA)/ucsb --images $(DATA)/breakhis --images $(DATA)/atlas --calibrate-on build/bach-half \
+		--credit "$(CREDIT)"
+
+build/wide-cells: | .venv/test.stamp
 	$(BIN)/dbx-train fit $(DATA)/cells --recipe cells --images $(DATA)/ucsb --images $(DATA)/breakhis -o $@
+
+# Every second image of each class chooses the limits of doubt. The others are kept for the figures.
+build/bach-half:
+	for class in Normal Benign InSitu Invasive; do mkdir -p $@/$$class; \
+	ls $(DATA)/bach/$$class | sed -n 'p;n' | xargs -I {} cp $(DATA)/bach/$$class/{} $@/$$class; done
 
 test: lint
 	@# One process for each of two cores. More threads in each would only wait for one another.

@@ -8,7 +8,16 @@ from dbx_edge.calibration.gate_run import GateRun
 from dbx_edge.calibration.sample import Sample
 from dbx_edge.calibration.search import search_int8, write_for_cards
 from dbx_edge.calibration.widening import widen_fp16
-from dbx_edge.runtime.bundle import HALF_ARITHMETIC, BackendName, ExecutionPath, GateRecord, Precision, gate_statuses
+from dbx_edge.runtime.bundle import (
+    HALF_ARITHMETIC,
+    BackendName,
+    ExecutionPath,
+    GateRecord,
+    Precision,
+    Variant,
+    VariantName,
+    gate_statuses,
+)
 from dbx_edge.runtime.execution import cpu_backends, cpu_paths
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.slides import fingerprint
@@ -69,7 +78,7 @@ def _renew_int8(
         editor.commit({}, [found.record])
         return [found.record]
     records = [found.record, *(run.gate_files(path, found.files) for path in paths[1:])]
-    variant = variant_in(editor.bundle.folder, editor.adopt(scratch), found.files)
+    variant = _adopted(editor, scratch, found.files, "fp32")
     engines = tuple(engines for engines in manifest.engines if engines.variant != "int8")
     if engines != manifest.engines:
         run.reporter.note("The old INT8 engines are removed. Build new ones with dbx-export --precision int8.")
@@ -79,8 +88,23 @@ def _renew_int8(
     }
     if "fp16" in manifest.variants:
         write_for_cards(editor.bundle, found, scratch := editor.scratch("int8-card"))
-        for_cards = variant_in(editor.bundle.folder, editor.adopt(scratch), found.files)
+        for_cards = _adopted(editor, scratch, found.files, "fp16")
         recipe |= {"card_graphs": for_cards.graphs, "card_weights": for_cards.weights}
     variants = manifest.variants | {"int8": variant.model_copy(update=recipe)}
     editor.commit({"variants": variants, "engines": engines}, records)
     return records
+
+
+def _adopted(editor: BundleEditor, scratch: Path, graphs: Collection[str], made_from: VariantName) -> Variant:
+    """A judge stays in float, so its files are shared with the variant that they would be copies of."""
+    manifest = editor.bundle.manifest
+    judge = manifest.fusion.judge
+    if judge is None:
+        return variant_in(editor.bundle.folder, editor.adopt(scratch), graphs)
+    for file in scratch.glob(f"{judge}.onnx*"):
+        file.unlink()
+    own = variant_in(editor.bundle.folder, editor.adopt(scratch), graphs)
+    original = manifest.variants[made_from]
+    shared = original.graphs[judge]
+    weights = (name for name in original.weights if name.startswith(shared))
+    return Variant(graphs=own.graphs | {judge: shared}, weights=(*own.weights, *weights))

@@ -44,7 +44,8 @@ def search_int8(run: GateRun, path: ExecutionPath, float_ms: float, folder: Path
     files = {graph: folder / source.name for graph, source in sources.items()}
     layers = {
         graph: quantise_graph(source, run.sample.calibration, reporter)
-        if graph in manifest.encoder_graphs
+        # A judge's thin layers gain no time in INT8, and its error would move a tile's whole cellularity.
+        if graph in manifest.encoder_graphs and graph != manifest.fusion.judge
         else UNQUANTISED
         for graph, source in sources.items()
     }

@@ -43,6 +43,12 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
     type=click.Choice(get_args(Precision)),
     help="Copy a bundle to -o with just this precision (bf16 runs on the fp32 graphs).",
 )
+@click.option(
+    "--data",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Also make INT8, and gate it on these slides, images or folders; may be repeated.",
+)
 @click.option("--rebuild", is_flag=True, help="Build the engines even if the bundle has ones that should fit.")
 @click.option(
     "--any-stain", is_flag=True, help="The model knows stains other than H&E: leave out no tile for its stain."
@@ -50,7 +56,11 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
 @click.option("--bundle-version", metavar="TEXT", help="Your name for this release of the bundle. Default: a hash.")
 @click.option("--classes", metavar="A,B,...", callback=_names, help="A foreign model's, in the order of its outputs.")
 @click.option("--cellularity", metavar="X,Y,...", callback=_numbers, help="Each of those classes', in percent.")
-@click.option("--mpp", type=click.FloatRange(*PLAUSIBLE_MPP), help="The pixel size that its tiles are cut at.")
+@click.option(
+    "--mpp",
+    type=click.FloatRange(*PLAUSIBLE_MPP),
+    help="The pixel size that its tiles are cut at, and that of any of --data that states none.",
+)
 @click.option("--tile-px", type=click.IntRange(8, 4096), help="Their side at that size. Default: its input's.")
 @click.option("--input-px", type=click.IntRange(8, 2048), help="What they are resized to, if its files do not say.")
 @click.option("--resize", type=click.Choice(["bilinear", "bicubic"]), help="Pillow's filter for that.")
@@ -64,6 +74,7 @@ def main(
     devices: tuple[str, ...],
     precision: VariantName | None,
     only: Precision | None,
+    data: tuple[Path, ...],
     rebuild: bool,
     any_stain: bool,
     bundle_version: str | None,
@@ -79,11 +90,15 @@ def main(
         raise click.UsageError("--only writes a copy: name it with -o.")
     if only and precision not in (None, only):
         raise click.UsageError(f"--only {only} would leave out --precision {precision}.")
+    if only and data:
+        raise click.UsageError("--only copies a bundle as it is. Run --data on the full bundle first.")
     if devices and only == "bf16":
         raise click.UsageError("bf16 is for processors, so --only bf16 takes no --device.")
     with command() as reporter:
         # bfloat16 is a way to run the FP32 graphs.
         variant = "fp32" if only == "bf16" else only
         about = InputSettings(**settings)
-        bundle = export(source, out, devices, precision, variant, reporter, rebuild, about, any_stain, bundle_version)
+        bundle = export(
+            source, out, devices, precision, variant, reporter, rebuild, about, any_stain, bundle_version, data
+        )
         click.echo(describe(bundle))

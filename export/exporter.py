@@ -2,9 +2,10 @@
 
 import tempfile
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from dbx_edge.calibration.sample import phantom_sample
+from dbx_edge.calibration.sample import draw_sample, phantom_sample
 from dbx_edge.export.copies import copy_bundle
 from dbx_edge.export.engines import add_engines, plan_targets
 from dbx_edge.export.foreign.sources import Foreign, InputSettings, is_foreign, open_foreign
@@ -30,8 +31,15 @@ def export(
     settings: InputSettings = NO_SETTINGS,
     any_stain: bool = False,
     version: str | None = None,
+    data: Sequence[Path] = (),
 ) -> Bundle:
-    """Export a checkpoint, a foreign model, `starter` or `paper-untrained`, or add to a bundle."""
+    """Export a checkpoint, a foreign model, `starter` or `paper-untrained`, or add to a bundle.
+
+    With `data`, INT8 is made and gated on those slides. `settings.mpp` then serves those that state no pixel size.
+    """
+    data_mpp = settings.mpp
+    if data and not is_foreign(Path(source)):
+        settings = replace(settings, mpp=None)
     if settings != NO_SETTINGS and not is_foreign(Path(source)) and Path(source).suffix != ".onnx":
         raise InputError(f"--classes, --mpp and the like describe an ONNX, timm or WSInfer model; {source} is none.")
     targets = plan_targets(devices)
@@ -56,6 +64,8 @@ def export(
         Bundle.store(folder, manifest.model_copy(update={"tiling": tiling}))
     if version:
         Bundle.store(folder, Bundle.open(folder).manifest.model_copy(update={"given_version": version}))
+    if data:
+        _gate_on_data(folder, data, data_mpp, reporter)
     if variant == "int8" and "int8" not in Bundle.open(folder).manifest.variants:
         Bundle.open(folder).variant("fp32")
         reporter.note("Calibrating INT8 on phantom tiles. To prove it on real tissue, run dbx-calibrate --data.")
@@ -107,6 +117,16 @@ def gate_on_phantoms(folder: Path, precisions: Collection[Precision], reporter: 
     from dbx_edge.calibration.calibrate import calibrate
 
     calibrate(folder, phantom_sample(Bundle.open(folder).manifest.tiling), precisions, reporter=reporter)
+
+
+def _gate_on_data(folder: Path, data: Sequence[Path], mpp: float | None, reporter: Reporter) -> None:
+    extras.require("calibrate")
+    from dbx_edge.calibration.calibrate import calibrate
+
+    sample = draw_sample(data, Bundle.open(folder).manifest.tiling, mpp, reporter=reporter)
+    for record in calibrate(folder, sample, reporter=reporter):
+        if record.path.variant == "int8" and record.verdict != "passed":
+            reporter.note(f"The gate's verdict on {record.path} is {record.verdict}: {'; '.join(record.reasons)}.")
 
 
 def _holds(folder: Path, model: Bundle) -> bool:

@@ -31,12 +31,14 @@ def write_bundle(checkpoint: Checkpoint, folder: Path, reporter: Reporter) -> Bu
     plans = heads.graphs(list(described.encoders))
     origins = [origin for plan in plans for origin in writer.add(plan, checkpoint)]
     if described.started_from:
-        origins.append(_origin(plans[0].name, described.started_from, heads))
+        origins.append(_origin(plans[-1].name, described.started_from, plans[-1].module))
     fused = tuple(plan.name for plan in plans if all(other.source != plan.name for other in plans))
     facts = {
         "model_id": checkpoint.identity(),
         **described.model_dump(include={"name", "status", "classes", "cutoffs", "limits", "tiling"}),
-        "fusion": Fusion(rule=described.entry.fusion, graphs=fused, temperature=described.temperature),
+        "fusion": Fusion(
+            rule=described.entry.fusion, graphs=fused, temperature=described.temperature, doubt=described.doubt
+        ),
         "is_student": any(spec.taught_by for spec in described.encoders.values()),
         "encoders": origins,
         "checkpoint": _CHECKPOINT,

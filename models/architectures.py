@@ -45,6 +45,7 @@ SINGLE = Architecture("single", "single", "linear:LinearHead", range(1, 2))
 VOTE = Architecture("vote", "vote", "linear:VoteHeads", range(2, 100), fusion="mean_probabilities")
 HYBRID = Architecture("hybrid", "hybrid", "hybrid:HybridHeads", range(2, 3), frozen_encoders=1, has_classifier=True)
 CELLS = Architecture("cells", "cells", "cells:CellNetwork", range(1), fusion="cell_maps")
+SLIM = Architecture("judged-cells", "slim", "judged_cells:JudgedCells", range(1), fusion="cell_maps")
 
-ARCHITECTURES = {entry.name: entry for entry in (DUAL_BRANCH, SINGLE, VOTE, HYBRID, CELLS)}
+ARCHITECTURES = {entry.name: entry for entry in (DUAL_BRANCH, SINGLE, VOTE, HYBRID, CELLS, SLIM)}
 BY_RECIPE = {entry.recipe: entry for entry in ARCHITECTURES.values()}

@@ -1,4 +1,4 @@
-"""The cell network: it finds each nucleus, names it, and maps the area that belongs to tumour cells."""
+"""The wide cell network: it finds each nucleus, names it, and maps the area that belongs to tumour cells."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dbx_edge.models.heads import GraphPlan, Heads
+from dbx_edge.models.heads import GraphPlan, Heads, halved_kernels
 
 EPITHELIUM, LYMPHOCYTE, STROMA = range(3)
 """The kinds that dots can tell apart. Epithelium is then benign or tumour, by its surroundings."""
@@ -21,14 +21,27 @@ _AREA_DOUBT, _MALIGNANCY_DOUBT = 0.2, 0.25
 """A probability this close to 0 or 1 is taken as 0 or 1, so that tissue without tumour scores exactly 0."""
 
 
-class Logits(NamedTuple):
+class CellLogits(NamedTuple):
     nuclei: Tensor
     """[N,4,H/4,W/4], which `pixel_shuffle` turns into one map of twice the side."""
     kinds: Tensor
     epithelium: Tensor
     """Whether a place belongs to an epithelial cell."""
-    malignancy: Tensor
-    """[N,1,H/16,W/16]"""
+
+    @classmethod
+    def of(cls, channels: Tensor) -> Self:
+        channels = channels.float()
+        return cls(channels[:, :4], channels[:, 4:7], channels[:, 7:])
+
+    def rows(self, chosen: slice) -> "CellLogits":
+        return CellLogits(*(part[chosen] for part in self))
+
+    def epithelium_area(self) -> Tensor:
+        return _firm(self.epithelium.sigmoid(), _AREA_DOUBT)
+
+    def maps(self, nucleus_threshold: Tensor, by_class: Sequence[Tensor], tumour_area: Tensor) -> Tensor:
+        """The flattened maps of `runtime.scoring.cell_maps`."""
+        return torch.cat([(self.nuclei - nucleus_threshold).sigmoid(), *by_class, tumour_area], dim=1).flatten(1)
 
 
 class _Trunk(nn.Module):
@@ -54,12 +67,12 @@ class _Trunk(nn.Module):
         first = self.layer1(functional.max_pool2d(self.bn1(self.conv1(images)).relu(), 3, 2, 1))
         second = self.layer2(first)
         third = self.layer3(second)
-        merged = self.merge2(self.lateral2(second) + _enlarged(self.lateral3(third), 2))
-        return self.merge1(self.lateral1(first) + _enlarged(merged, 2)), third
+        merged = self.merge2(self.lateral2(second) + enlarged(self.lateral3(third), 2))
+        return self.merge1(self.lateral1(first) + enlarged(merged, 2)), third
 
 
 class CellNetwork(Heads):
-    """Maps uint8 RGB tiles [N,H,W,3] to the maps of `runtime.cell_maps`. Only `trunk` may be lowered to FP16."""
+    """Maps uint8 RGB tiles [N,H,W,3] to the maps of `runtime.scoring.cell_maps`. Only `trunk` may be FP16."""
 
     nucleus_threshold: Tensor
     """The logit from which a peak is a nucleus."""
@@ -84,40 +97,39 @@ class CellNetwork(Heads):
         return [GraphPlan("cells", self, lowered=(self.trunk,))]
 
     def stored_state(self) -> dict[str, Tensor]:
-        """Kernels are stored in half precision, which halves the file and changes no figure."""
-        return {key: (v.half() if v.ndim == 4 else v).contiguous() for key, v in self.state_dict().items()}
+        return halved_kernels(self.state_dict())
 
     def scaled(self, tiles: Tensor) -> Tensor:
-        # TensorRT accepts a uint8 input only if a cast is the first thing to touch it.
-        return ((tiles.float().permute(0, 3, 1, 2) - 160) / 64).to(self.trunk.conv1.weight.dtype)
+        return scaled_pixels(tiles, self.trunk.conv1.weight.dtype).permute(0, 3, 1, 2)
 
     def tumour_area(self, merged: Tensor, third: Tensor) -> Tensor:
         """From the trunk's features, the map that `forward` ends with. Its gradient is not lost where it is firm."""
         epithelium = self.trunk.fine(merged)[:, 7:].sigmoid()
         malignant = pooled_malignancy(self.trunk.coarse(self.trunk.context(third)), epithelium).sigmoid()
-        malignant = _enlarged(malignant, CONTEXT_STRIDE // STRIDE)
+        malignant = enlarged(malignant, CONTEXT_STRIDE // STRIDE)
         soft: Tensor = epithelium * malignant
         return soft + (_firm(epithelium, _AREA_DOUBT) * _firm(malignant, _MALIGNANCY_DOUBT) - soft).detach()
 
-    def logits(self, tiles: Tensor) -> Logits:
-        fine, coarse = (part.float() for part in self.trunk(self.scaled(tiles)))
-        return Logits(fine[:, :4], fine[:, 4:7], fine[:, 7:], coarse)
+    def logits(self, tiles: Tensor) -> tuple[CellLogits, Tensor]:
+        """Also the logits of malignancy, [N,1,H/16,W/16]."""
+        fine, coarse = self.trunk(self.scaled(tiles))
+        return CellLogits.of(fine), coarse.float()
 
     def forward(self, tiles: Tensor) -> Tensor:
-        logits = self.logits(tiles)
-        epithelium, kinds = logits.epithelium.sigmoid(), logits.kinds.softmax(dim=1)
-        malignant = _firm(pooled_malignancy(logits.malignancy, epithelium).sigmoid(), _MALIGNANCY_DOUBT)
-        malignant = _enlarged(malignant, CONTEXT_STRIDE // STRIDE)
+        logits, malignancy = self.logits(tiles)
+        malignant = _firm(pooled_malignancy(malignancy, logits.epithelium.sigmoid()).sigmoid(), _MALIGNANCY_DOUBT)
+        malignant = enlarged(malignant, CONTEXT_STRIDE // STRIDE)
+        kinds = logits.kinds.softmax(dim=1)
         # Scaled so that the likelier of tumour and benign competes with the other kinds as all epithelium does.
         epithelial = kinds[:, :1] / torch.maximum(malignant, 1 - malignant)
-        maps = [
-            (logits.nuclei - self.nucleus_threshold).sigmoid(),
-            epithelial * malignant,
-            epithelial * (1 - malignant),
-            kinds[:, 1:],
-            _firm(epithelium, _AREA_DOUBT) * malignant,
-        ]
-        return torch.cat(maps, dim=1).flatten(1)
+        by_class = [epithelial * malignant, epithelial * (1 - malignant), kinds[:, 1:]]
+        return logits.maps(self.nucleus_threshold, by_class, logits.epithelium_area() * malignant)
+
+
+def scaled_pixels(tiles: Tensor, dtype: torch.dtype) -> Tensor:
+    # TensorRT accepts a uint8 input only if a cast is the first thing to touch it.
+    # The ReLU changes no value. Without it OpenVINO takes this for dequantising, and transposes the tile twice.
+    return ((tiles.float().relu() - 160) / 64).to(dtype)
 
 
 def pooled_malignancy(logits: Tensor, epithelium: Tensor) -> Tensor:
@@ -132,9 +144,9 @@ def _unit(inputs: int, kernel: int) -> nn.Module:
     return nn.Sequential(convolution, nn.BatchNorm2d(_WIDTH), nn.ReLU())
 
 
-def _enlarged(maps: Tensor, factor: int) -> Tensor:
-    enlarged: Tensor = functional.interpolate(maps, scale_factor=factor, mode="nearest")
-    return enlarged
+def enlarged(maps: Tensor, factor: int) -> Tensor:
+    larger: Tensor = functional.interpolate(maps, scale_factor=factor, mode="nearest")
+    return larger
 
 
 def _firm(probabilities: Tensor, doubt: float) -> Tensor:

@@ -15,6 +15,7 @@ from dbx_edge.runtime.bundle import (
     FITTED_TILES,
     PAPER_CLASSES,
     Bundle,
+    Doubt,
     Record,
     Status,
     TileClass,
@@ -25,7 +26,7 @@ from dbx_edge.runtime.bundle import (
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.system import sha256
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION, HEADS, MODEL_CARD = "checkpoint.json", "heads.safetensors", "MODEL_CARD.md"
 TUNED = "tuned.safetensors"
 ENCODER_CONFIG, ENCODER_WEIGHTS = ENCODER_FILES = ("config.json", "model.safetensors")
@@ -53,6 +54,8 @@ class Description(Record):
     tuned: bool = False
     """Whether `tuned.safetensors` replaces some of the encoders' weights."""
     temperature: float = Field(default=1.0, gt=0)
+    doubt: Doubt | None = None
+    """How the logits of a judge are read, if the model has one."""
 
     @model_validator(mode="after")
     def _has_its_encoders(self) -> Self:

@@ -56,3 +56,8 @@ class Heads(nn.Module):
 
     def feature_importance(self) -> list[float] | None:
         return None
+
+
+def halved_kernels(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Kernels in half precision halve a file, and change no figure."""
+    return {key: (held.half() if held.ndim == 4 else held).contiguous() for key, held in state.items()}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -21,7 +22,7 @@ from dbx_edge.runtime.measurements import read_roi
 from dbx_edge.runtime.progress import AUDIT_STAGE, SILENT, Notice, Reporter
 from dbx_edge.runtime.results import ScoringRun, SlideResult, Wishes
 from dbx_edge.runtime.scoring import Lineup, predict
-from dbx_edge.runtime.slides import Tile, TileCutter, TileGrid, TileState, scan_grid, scene_name
+from dbx_edge.runtime.slides import TILES_AT_ONCE, Tile, TileCutter, TileGrid, TileState, scan_grid, scene_name
 from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
 
 MAX_READERS = 8
@@ -125,15 +126,16 @@ class Analyzer:
                 self._reporter.note(Notice("mpp-ignored", text))
             run = self._start(name, grid, roi, origin_px, started, Wishes(reference, embeddings, score_all))
 
-            def read(index: int) -> Tile:
-                run.collector.add_tile(
-                    tile := cutter.cut(index) if run.collector.wants(index) else cutter.cut_outside(index)
-                )
-                return tile
+            def read(indices: Sequence[int]) -> list[Tile]:
+                tiles = cutter.cut_several([index for index in indices if run.collector.wants(index)])
+                tiles += [cutter.cut_outside(index) for index in indices if not run.collector.wants(index)]
+                for tile in tiles:
+                    run.collector.add_tile(tile)
+                return tiles
 
             with closing(self._tissue(name, read, range(len(grid)))) as tiles:
                 run.score(tiles, run.collector.add_answers)
-            result = run.conclude(partial(self._tissue, name + AUDIT_STAGE, cutter.cut))
+            result = run.conclude(partial(self._tissue, name + AUDIT_STAGE, cutter.cut_several))
         return replace(result, bounds_origin_px=origin_px, reading_seconds=cutter.clock.seconds)
 
     def scan(
@@ -195,10 +197,12 @@ class Analyzer:
         return ScoringRun(name, grid, outline, self._lineup, started, wishes)
 
     def _tissue(
-        self, stage: str, read: Callable[[int], Tile], chosen: Sequence[int]
+        self, stage: str, read: Callable[[Sequence[int]], list[Tile]], chosen: Sequence[int]
     ) -> Generator[tuple[int, Pixels], None, None]:
-        with closing(read_ahead(read, chosen, self._readers, 4 * self.batch_size)) as tiles:
-            for done, tile in enumerate(tiles):
+        runs = (chosen[start : start + TILES_AT_ONCE] for start in range(0, len(chosen), TILES_AT_ONCE))
+        depth = max(2 * self._readers, 4 * self.batch_size // TILES_AT_ONCE)
+        with closing(read_ahead(read, runs, self._readers, depth)) as tiles:
+            for done, tile in enumerate(chain.from_iterable(tiles)):
                 self._reporter.advance(stage, done, len(chosen))
                 if tile.state is TileState.TISSUE:
                     yield tile.index, tile.pixels

@@ -2,7 +2,9 @@
 
 import csv
 import json
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -12,12 +14,12 @@ from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.calibration.phantom_slide import write_slide
 from dbx_edge.export.exporter import export
 from dbx_edge.models.checkpoint import Checkpoint
-from dbx_edge.models.weights import load_model
+from dbx_edge.models.weights import load_heads, load_model
 from dbx_edge.runtime import Analyzer, BundleError
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.permission import gate_statuses
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.results import ResultFolder
+from dbx_edge.runtime.results import ResultFolder, result_of
 from tests.runtime.cohorts import contents, rows, save_cohort
 from tests.runtime.test_devices import chosen
 from tests.samples import ROOT, change_manifest, edit_manifest, invoke
@@ -47,7 +49,7 @@ def test_a_bundle_runs_on_its_proven_int8_and_gives_the_scores_that_it_gave(rele
 def test_a_changed_bundle_moves_to_the_new_format_with_its_verdicts(released):
     verdicts = gate_statuses(Bundle.open(released / "bundle"), "int8")
     change_manifest(released / "bundle")
-    assert json.loads((released / "bundle/manifest.json").read_text())["format"] == 2
+    assert json.loads((released / "bundle/manifest.json").read_text())["format"] == 3
     assert gate_statuses(Bundle.open(released / "bundle"), "int8") == verdicts != {}
 
 
@@ -101,4 +103,44 @@ def test_a_result_is_read_whole_and_keeps_its_row_when_slides_are_added(released
 
 
 def test_the_version_is_not_that_of_a_release_which_cannot_read_its_bundles():
-    assert "0.1.0" not in invoke(main, "--version").stdout
+    assert not re.search(r"0\.[12]\.0", invoke(main, "--version").stdout)
+
+
+@pytest.fixture
+def second(tmp_path):
+    write_slide(Phantom(5, (700.0, 520.0)), tmp_path / "slides/section.svs")
+    return shutil.copytree(ROOT / "tests" / "released" / "0.2.0", tmp_path / "second")
+
+
+def test_a_bundle_of_format_2_keeps_its_seal_and_its_proven_int8(second, tmp_path):
+    with Analyzer(second / "bundle", "cpu") as analyzer:
+        summary = analyzer.analyze(tmp_path / "slides/section.svs").summary()
+    assert (summary["model"]["version"], summary["precision"], summary["gate"]["verdict"]) == ("r2", "int8", "passed")
+
+
+def test_stored_scores_and_their_corrections_give_the_files_that_they_gave(second, tmp_path):
+    folder = ResultFolder(second / "results/section.svs")
+    stored, summary = json.loads((folder.path / "summary.json").read_text()), folder.read()
+    assert summary.model_dump(exclude_unset=True) == stored
+    assert folder.is_whole(summary)
+    again = result_of(folder.scores(summary), None).with_roi(second / "results/corrections/section.svs.geojson")
+    again.save(tmp_path / "again")
+    for name in ("tiles.csv", "cells.csv"):
+        assert (tmp_path / "again" / name).read_bytes() == (folder.path / name).read_bytes()
+    assert again.summary()["tumour_bed"] == stored["tumour_bed"]
+
+
+def test_the_earlier_built_in_model_still_runs_and_its_checkpoint_loads(second, tmp_path):
+    command = ["git", "-C", ROOT, "archive", "7db481a:runtime/bundle/built_in", "-o", tmp_path / "old.tar"]
+    if not shutil.which("git") or subprocess.run(command, capture_output=True).returncode:
+        pytest.skip("It takes the git history, which this checkout lacks.")
+    shutil.unpack_archive(tmp_path / "old.tar", tmp_path / "old", filter="data")
+    with Analyzer(tmp_path / "old", "cpu") as analyzer:
+        result = analyzer.analyze(tmp_path / "slides/section.svs")
+    with (second / "results/section.svs/tiles.csv").open(newline="") as file:
+        then = [float(row["model_cellularity"]) for row in csv.DictReader(file)]
+    np.testing.assert_allclose(result.cellularity, then, atol=1)
+    assert (result.finding, result.malignancy, result.summary()["precision"]) == ("tumour", None, "int8")
+    tiles, outputs = Bundle.open(tmp_path / "old").probes()
+    network = load_heads(Checkpoint.named(tmp_path / "old"))
+    np.testing.assert_allclose(network(torch.from_numpy(tiles)), outputs["cells"], atol=1e-3)

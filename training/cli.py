@@ -11,7 +11,7 @@ from dbx_edge.runtime.cli import HELP_OPTIONS, command
 from dbx_edge.runtime.cli import options as runtime_options
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.system import check_vacant, extras
+from dbx_edge.runtime.system import check_vacant, command_line, extras
 from dbx_edge.training import options
 
 if TYPE_CHECKING:
@@ -30,11 +30,25 @@ def main() -> None:
 @click.option("--recipe", type=click.Choice(list(BY_RECIPE)), default="dual")
 @options.images
 @click.option(
+    "--teacher", metavar="MODEL", type=click.Path(path_type=Path), help="For --recipe slim, a model of --recipe cells."
+)
+@click.option(
+    "--calibrate-on",
+    metavar="FOLDER",
+    type=options.EXISTING,
+    help="For --recipe slim, another laboratory's benign and malignant images. They choose the limits of doubt.",
+)
+@click.option(
+    "--effort",
+    type=click.FloatRange(0, 10, min_open=True),
+    help="For --recipe slim, the share of the full run's steps, such as 0.05 for a trial. [default: 1]",
+)
+@click.option(
     "--from",
     "start",
     metavar="MODEL",
     type=click.Path(path_type=Path),
-    help="Carry on from cells, a checkpoint or a bundle, on DATA's reviewed areas.",
+    help="Carry on from cells, a checkpoint or a bundle, on DATA's diagnoses or reviewed areas.",
 )
 @click.option(
     "--roi",
@@ -57,8 +71,9 @@ def fit(data: Path, out: Path, **given: Any) -> None:
     """Train a model on DATA. After an interruption, the same command carries on.
 
     DATA is a folder of annotated slides, of images with masks, or with a folder for each class; BreakHis,
-    BreastPathQ or BRCA-M2C as distributed; or a table of files and labels. For --recipe cells it has a dot on each
-    nucleus: BRCA-M2C, or images with points in annotation files. With --from it is slides whose areas were corrected.
+    BreastPathQ or BRCA-M2C as distributed; or a table of files and labels. For --recipe cells and slim it has a dot
+    on each nucleus: BRCA-M2C, or images with points in annotation files. With --from it is images called benign or
+    malignant, or slides with areas that are called so or were corrected.
     """
     if given["start"]:
         options.check_carrying_on(given)
@@ -67,10 +82,11 @@ def fit(data: Path, out: Path, **given: Any) -> None:
         return
     if given["roi"] or given["hold_out"]:
         raise click.UsageError("--roi and --hold-out need --from.")
-    finds_cells = BY_RECIPE[given["recipe"]].fusion == "cell_maps"
-    (options.check_cell_recipe if finds_cells else options.check_recipe)(given)
+    by_recipe = {"cells": (options.check_cell_recipe, _fit_cells), "slim": (options.check_slim_recipe, _fit_slim)}
+    check, run = by_recipe.get(given["recipe"], (options.check_recipe, _fit_classifier))
+    check(given)
     with command() as reporter:
-        if not (_fit_cells if finds_cells else _fit_classifier)(data, out, given, reporter):
+        if not run(data, out, given, reporter):
             return
         click.echo((out / MODEL_CARD).read_text(encoding="utf-8").partition("## Held-out figures\n")[2])
         click.echo(f"Wrote {out}. Next: dbx-train evaluate {out} -o REPORT, or dbx-export {out} -o BUNDLE")
@@ -222,15 +238,17 @@ def _carry_on(data: Path, out: Path, given: options.Given, reporter: Reporter) -
     start = open_start(given["start"])
     if not given["dry_run"]:
         check_vacant(out)
-    slides = find_reviewed(
-        options.source(data, given), given["roi"], start.description, given["split"] == "patient", reporter
-    )
+    source = options.source(data, given)
+    by_patient = given["split"] == "patient"
+    slides = find_reviewed(source, given["roi"], given["images"], start.description, by_patient, reporter)
     train, test = split_reviewed(slides, given["hold_out"], start, given["seed"])
     click.echo(census(train, test))
-    if not given["dry_run"]:
-        comparison = carry_on(start, train, test, out, given["seed"], reporter)
-        click.echo(f"\n{comparison.text()}\n\nWrote {out}.")
-        click.echo(f"Next: dbx-export {out} -o BUNDLE" if comparison.is_better else f"Keep using {given['start']}.")
+    if given["dry_run"]:
+        return
+    comparison = carry_on(start, train, test, out, given["seed"], reporter, keeps_test_out=bool(given["hold_out"]))
+    click.echo(f"\n{comparison.text()}\n\nWrote {out}.")
+    export = ["dbx-export", out, "-o", f"{out}-bundle", "--data", data, *(["--mpp", source.mpp] if source.mpp else [])]
+    click.echo(f"Next: {command_line(export)}" if comparison.is_better else f"Keep using {given['start']}.")
 
 
 def _fit_classifier(data: Path, out: Path, given: options.Given, reporter: Reporter) -> Checkpoint | None:
@@ -258,6 +276,26 @@ def _fit_cells(data: Path, out: Path, given: options.Given, reporter: Reporter) 
     if given["dry_run"]:
         return None
     return fit_cells(fields, out, schedule, reporter, demonstration=given["demonstration"], credit=given["credit"])
+
+
+def _fit_slim(data: Path, out: Path, given: options.Given, reporter: Reporter) -> Checkpoint | None:
+    extras.require("train")
+    from dbx_edge.training.cells.card import census
+    from dbx_edge.training.cells.reading import read_fields
+    from dbx_edge.training.slim.fit import SlimSchedule, fit_slim, open_wide, split_for_slim
+
+    if not given["dry_run"]:
+        check_vacant(out)
+    wide = open_wide(given["teacher"])
+    fields = read_fields(options.source(data, given), given["images"], reporter, given["split"] == "patient")
+    other_laboratory = read_fields(options.source(given["calibrate_on"], given | {"patients": None}), (), reporter)
+    schedule = SlimSchedule(given["effort"] or 1, given["seed"])
+    click.echo(census(*split_for_slim(fields, wide, schedule.seed)))
+    reporter.note(f"Recipe: slim. {schedule.describe()}")
+    if given["dry_run"]:
+        return None
+    marks = {"demonstration": given["demonstration"], "credit": given["credit"]}
+    return fit_slim(fields, wide, other_laboratory, out, schedule, reporter, **marks)
 
 
 def _read(data: Path, out: Path, given: options.Given, reporter: Reporter) -> "Dataset | None":

@@ -17,14 +17,15 @@ from dbx_edge.runtime.bundle import Bundle, Status, TileClass, Tiling, is_bundle
 from dbx_edge.runtime.errors import InputError, NotFiniteError
 from dbx_edge.runtime.execution import Request, allowed_paths, machine_paths, open_backend, permission_here, run_graphs
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.scoring import class_probabilities, fuse, tumour_percents
+from dbx_edge.runtime.scoring import Glands, class_probabilities, fuse, tumour_percents
+from dbx_edge.training.cells.scoring import as_cell_model
 from dbx_edge.training.data.dataset import Indices
 from dbx_edge.training.embedding import device
 from dbx_edge.training.predictions import HeldOut, fitted_patients
 
 _BATCH = 32
-_Run = Callable[[Tiles], tuple[Floats, Floats]]
-"""From tiles to their probabilities and their embeddings or maps."""
+_Run = Callable[[Tiles], tuple[Floats, Floats, Glands | None]]
+"""From tiles to their probabilities, their embeddings or maps, and what a judge says of each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class ModelUnderTest:
         probabilities, vectors = [], []
         with self.load() as run:
             for batch in reporter.track("Scoring", np.array_split(chosen, -(-len(chosen) // _BATCH))):
-                answers, embeddings = run(pixels[batch])
+                answers, embeddings, _ = run(pixels[batch])
                 if not np.isfinite(answers).all():
                     raise NotFiniteError(f"{self.runs_as} gave infinite or NaN values. Choose another --precision.")
                 probabilities.append(answers)
@@ -72,12 +73,13 @@ def open_model(model: Path, request: Request, reporter: Reporter) -> ModelUnderT
 
 @contextmanager
 def _torch_cell_model(checkpoint: Checkpoint) -> Iterator[_Run]:
-    about, network = checkpoint.description, load_heads(checkpoint).to(device())
+    about = checkpoint.description
+    model = as_cell_model(load_heads(checkpoint), about.doubt)
 
-    @torch.no_grad()
-    def run(tiles: Tiles) -> tuple[Floats, Floats]:
-        maps = network(torch.from_numpy(tiles).to(device())).cpu().numpy()
-        return class_probabilities(tumour_percents(maps), about.cutoffs or (), about.temperature), maps
+    def run(tiles: Tiles) -> tuple[Floats, Floats, Glands | None]:
+        maps, glands = model(tiles)
+        percents = glands.alone().cellularity if glands else tumour_percents(maps)
+        return class_probabilities(percents, about.cutoffs or (), about.temperature), maps, glands
 
     yield run
 
@@ -87,9 +89,9 @@ def _torch_model(checkpoint: Checkpoint) -> Iterator[_Run]:
     model = load_model(checkpoint).to(device())
 
     @torch.no_grad()
-    def run(tiles: Tiles) -> tuple[Floats, Floats]:
+    def run(tiles: Tiles) -> tuple[Floats, Floats, None]:
         embeddings = model.embed(torch.from_numpy(tiles).to(device()))
-        return model.probabilities(embeddings).cpu().numpy(), embeddings[0].cpu().numpy()
+        return model.probabilities(embeddings).cpu().numpy(), embeddings[0].cpu().numpy(), None
 
     yield run
 
@@ -106,9 +108,10 @@ def _bundle(bundle: Bundle, request: Request, reporter: Reporter) -> ModelUnderT
         wanted = list(dict.fromkeys([first, *manifest.fusion.graphs]))
         with closing(open_backend(bundle, path, request.gpu, reporter=reporter)) as backend:
 
-            def run(tiles: Tiles) -> tuple[Floats, Floats]:
+            def run(tiles: Tiles) -> tuple[Floats, Floats, Glands | None]:
                 outputs = run_graphs(backend, tiles, wanted)
-                return fuse(manifest, outputs).probabilities, outputs[first]
+                answers = fuse(manifest, outputs)
+                return answers.probabilities, outputs[first], answers.glands
 
             yield run
 

@@ -26,7 +26,11 @@ _FOR_CELLS = {
     *("data", "out", "recipe", "images", "patients", "mpp", "class_level", "renames", "split"),
     *("epochs", "batch", "learning_rate", "seed", "dry_run", "demonstration", "credit"),
 }
-_FOR_CARRYING_ON = {"data", "out", "start", "roi", "hold_out", "patients", "mpp", "split", "seed", "dry_run"}
+_FOR_SLIM = _FOR_CELLS - {"epochs", "batch", "learning_rate"} | {"teacher", "calibrate_on", "effort"}
+_FOR_CARRYING_ON = {
+    *("data", "out", "start", "roi", "images", "hold_out", "patients", "mpp", "class_level", "renames"),
+    *("split", "seed", "dry_run"),
+}
 ENCODER = "OWNER/NAME[@REVISION], a timm name or a folder"
 
 
@@ -94,7 +98,7 @@ images = click.option(
     metavar="FOLDER",
     multiple=True,
     type=EXISTING,
-    help="For a cell model, images called benign or malignant, besides DATA's dots; may be repeated.",
+    help="For a cell model, images called benign or malignant, besides DATA; may be repeated.",
 )
 
 training = _all_of(
@@ -192,11 +196,19 @@ def check_recipe(given: Given) -> None:
     if given["classifier"] and not entry.has_classifier:
         raise click.UsageError("--classifier is for --recipe hybrid.")
     if given.get("images"):
-        raise click.UsageError("--images is for --recipe cells.")
+        raise click.UsageError("--images is for --recipe cells or slim, and for --from.")
+    if given.get("teacher") or given.get("calibrate_on") or given.get("effort"):
+        raise click.UsageError("--teacher, --calibrate-on and --effort are for --recipe slim.")
 
 
 def check_cell_recipe(given: Given) -> None:
     _check_only(given, _FOR_CELLS, "--recipe cells")
+
+
+def check_slim_recipe(given: Given) -> None:
+    _check_only(given, _FOR_SLIM, "--recipe slim")
+    if not (given["teacher"] and given["calibrate_on"] and given["images"]):
+        raise click.UsageError("--recipe slim needs --teacher, --images and --calibrate-on.")
 
 
 def check_carrying_on(given: Given) -> None:

@@ -36,6 +36,7 @@ from dbx_edge.runtime.bundle.permission import (
 )
 from dbx_edge.runtime.bundle.schema import (
     PAPER_CLASSES,
+    Doubt,
     InnerPath,
     Record,
     Status,

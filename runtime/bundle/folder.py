@@ -1,9 +1,6 @@
 """Reads a bundle, checking each file against the manifest before it is used."""
 
 import json
-import os
-import shlex
-import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,7 +13,7 @@ from dbx_edge.runtime.bundle.manifest import BUNDLE_FORMAT, TILES, Manifest, Var
 from dbx_edge.runtime.bundle.migration import from_format_1
 from dbx_edge.runtime.bundle.schema import json_hash, versioned_json
 from dbx_edge.runtime.errors import BundleError
-from dbx_edge.runtime.system import sha256, write_text
+from dbx_edge.runtime.system import command_line, sha256, write_text
 
 MANIFEST = "manifest.json"
 BUILT_IN = "cells"
@@ -72,7 +69,7 @@ class Bundle:
         """The folder as it goes in a command that a message suggests."""
         if self.is_built_in:
             return BUILT_IN
-        return subprocess.list2cmdline([self.folder]) if os.name == "nt" else shlex.quote(str(self.folder))
+        return command_line([self.folder])
 
     def verify(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._verified):

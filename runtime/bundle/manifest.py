@@ -5,9 +5,9 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from dbx_edge.runtime.bundle.schema import InnerPath, Record, Status, TileClass, Tiling, json_hash
+from dbx_edge.runtime.bundle.schema import Doubt, InnerPath, Record, Status, TileClass, Tiling, json_hash
 
-BUNDLE_FORMAT = 2
+BUNDLE_FORMAT = 3
 TILES = "tiles"
 """The source of a graph that takes pixels."""
 FITTED_TILES = "fitted_tiles.json"
@@ -39,6 +39,12 @@ class Fusion(Record):
     rule: FusionRule = "sum_logits"
     graphs: tuple[str, ...] = Field(min_length=1)
     temperature: float = Field(gt=0)
+    doubt: Doubt | None = None
+    """With it, the first graph maps cells and all their epithelium, and the second judges that: one logit a tile."""
+
+    @property
+    def judge(self) -> str | None:
+        return self.graphs[1] if self.doubt else None
 
 
 class EncoderOrigin(Record):
@@ -201,11 +207,12 @@ class Manifest(Record):
                 raise ValueError(f"graph {graph.name} reads {graph.source}, which does not run before it")
             widths[graph.name] = graph.width
         if self.finds_cells:
-            if self.fusion.graphs[1:] or math.sqrt(widths.get(self.fusion.graphs[0], 1) / CELL_CHANNELS) % 1:
-                raise ValueError("cells must come from one graph, which gives maps")
+            maps, *judges = (widths.get(name, 2) for name in self.fusion.graphs)
+            if math.sqrt(maps / CELL_CHANNELS) % 1 or judges != ([1] if self.fusion.doubt else []):
+                raise ValueError("cells must come from one graph, which gives maps, and doubt from one logit a tile")
             if self.tiling.whole or len(self.cutoffs or ()) != len(self.classes) - 1:
                 raise ValueError("a model that finds cells needs a tile size, and a cut-off between each two classes")
-        elif any(widths.get(name) != len(self.classes) for name in self.fusion.graphs):
+        elif self.fusion.doubt or any(widths.get(name) != len(self.classes) for name in self.fusion.graphs):
             raise ValueError("each fused graph must give one logit a class")
         networks = {graph.name for graph in self.graphs if not graph.on_cpu}
         if any(graph.source not in (networks if graph.on_cpu else {TILES, *networks}) for graph in self.graphs):

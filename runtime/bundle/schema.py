@@ -56,6 +56,15 @@ class Tiling(Record):
         return self.size_um / self.size_px
 
 
+class Doubt(Record):
+    """How a judge's logits become a malignancy, and between which malignancies epithelium cannot be called."""
+
+    midpoint: float
+    """The logit at which the malignancy is 0.5."""
+    benign_below: float = Field(gt=0, le=0.5)
+    sure_from: float = Field(ge=0.5, lt=1)
+
+
 Stored = TypeVar("Stored", bound=Record)
 
 

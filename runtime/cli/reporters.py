@@ -55,6 +55,11 @@ class TextReporter(ConsoleReporter, CohortReporter):
             parts.append("tumour bed {:.2f} x {:.2f} mm at {:.0f}%".format(*bed.diameters_mm, bed.mean_cellularity))
         elif summary.specks and not summary.is_node:
             parts.append(f"{summary.specks:,} speck{'s' * (summary.specks > 1)} of tumour, too small for a bed")
+        if summary.places_to_check:
+            count = len(summary.places_to_check)
+            parts.append(f"{count:,} place{'s' * (count > 1)} to check")
+        if summary.finding:
+            parts.append(f"finding: {summary.finding}")
         if summary.probabilities:
             parts[0] = "{} ({:.0%})".format(*max(summary.probabilities.items(), key=lambda pair: pair[1]))
         if summary.screen:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 from dbx_edge.runtime.bundle import anchored
 from dbx_edge.runtime.cohort.jobs import Job, Outcome
@@ -40,6 +39,8 @@ def without_dashboard() -> Iterator[None]:
 
     That process asks cloud metadata addresses where it runs before it reads the usage statistics' opt-out.
     """
+    from unittest import mock  # It brings asyncio, which every other run can do without.
+
     with mock.patch("ray._private.node.Node.start_api_server"):
         yield
 

@@ -18,7 +18,7 @@ from dbx_edge.runtime.execution.gpu.devices import (
 from dbx_edge.runtime.execution.gpu.profiles import PaperFigures, Profile, profiles
 from dbx_edge.runtime.execution.gpu.trt import TensorRt, installed_flavours, load
 from dbx_edge.runtime.execution.parity import CENTRED_ERROR_LIMIT, centred_error, centred_errors, graph_faults
-from dbx_edge.runtime.execution.pipeline import Key, infer, read_ahead, run_graphs
+from dbx_edge.runtime.execution.pipeline import Key, SecondLook, infer, infer_twice, read_ahead, run_graphs
 from dbx_edge.runtime.execution.selection import (
     Provenance,
     Request,

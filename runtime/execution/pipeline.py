@@ -3,10 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Outputs, Pixels, Tiles
 from dbx_edge.runtime.execution.backends.contract import IN_FLIGHT, Backend, Pending
@@ -50,6 +53,53 @@ def infer(
     finally:
         for _, pending in running:
             pending.cancel()
+
+
+@dataclass(frozen=True)
+class SecondLook:
+    """A graph of one output, and the tiles that it is to see. The others get 0 from it."""
+
+    graph: str
+    chosen: Callable[[Outputs], NDArray[np.bool_]]
+    """From the first graphs' outputs."""
+
+
+def infer_twice(
+    backend: Backend, tiles: Iterable[tuple[Key, Pixels]], wanted: Sequence[str], second: SecondLook
+) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
+    """As `infer`, with the second look's output beside the wanted ones."""
+    running: deque[tuple[Sequence[Key], Pending]] = deque()
+    try:
+        with closing(infer(backend, ((tile, tile[1]) for tile in tiles), wanted)) as batches:
+            for batch, outputs in batches:
+                rows = np.flatnonzero(second.chosen(outputs))
+                chosen = [batch[row][1] for row in rows.tolist()]
+                pending = backend.submit(np.stack(chosen), [second.graph]) if chosen else None
+                running.append(([key for key, _ in batch], _Joined(outputs, second.graph, rows, pending)))
+                if len(running) == IN_FLIGHT:
+                    yield _collect(running)
+        while running:
+            yield _collect(running)
+    finally:
+        for _, joined in running:
+            joined.cancel()
+
+
+@dataclass(frozen=True)
+class _Joined:
+    first: Outputs
+    graph: str
+    rows: NDArray[np.int64]
+    second: Pending | None
+
+    def result(self) -> Outputs:
+        values = np.zeros((len(next(iter(self.first.values()))), 1), np.float32)
+        if self.second:
+            values[self.rows] = self.second.result()[self.graph]
+        return {**self.first, self.graph: values}
+
+    def cancel(self) -> object:
+        return self.second and self.second.cancel()
 
 
 def _collect(running: deque[tuple[Sequence[Key], Pending]]) -> tuple[Sequence[Key], Outputs]:

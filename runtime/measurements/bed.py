@@ -132,7 +132,7 @@ def measure_extent(outline_px: BaseGeometry, mpp: tuple[float, float]) -> Extent
 
 def _measure_bed(tissue: Tissue, outline_px: BaseGeometry, shares: NDArray[np.float64], roi: Roi | None) -> TumourBed:
     """It depends on the outline alone, so the model's own bed gives the same figures when it is handed back."""
-    areas = tissue.grid.areas_px() * (tissue.mpp[0] * tissue.mpp[1] / 1e6)
+    areas = tissue.tile_areas_mm2()
     # Blank tiles that tissue encloses are fat, or a lumen, and count as free of tumour.
     blank = label(np.pad(~tissue.solid, 1, constant_values=True), diagonal=False)
     counted = ((blank != blank[0, 0])[1:-1, 1:-1] & ~tissue.hidden).ravel()

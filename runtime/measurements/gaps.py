@@ -1,11 +1,13 @@
 """The tissue that could not be scored: where it lies, and whether it could change the figures."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.measurements.bed import Findings, find_tumour
 from dbx_edge.runtime.measurements.components import Place, label, places
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY
@@ -20,6 +22,9 @@ MOST_POINTS, MOST_STRETCH = 1.0, 0.05
 MOST_UNDER_INK = 0.1
 """Of the tissue, and of the bed. Pens follow the tumour's edge, so the worst case would fail most marked slides."""
 
+_HIDING = 0.25
+"""In tiles. So much tissue in one place could hide as many cells as make a place to check."""
+
 
 @dataclass(frozen=True, eq=False)
 class Gap:
@@ -31,6 +36,8 @@ class Gap:
     """The largest first."""
     matters: bool
     """Whether the figures cannot be used."""
+    could_hide_tumour: bool
+    """Whether the slide cannot be called free of tumour."""
 
 
 def find_gaps(slide: ScoredSlide, roi: Roi | None, tissue: Tissue | None, found: Findings | None) -> Iterator[Gap]:
@@ -44,13 +51,21 @@ def find_gaps(slide: ScoredSlide, roi: Roi | None, tissue: Tissue | None, found:
             mask[list(slide.cut_short)] = True
         if (mask := mask & unanswered).any():
             matters = could_matter or state in (TileState.UNREADABLE, TileState.UNSCANNED)
-            yield Gap(state, int(mask.sum()), places(label(mask.reshape(grid.rows, -1), diagonal=True), grid), matters)
+            yield _gap(slide, state, mask, slide.tissue_shares, matters)
     if (inked := inked_tissue(slide) & unanswered.reshape(grid.rows, -1)).any():
         covered = np.where(slide.tissue_shares >= 1 / 8, slide.tissue_shares, 1) * inked.ravel()
         areas = [tile_areas_px(grid, roi), *([found.bed.shares] if found and found.bed else [])]
         is_held = (slide.states == TileState.TISSUE) + covered
         matters = any(covered @ area > MOST_UNDER_INK * (is_held @ area) for area in areas)
-        yield Gap(TileState.INK, int(inked.sum()), places(label(inked, diagonal=True), grid), bool(matters))
+        yield _gap(slide, TileState.INK, inked.ravel(), covered, bool(matters))
+
+
+def _gap(slide: ScoredSlide, state: TileState, mask: NDArray[np.bool_], shares: Floats, matters: bool) -> Gap:
+    """`shares` has how much of each tile is tissue."""
+    grid = slide.grid
+    numbers = label(mask.reshape(grid.rows, -1), diagonal=True)
+    tissue_tiles = np.bincount(numbers.ravel(), mask * shares * grid.areas_px() / math.prod(grid.tile_px))
+    return Gap(state, int(mask.sum()), places(numbers, grid), matters, matters or bool(tissue_tiles.max() >= _HIDING))
 
 
 def _could_change(

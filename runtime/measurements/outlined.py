@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from dbx_edge.runtime.measurements.areas import are_inside, grid_shares
+from dbx_edge.runtime.arrays import Floats
+from dbx_edge.runtime.measurements.areas import are_inside, grid_shares, only_areas
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
-from dbx_edge.runtime.scoring import BENIGN, TUMOUR, ScoredSlide
+from dbx_edge.runtime.scoring import BENIGN, TUMOUR, ScoredSlide, needed_tiles
 from dbx_edge.runtime.slides import TileState
 
 _UNSEEN = (TileState.OUTSIDE, TileState.OUTSIDE_TISSUE)
@@ -16,7 +17,8 @@ _UNSEEN = (TileState.OUTSIDE, TileState.OUTSIDE_TISSUE)
 
 def reaches_unscored(scores: ScoredSlide, roi: Roi | None) -> bool:
     """Whether an earlier outline kept the model from tiles that are now wanted."""
-    return bool((np.isin(scores.states, _UNSEEN) & (roi.shares > 0 if roi else True)).any())
+    needed = needed_tiles(scores.grid, scores.manifest, roi.shares > 0) if roi else True
+    return bool((np.isin(scores.states, _UNSEEN) & needed).any())
 
 
 def outlined(scores: ScoredSlide, roi: Roi | None) -> ScoredSlide:
@@ -41,7 +43,26 @@ def _tumour_outside(scores: ScoredSlide, roi: Roi) -> tuple[int, ...]:
     tissue = Tissue.of(replace(scores, cells=None if scores.cells is None else scores.cells[:0]), scores.grid.mpp)
     answered = [area.geometry for area in roi.corrections if area.label in ("healthy", "0%", "in situ", "Ignore*")]
     seen = grid_shares(shapely.union_all([roi.outline_px, *answered]), scores.grid) if answered else roi.shares
-    return tuple(np.flatnonzero((tissue.evidence.ravel() >= tissue.rule.seed) & (seen < 0.5)).tolist())
+    # The best estimate, so that tumour which the model is not sure of is not passed over.
+    evidence = tissue.evidence if tissue.malignancy is None else tissue.cellularity
+    return tuple(np.flatnonzero((evidence.ravel() >= tissue.rule.seed) & (seen < 0.5)).tolist())
+
+
+def _open_doubt(scores: ScoredSlide, roi: Roi) -> Floats | None:
+    """Each tile's doubt, for those of its epithelial cells that lie inside the outline and in no marked area."""
+    if scores.doubtful is None or scores.cells is None:
+        return None
+    grid, scored = scores.grid, list(scores.scored)
+    marked_px = shapely.union_all([roi.overridden_px, roi.in_situ_px])
+    open_px = only_areas(roi.outline_px.difference(marked_px)) if marked_px.area else roi.outline_px
+    open_shares = grid_shares(open_px, grid)
+    is_crossed = (open_shares > 0) & (open_shares < 1)
+    cells = scores.cells[scores.cells["class"] <= BENIGN]
+    tiles = grid.tiles_at(np.column_stack([cells["x"], cells["y"]]))
+    cells, tiles = cells[is_crossed[tiles]], tiles[is_crossed[tiles]]
+    counts = np.bincount(tiles, minlength=len(grid))
+    np.divide(np.bincount(tiles, are_inside(cells, open_px), len(grid)), counts, out=open_shares, where=counts > 0)
+    return np.asarray(scores.doubtful * open_shares[scored], np.float32)
 
 
 def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
@@ -49,11 +70,14 @@ def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
     is_blank = np.isin(scores.states, (TileState.GLASS, TileState.INK, TileState.OUTSIDE))
     states = np.where(within, scores.states, np.where(is_blank, TileState.OUTSIDE, TileState.OUTSIDE_TISSUE))
     kept = within[list(scores.scored)]
+    doubtful = _open_doubt(scores, roi)
     slide = replace(
         scores,
         states=states.astype(np.uint8),
         probabilities=scores.probabilities[kept],
         cellularity=None if scores.cellularity is None else scores.cellularity[kept],
+        malignancy=None if scores.malignancy is None else scores.malignancy[kept],
+        doubtful=None if doubtful is None else doubtful[kept],
         galleries={title: tuple(t for t in tiles if within[t.index]) for title, tiles in scores.galleries.items()},
         tissue_shares=scores.tissue_shares * within,
         tumour_outside=_tumour_outside(scores, roi),

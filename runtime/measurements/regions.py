@@ -117,6 +117,6 @@ def outline_focus(
     corners, sides = steps[np.abs(steps).sum(axis=1) == 2], steps[np.abs(steps).sum(axis=1) == 1]
     reach = np.where(emptiness[:, None, None] < _FULL, corners, sides)
     # Each nucleus is held whole, so that no centre lies on the outline.
-    outermost = shapely.get_coordinates(shapely.LineString(np.repeat(cells_px, 2, axis=0)).convex_hull)
+    outermost = shapely.get_coordinates(shapely.LineString(np.vstack([cells_px, cells_px[:1]])).convex_hull)
     points = (centres[:, None] + reach * size[:, None] / 2, outermost[:, None] + sides * _NUCLEUS_RADIUS_UM / mpp)
     return shapely.LineString(np.clip(np.vstack([p.reshape(-1, 2) for p in points]), 0, grid.slide_px)).convex_hull

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime.measurements.areas import are_inside
 from dbx_edge.runtime.measurements.bed import Findings, TumourBed, find_in_node, find_tumour
+from dbx_edge.runtime.measurements.doubt import Finding, PlaceToCheck, finding_of, places_to_check
 from dbx_edge.runtime.measurements.gaps import Gap, find_gaps
 from dbx_edge.runtime.measurements.outlined import outlined
 from dbx_edge.runtime.measurements.roi import Roi
@@ -38,6 +39,12 @@ class Measurements:
     """None if the classes have no cellularity, or the image no pixel size."""
     cell_counts: CellCounts | None
     gaps: tuple[Gap, ...]
+    finding: Finding | None
+    """None where `findings` is, and for a slide without tissue."""
+    to_check: tuple[PlaceToCheck, ...]
+    """The most suspect first."""
+    doubtful_mm2: float | None
+    """Of epithelium that the model cannot call. None if it has no judge."""
     mean_interval: tuple[float, float] | None
     """From the audit: where the reference's mean cellularity lies, with 95% confidence."""
     bed_interval: tuple[float, float] | None
@@ -59,6 +66,8 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
     mean = float(slide.cellularity @ areas_px) / area_px if slide.cellularity is not None and slide.scored else None
     evidence, bed = slide.audit.evidence if slide.audit else None, findings.bed if findings else None
     own = slide.uncorrected
+    gaps = tuple(find_gaps(slide, roi, tissue, None if is_node else findings))
+    to_check = places_to_check(tissue, findings, gaps) if tissue and findings else []
     return Measurements(
         roi=roi,
         is_node=is_node,
@@ -70,7 +79,10 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
         },
         findings=findings,
         cell_counts=None if slide.cells is None else _count_cells(slide.cells, bed),
-        gaps=tuple(find_gaps(slide, roi, tissue, None if is_node else findings)),
+        gaps=gaps,
+        finding=finding_of(findings, to_check) if findings and (slide.scored or to_check) else None,
+        to_check=tuple(to_check),
+        doubtful_mm2=tissue.doubtful_mm2 if tissue else None,
         mean_interval=evidence.interval(mean, _weights(slide, roi)) if evidence and mean is not None else None,
         bed_interval=evidence.interval(bed.mean_cellularity, bed.weights)
         if evidence and bed and bed.mean_cellularity is not None

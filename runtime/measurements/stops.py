@@ -9,8 +9,9 @@ import shapely
 from dbx_edge.runtime.measurements.slide import Measurements
 from dbx_edge.runtime.scoring import ScoredSlide
 
-_HOT_SPOTS, _ON_THE_EDGE, _PLACES_LEFT_OUT, _MOST_SPECKS = 5, 12, 10, 2000
+_HOT_SPOTS, _ON_THE_EDGE, _PLACES_LEFT_OUT, _MOST_SUSPECT = 5, 12, 10, 2000
 _APART_TILES = 3
+_TITLES = {"speck": "a speck", "doubtful": "doubtful epithelium"}
 
 
 class Stop(NamedTuple):
@@ -26,10 +27,10 @@ def find_stops(slide: ScoredSlide, measured: Measurements) -> list[Stop]:
     left_out = [Stop("tissue that was left out", p.box_px, None) for gap in gaps for p in gap.places[:_PLACES_LEFT_OUT]]
     if found is None:
         return left_out
-    specks = sorted(found.specks, key=lambda speck: -speck.area_mm2)[:_MOST_SPECKS]
+    suspect = [place for place in measured.to_check if place.reason in _TITLES][:_MOST_SUSPECT]
     return [
-        *_hot_spots(slide),
-        *(Stop("a speck", box_around(speck.outline_px), int(speck.tiles[0])) for speck in specks),
+        *(_hot_spots(slide) if measured.finding == "tumour" else ()),
+        *(Stop(_TITLES[place.reason], place.box_px, place.tile) for place in suspect),
         *(Stop("a separate focus", box_around(focus.outline_px), None) for focus in found.separate_foci),
         *(
             Stop("tumour outside the outline", slide.grid.box(tile), tile)

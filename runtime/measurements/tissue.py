@@ -7,6 +7,7 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
+from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
 from dbx_edge.runtime.measurements.components import label
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY, Map, Points, RegionRule
@@ -39,6 +40,9 @@ class Tissue:
     """The model's own, if a pathologist has overridden some of it."""
     confirmed: Mask | None = None
     """The tiles in which a pathologist has seen tumour."""
+    malignancy: Map | None = None
+    doubtful: Map | None = None
+    """The percentage of each tile that the model cannot call, and that no one has marked."""
 
     @classmethod
     def of(cls, slide: ScoredSlide, mpp: tuple[float, float], roi: Roi | None = None) -> "Tissue":
@@ -49,9 +53,12 @@ class Tissue:
         own = cls._as_scored(slide.uncorrected, mpp) if slide.uncorrected else None
         given = [(o.score.percent, (o.shares / np.maximum(roi.shares, 1e-12)).reshape(shape)) for o in roi.overrides]
         answered = tissue.hidden & overridden_whole(roi).reshape(shape)
-        cellularity = tissue.cellularity + answered * sum(percent * share for percent, share in given)
-        evidence = cellularity
-        if tissue.rule is not BY_CELLULARITY:
+        given_percents = sum(percent * share for percent, share in given)
+        cellularity = tissue.cellularity + answered * given_percents
+        in_situ = _marked(roi.in_situ_px, grid)
+        if tissue.rule is BY_CELLULARITY:
+            evidence = np.where(_is_sure(slide) | in_situ, cellularity, given_percents)
+        else:
             evidence = tissue.evidence * (1 - roi.overridden.reshape(shape)) + sum(share for p, share in given if p)
         is_tissue = tissue.solid & ~(tissue.hidden & ~answered)
         marked = _marked(shapely.union_all([o.area_px for o in roi.overrides if o.score.percent]), grid) & is_tissue
@@ -61,7 +68,7 @@ class Tissue:
             cellularity=cellularity,
             evidence=np.maximum(evidence * is_tissue, tissue.rule.seed * marked),
             uncorrected=own,
-            confirmed=marked | _marked(roi.in_situ_px, grid),
+            confirmed=marked | in_situ,
         )
 
     @classmethod
@@ -78,7 +85,19 @@ class Tissue:
         parts = (slide.cells,) if slide.cells_outside is None else (slide.cells, slide.cells_outside)
         cells = np.concatenate([part[part["class"] == TUMOUR] for part in parts])
         cells_px = np.column_stack([cells["x"], cells["y"]]).astype(np.float64)
-        return cls(slide.grid, mpp, solid, hidden, cellularity, cellularity, BY_CELLULARITY, cells_px)
+        tissue = cls(
+            slide.grid, mpp, solid, hidden, cellularity * _is_sure(slide), cellularity, BY_CELLULARITY, cells_px
+        )
+        if slide.malignancy is None or slide.doubtful is None:
+            return tissue
+        return replace(tissue, malignancy=_as_map(slide, slide.malignancy), doubtful=_as_map(slide, slide.doubtful))
+
+    @property
+    def doubtful_mm2(self) -> float | None:
+        return None if self.doubtful is None else float(self.tile_areas_mm2() @ self.doubtful.ravel() / 100)
+
+    def tile_areas_mm2(self) -> NDArray[np.float64]:
+        return np.asarray(self.grid.areas_px() * (self.mpp[0] * self.mpp[1] / 1e6))
 
     def pieces(self) -> NDArray[np.int64]:
         """For each tile of the grid, a number for its piece of tissue. Open glass lies between two pieces."""
@@ -135,6 +154,21 @@ def tile_areas_px(grid: TileGrid, roi: Roi | None) -> NDArray[np.float64]:
 def overridden_whole(roi: Roi) -> Mask:
     """The tiles that need no score from the model."""
     return np.asarray(roi.overridden > 0.99)
+
+
+def _as_map(slide: ScoredSlide, values: Floats) -> Map:
+    """From a value for each scored tile."""
+    spread = np.zeros(len(slide.grid))
+    spread[slide.states == TileState.TISSUE] = values
+    return spread.reshape(slide.grid.rows, slide.grid.columns)
+
+
+def _is_sure(slide: ScoredSlide) -> Mask:
+    """Where the model's tumour may start or stretch a bed."""
+    doubt = None if slide.malignancy is None else slide.manifest.fusion.doubt
+    if slide.malignancy is None or doubt is None:
+        return np.ones((slide.grid.rows, slide.grid.columns), bool)
+    return _as_map(slide, (slide.malignancy >= doubt.sure_from).astype(np.float32)) > 0
 
 
 def _marked(area_px: BaseGeometry, grid: TileGrid) -> Mask:

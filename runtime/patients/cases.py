@@ -44,6 +44,7 @@ class SlideFigures(BaseModel):
     model_limits: tuple[str, ...] = ()
     outline_notes: tuple[str, ...] = ()
     specks: int | None = None
+    doubtful_places: int = 0
     separate_foci: int | None = None
     corrected: bool = False
     is_node: bool = False
@@ -234,6 +235,9 @@ def _doubts(case: Case, index: float, nodes: float) -> Iterator[str]:
         "nobody has reviewed the specks on {}. Mark each as healthy, in situ or a percentage": [
             s for s in breast if s.specks
         ],
+        "nobody has reviewed the doubtful places on {}. Mark each as healthy, in situ or a percentage": [
+            s for s in case.slides if s.doubtful_places
+        ],
         "there is tumour apart from the bed on {}. Outline it as bed too, or mark it as healthy": [
             s for s in breast if s.tumour_tiles_outside or (s.separate_foci and foci_count)
         ],
@@ -265,6 +269,9 @@ def _notes(slides: Sequence[SlideFigures]) -> Iterator[str]:
         yield "The slides were scored by different models. Run them all again."
     if apart := [slide.name for slide in slides if slide.separate_foci]:
         yield f"Separate foci on {some(apart)} are in no bed, and so in no figure."
+    doubtful = [slide.name for slide in slides if slide.doubtful_places]
+    if doubtful:
+        yield f"Nobody has reviewed the doubtful places on {some(doubtful)}. If they are tumour, the burden is higher."
     if outside := [slide.name for slide in slides if slide.tumour_tiles_outside and not slide.is_node]:
         yield f"The model sees tumour outside the outlined bed on {some(outside)}. It is in no figure."
     yield from (note for slide in slides for note in slide.outline_notes)

@@ -88,9 +88,21 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     elif tumour and tumour.specks and not tumour.bed:
         text = f"Tumour was found in {_tiles(tumour.tumour_tiles)}, too few for a bed. Look at the specks"
         found.append(Notice("specks-only", f"{text} before you call this slide free of tumour."))
+    found += _doubt_notices(measured)
     found += measured.roi.notices if measured.roi else ()
     student = slide.audit.screen if slide.audit else None
     return [*found, *_audit_notices(slide), *model_notices(slide.manifest, slide.provenance, student), RESEARCH_USE]
+
+
+def _doubt_notices(measured: Measurements) -> Iterator[Notice]:
+    count = sum(place.reason == "doubtful" for place in measured.to_check)
+    if not count:
+        return
+    text = f"The model cannot tell whether the epithelium in {count:,} place{'s' * (count > 1)} is benign or malignant."
+    if measured.bed and measured.bed.source == "model":
+        yield Notice("doubtful-places", f"{text} That is outside the bed, which may be larger. Look at each.")
+    else:
+        yield Notice("doubtful-places", f"{text} Look at each before you call this slide free of tumour.")
 
 
 def _correction_notices(measured: Measurements) -> Iterator[Notice]:

@@ -56,6 +56,11 @@ class SlideResult(ScoredSlide):
         return self.typed_summary.status
 
     @property
+    def finding(self) -> str | None:
+        """`tumour`, `doubtful` or `no_tumour`. None without tissue, or if the model knows no tumour."""
+        return self.typed_summary.finding
+
+    @property
     def mean_cellularity(self) -> float | None:
         """In percent, over the scored tiles by area. None, not 0, where there is no tissue."""
         return self.measurements.mean_cellularity

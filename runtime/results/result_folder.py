@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -119,13 +120,11 @@ class ResultFolder:
             remove_leftovers(self.path)
             (scratch := scratch_in(self.path)).mkdir()
             try:
-                for name, write in writers.items():
-                    write(scratch / name)
-                files = dict(sorted({**_hashes(scratch, writers), **staying}.items()))
+                files = dict(sorted({**_write_all(scratch, writers), **staying}.items()))
                 summary = summary.model_copy(update={"files": files})
                 text = json.dumps(summary.model_dump(), indent=2) + "\n"
                 (scratch / SUMMARY).write_text(text, encoding="utf-8", newline="\n")
-                flush_to_disk(*scratch.iterdir())
+                flush_to_disk(scratch / SUMMARY)
                 going = [
                     file for name in RESULT_FILES if name not in staying and os.path.lexists(file := self.path / name)
                 ]
@@ -199,6 +198,20 @@ def portable(name: str) -> str:
 def tagged(name: str, tag: str) -> str:
     """Shortened, since most file systems take 255 bytes a name."""
     return f"{os.fsencode(name)[:230].decode(errors='ignore')}~{tag}"
+
+
+def _write_all(folder: Path, writers: Mapping[str, Writer]) -> dict[str, str]:
+    """Returns each file's hash. The slowest writers hardly hold the interpreter, so they run beside the others."""
+
+    def write(name: str) -> str:
+        writers[name](folder / name)
+        flush_to_disk(folder / name)
+        return sha256(folder / name)
+
+    with ThreadPoolExecutor(2, "dbx-writer") as pool:
+        beside = {name: pool.submit(write, name) for name in writers if name in (HEATMAP, CELLS)}
+        hashes = {name: write(name) for name in writers if name not in beside}
+        return hashes | {name: hashing.result() for name, hashing in beside.items()}
 
 
 def _hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:

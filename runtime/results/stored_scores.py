@@ -16,7 +16,7 @@ from dbx_edge.runtime.execution import Provenance
 from dbx_edge.runtime.scoring import Audit, Evidence, GalleryTile, ScoredSlide, Stratum, Student
 from dbx_edge.runtime.slides import TileGrid
 
-_ARRAYS = ("states", "probabilities", "cellularity", "cells", "tissue_shares")
+_ARRAYS = ("states", "probabilities", "cellularity", "cells", "tissue_shares", "malignancy", "doubtful")
 
 
 @dataclass(frozen=True)

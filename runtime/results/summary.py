@@ -7,13 +7,14 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from dbx_edge.runtime.bundle import GateFigures, GateStatus, Status, Verdict
-from dbx_edge.runtime.measurements import CellCounts, Measurements
+from dbx_edge.runtime.measurements import CellCounts, Finding, Measurements, Reason
 from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results.notices import DEMONSTRATION, faults, slide_notices
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import TileState
 
-RESULT_FORMAT = 1
+RESULT_FORMAT = 2
+FINDING_WORDS = {"tumour": "Tumour", "doubtful": "Doubtful", "no_tumour": "No tumour found"}
 MOST_PLACES = 100
 """Of each state, in `left_out`."""
 
@@ -97,6 +98,12 @@ class LeftOut(PlaceSummary):
     state: str
 
 
+class ToCheck(PlaceSummary):
+    reason: Reason
+    malignancy: float | None
+    expected_tumour_mm2: float | None
+
+
 class RoiSummary(_Part):
     file: str
 
@@ -153,9 +160,10 @@ class Timings(_Part):
 class Summary(_Part):
     """A field that an earlier version did not write has a default."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     status: Literal["complete", "partial"]
     cause: str | None = None
+    finding: Finding | None = None
     slide: str
     reference: str | None = None
     size_px: list[int]
@@ -181,6 +189,8 @@ class Summary(_Part):
     specks: int | None = None
     tumour_tiles: int | None = None
     tumour_tiles_outside: int = 0
+    places_to_check: list[ToCheck] | None = None
+    doubtful_mm2: float | None = None
     pieces: list[PlaceSummary] = []
     cells: CellCounts | None = None
     roi: RoiSummary | None = None
@@ -228,6 +238,8 @@ class Summary(_Part):
         fields = {
             "status": "partial" if causes else "complete",
             "cause": " ".join(causes) or None,
+            # Figures that cannot be used clear no slide.
+            "finding": "doubtful" if causes and measured.finding == "no_tumour" else measured.finding,
             "slide": slide.slide,
             "reference": None if slide.reference is None else str(slide.reference),
             "size_px": slide.grid.slide_px,
@@ -250,6 +262,8 @@ class Summary(_Part):
             "specks": len(found.specks) if found else None,
             "tumour_tiles": measured.findings.tumour_tiles if measured.findings else None,
             "tumour_tiles_outside": len(slide.tumour_outside),
+            "places_to_check": measured.to_check if measured.findings else None,
+            "doubtful_mm2": measured.doubtful_mm2,
             "pieces": found.pieces if found else [],
             "cells": measured.cell_counts,
             "roi": measured.roi,

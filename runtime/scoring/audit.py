@@ -90,8 +90,7 @@ class Auditor:
         top = max(tile_class.cellularity or 0 for tile_class in manifest.classes)
         self._worst = max(top, WORST_ERROR_OF_A_PRECISION) if self._screen else WORST_ERROR_OF_A_PRECISION
         self.keys = tile_keys(count)
-        # These tiles are in the sample however much of the grid is tissue, so they need not wait for the end.
-        self._early = first_size(count, self._worst) / max(count, 1)
+        self._can_wait = True
         self._awaiting: dict[int, Pixels] = {}
         self._by, self._known = np.zeros(count, np.uint8), np.zeros(count, bool)
         # Each row is a tile's probabilities, and then its cellularity.
@@ -99,6 +98,10 @@ class Auditor:
         self._features: dict[int, Floats] = {}
         self._faults: list[str] = []
         self._seconds = 0.0
+
+    def expect_at_most(self, tiles: float) -> None:
+        """Say how many tiles can be had again at the end. If that is too few, the sample is checked as it comes."""
+        self._can_wait = tiles >= first_size(len(self.keys), self._worst)
 
     def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver) -> None:
         source, fast, reference = iter(tiles), self._lineup.fast, self._lineup.reference
@@ -165,9 +168,12 @@ class Auditor:
         indices = [index for index, _ in batch]
         self._note(indices, answers, by)
         deliver(indices, answers)
+        # A tile is checked now if it is in the sample however much tissue is to come, or may be and cannot wait.
+        count = len(self.keys) if self._can_wait else int(np.count_nonzero(self._by))
+        early = first_size(count, self._worst) / count
         for index, pixels in batch:
             self._awaiting.pop(index, None)
-            if by != _REFERENCE and self.keys[index] < self._early:
+            if by != _REFERENCE and self.keys[index] < early:
                 self._awaiting[index] = pixels
         if len(self._awaiting) >= self._lineup.reference.scorer.batch_size:
             self._check_awaiting()

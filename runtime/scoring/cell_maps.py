@@ -66,6 +66,15 @@ def find_cells(output: Floats) -> list[Cells]:
     return np.split(cells, np.searchsorted(tile, np.arange(1, count)))
 
 
+def named_by_malignancy(cells: Cells, malignancy: float) -> Cells:
+    """A tile's cells, whose epithelial ones are all called tumour, with those renamed if they are likelier benign."""
+    if malignancy >= 0.5:
+        return cells
+    cells = cells.copy()
+    cells["class"][cells["class"] == TUMOUR] = BENIGN
+    return cells
+
+
 def class_probabilities(percents: Floats, cutoffs: Sequence[float], temperature: float) -> Floats:
     """The chance that each tile's true cellularity lies in each class, given its estimate.
 

@@ -12,10 +12,11 @@ from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.errors import SlideError
 from dbx_edge.runtime.execution import Provenance
 from dbx_edge.runtime.scoring.audit import Audit
-from dbx_edge.runtime.scoring.cell_maps import Cells
+from dbx_edge.runtime.scoring.cell_maps import Cells, named_by_malignancy
 from dbx_edge.runtime.scoring.embeddings import Embeddings
-from dbx_edge.runtime.scoring.fusion import Answers
+from dbx_edge.runtime.scoring.fusion import Answers, by_cellularity
 from dbx_edge.runtime.scoring.gallery import Gallery, GalleryTile, LeftOutGallery
+from dbx_edge.runtime.scoring.malignancy import Glands
 from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.scoring.seams import place_cells
 from dbx_edge.runtime.slides import (
@@ -55,6 +56,10 @@ class ScoredSlide:
     """For each tile of the grid, how much of it is tissue, whether or not it could be scored."""
     seems_swapped: bool = False
     """Whether red and blue seem to have changed places."""
+    malignancy: Floats | None = None
+    """Of the epithelium in and around each scored tile, from 0 to 1. None if the model has no judge."""
+    doubtful: Floats | None = None
+    """The percentage of each scored tile that is epithelium which the judge cannot call."""
     audit: Audit | None = None
     """None if the reference itself scored the slide, or the audit was turned off."""
     cells_outside: Cells | None = None
@@ -105,6 +110,11 @@ class ScoredSlide:
         return self.audit is not None and self.audit.left_over > 0
 
 
+def needed_tiles(grid: TileGrid, manifest: Manifest, outlined: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Those to score for an outline. A judge needs their neighbours too, or the outline would change the scores."""
+    return grid.grown(outlined) if manifest.fusion.judge else outlined
+
+
 class Collector:
     """Any thread may add tiles. One at a time may pass them to the model, and add the answers."""
 
@@ -118,8 +128,8 @@ class Collector:
     ) -> None:
         """`wanted` marks the tiles of an outline. Only they are scored, unless `scores_all`, and only they can fail the
         slide. A tile that is never added is glass."""
-        self.grid, self._manifest, self._judged = grid, manifest, wanted
-        self._wanted = wanted = None if scores_all else wanted
+        self.grid, self._manifest, self._outlined = grid, manifest, wanted
+        self._wanted = wanted = None if scores_all or wanted is None else needed_tiles(grid, manifest, wanted)
         self.embeddings = Embeddings(manifest) if embeds else None
         self._states = np.zeros(len(grid), np.uint8)
         if wanted is not None:
@@ -127,6 +137,7 @@ class Collector:
         self._overview, self._gallery, self._left_out = Overview(grid), Gallery(), LeftOutGallery()
         self._probabilities = np.zeros((len(grid), len(manifest.classes)), np.float32)
         self._percents = np.zeros(len(grid), np.float32)
+        self._glands = Glands(*np.zeros((2, len(grid)), np.float32))
         self._shares, self._sides = np.zeros(len(grid), np.float32), np.zeros(len(grid), np.uint8)
         self._hues: dict[int, Hues] = {}
         self._cells: dict[int, Cells] = {}
@@ -135,13 +146,17 @@ class Collector:
     def wants(self, index: int) -> bool:
         return self._wanted is None or bool(self._wanted[index])
 
+    def is_outlined(self, index: int) -> bool:
+        """True of every tile if there is no outline."""
+        return self._outlined is None or bool(self._outlined[index])
+
     def add_tile(self, tile: Tile) -> None:
         """Of a tile that is added twice, the later pixels hold."""
         self._states[tile.index], self._shares[tile.index] = tile.state, tile.tissue_share
         self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
-        if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and (
-            self._judged is None or self._judged[tile.index]
-        ):
+        if tile.state is not TileState.TISSUE:
+            self._glands.epithelium[tile.index] = 0
+        if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and self.is_outlined(tile.index):
             self._hues[tile.index] = tile.hues
         else:
             self._hues.pop(tile.index, None)
@@ -184,12 +199,17 @@ class Collector:
             self._percents[list(indices)] = answers.cellularity
         if answers.cells is not None:
             self._cells.update(zip(indices, answers.cells, strict=True))
+        if answers.glands is not None:
+            # A tile that was scanned again meanwhile may be tissue no longer.
+            is_tissue = self._states[list(indices)] == TileState.TISSUE
+            self._glands.epithelium[list(indices)] = answers.glands.epithelium * is_tissue
+            self._glands.logits[list(indices)] = answers.glands.logits
 
     def renew_galleries(self, fetch: Callable[[Sequence[int]], Iterable[tuple[int, Pixels]]]) -> None:
         scored = np.flatnonzero(self.scored)
-        tiles = self._gallery.take_all() | dict(fetch(self._gallery.candidates(scored, self._answers(scored))))
+        tiles = self._gallery.take_all() | dict(fetch(self._gallery.candidates(scored, self.answers(scored))))
         indices = [index for index, _ in self._gallery.watch(tiles.items())]
-        self._gallery.add(indices, self._answers(np.array(indices, np.int64)))
+        self._gallery.add(indices, self.answers(np.array(indices, np.int64)))
 
     @property
     def scored(self) -> NDArray[np.bool_]:
@@ -210,21 +230,36 @@ class Collector:
     def slide(self, name: str, provenance: Provenance, with_cells: bool = True) -> ScoredSlide:
         """By the answers so far."""
         manifest, scored = self._manifest, self.scored
+        indices = np.flatnonzero(scored)
+        answers = self.answers(indices)
         cells = {index: found for index, found in self._cells.items() if with_cells and scored[index]}
+        galleries = self._gallery.tiles(scored)
+        malignancy = doubtful = None
+        if manifest.fusion.doubt:
+            judged = self._glands.in_context(self.grid, indices)
+            malignancy = judged.malignancy
+            doubtful = judged.doubtful(manifest.fusion.doubt)
+            by_tile = dict(zip(indices.tolist(), malignancy.tolist(), strict=True))
+            cells = {index: named_by_malignancy(found, by_tile[index]) for index, found in cells.items()}
+            galleries = self._gallery.judged_tiles(indices, judged.cellularity, doubtful * malignancy)
         return ScoredSlide(
-            *(name, self.grid, manifest, provenance, 0, self._states, self._probabilities[scored]),
-            cellularity=self._percents[scored] if manifest.has_cellularity else None,
+            *(name, self.grid, manifest, provenance, 0, self._states, answers.probabilities),
+            cellularity=answers.cellularity,
             cells=place_cells(cells, self.grid, manifest.tiling.size_um) if manifest.finds_cells else None,
             overview=self._overview.pixels,
-            galleries=self._gallery.tiles(scored) | self._left_out.tiles(self._states),
+            galleries=galleries | self._left_out.tiles(self._states),
             tissue_shares=self._shares,
             seems_swapped=seems_swapped(self._all_hues()),
+            malignancy=malignancy,
+            doubtful=doubtful,
         )
+
+    def answers(self, indices: NDArray[np.int64]) -> Answers:
+        """These scored tiles' probabilities and cellularity, by all that is known of their neighbours so far."""
+        manifest = self._manifest
+        if manifest.fusion.judge:
+            return by_cellularity(manifest, self._glands.in_context(self.grid, indices).cellularity)
+        return Answers(self._probabilities[indices], self._percents[indices] if manifest.has_cellularity else None)
 
     def _all_hues(self) -> Floats:
         return np.array(list(self._hues.values()), np.float32).reshape(-1, len(Hues._fields))
-
-    def _answers(self, indices: NDArray[np.int64]) -> Answers:
-        return Answers(
-            self._probabilities[indices], self._percents[indices] if self._manifest.has_cellularity else None
-        )

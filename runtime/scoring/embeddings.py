@@ -15,9 +15,9 @@ from dbx_edge.runtime.system import cache_folder
 
 def embedding_graphs(manifest: Manifest) -> tuple[str, ...]:
     """Those that take tiles and give more than logits."""
-    graphs = tuple(
-        name for name in manifest.encoder_graphs if manifest.finds_cells or name not in manifest.fusion.graphs
-    )
+    if manifest.finds_cells:
+        return manifest.fusion.graphs[:1]
+    graphs = tuple(name for name in manifest.encoder_graphs if name not in manifest.fusion.graphs)
     if not graphs:
         raise InputError(f"The model {manifest.name} gives only its classes, and no embedding. Leave out --embeddings.")
     return graphs

@@ -15,6 +15,11 @@ from dbx_edge.runtime.slides import Tile, TileState
 
 SIZE = 8
 MOST_CELLULAR, LEAST_CERTAIN, LEFT_OUT = "Most cellular", "Least certain", "Left out"
+DOUBTFUL = "Most doubtful"
+
+_LEAST_SHOWN = 1.0
+_CANDIDATES = 4 * SIZE
+"""Where a judge has the last word, so many tiles are kept by their own scores. Their neighbours then decide."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +45,12 @@ class Gallery:
     def add(self, indices: Sequence[int], answers: Answers) -> None:
         pixels = [self._awaiting[index].pop(0) for index in indices]
         self._awaiting = {index: held for index, held in self._awaiting.items() if held}
+        size = SIZE if answers.glands is None else _CANDIDATES
         for title, rank in _ranks(answers).items():
             new = zip(rank.tolist(), indices, pixels, strict=True)
             latest = {entry[1]: entry for entry in (*self._best.get(title, ()), *new)}
-            self._best[title] = heapq.nsmallest(SIZE, latest.values(), key=lambda entry: entry[:2])
+            # No two have one index, so the pixels are never compared.
+            self._best[title] = sorted(latest.values())[:size]
 
     def candidates(self, indices: NDArray[np.int64], answers: Answers) -> list[int]:
         """Those of the tiles that belong in a gallery."""
@@ -60,6 +67,19 @@ class Gallery:
             title: tuple(GalleryTile(index, pixels) for _, index, pixels in best if scored[index])
             for title, best in self._best.items()
         }
+
+    def judged_tiles(
+        self, scored: NDArray[np.int64], cellularity: Floats, suspicion: Floats
+    ) -> dict[str, tuple[GalleryTile, ...]]:
+        """The best of the candidates by their final values, which have a row for each of the `scored` tiles."""
+        held = {index: pixels for best in self._best.values() for _, index, pixels in best}
+        rows = np.flatnonzero(np.isin(scored, list(held)))
+        galleries = {}
+        for title, values in ((MOST_CELLULAR, cellularity), (DOUBTFUL, suspicion)):
+            best = rows[np.argsort(-values[rows], kind="stable")[:SIZE]]
+            shown = scored[best[values[best] >= _LEAST_SHOWN]].tolist()
+            galleries[title] = tuple(GalleryTile(index, held[index]) for index in shown)
+        return galleries
 
 
 class LeftOutGallery:
@@ -84,5 +104,9 @@ class LeftOutGallery:
 
 def _ranks(answers: Answers) -> dict[str, Floats]:
     """The lowest are shown."""
+    if answers.glands is not None:
+        judged = answers.glands.alone()
+        uncertainty = np.sqrt(judged.malignancy * (1 - judged.malignancy))
+        return {MOST_CELLULAR: -judged.cellularity, DOUBTFUL: -judged.epithelium * uncertainty}
     ranks = {} if answers.cellularity is None else {MOST_CELLULAR: -answers.cellularity}
     return ranks | {LEAST_CERTAIN: margins(answers.probabilities)}

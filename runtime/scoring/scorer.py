@@ -10,9 +10,11 @@ import numpy as np
 from dbx_edge.runtime.arrays import Outputs, Pixels
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath
 from dbx_edge.runtime.errors import InputError, NotFiniteError
-from dbx_edge.runtime.execution import Backend, Key, infer, profiles
+from dbx_edge.runtime.execution import Backend, Key, SecondLook, infer, infer_twice, profiles
+from dbx_edge.runtime.scoring.cell_maps import tumour_percents
 from dbx_edge.runtime.scoring.embeddings import embedding_graphs, embeddings_of
 from dbx_edge.runtime.scoring.fusion import Answers, fuse
+from dbx_edge.runtime.scoring.malignancy import has_epithelium
 
 Deliver = Callable[[Sequence[int], Answers], None]
 
@@ -53,7 +55,7 @@ class Scorer:
         with self._turn:
             self.check_open()
             wanted = tuple(dict.fromkeys((*self._manifest.fusion.graphs, *also)))
-            with closing(infer(self._backend, tiles, wanted)) as batches:
+            with closing(self._infer(tiles, wanted)) as batches:
                 for keys, outputs in batches:
                     if not all(np.isfinite(logits).all() for logits in outputs.values()):
                         raise NotFiniteError(
@@ -65,6 +67,16 @@ class Scorer:
         with self._turn:
             self._closed = True
             self._backend.close()
+
+    def _infer(
+        self, tiles: Iterable[tuple[Key, Pixels]], wanted: Sequence[str]
+    ) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
+        """A judge sees only the tiles that hold epithelium."""
+        fusion = self._manifest.fusion
+        if fusion.judge is None:
+            return infer(self._backend, tiles, wanted)
+        judging = SecondLook(fusion.judge, lambda outputs: has_epithelium(tumour_percents(outputs[fusion.graphs[0]])))
+        return infer_twice(self._backend, tiles, [name for name in wanted if name != fusion.judge], judging)
 
     def _remedy(self) -> str:
         if self._path.precision == "fp32":

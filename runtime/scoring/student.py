@@ -13,6 +13,7 @@ from dbx_edge.runtime.execution import Provenance, Request, allowed_paths, load_
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.scoring.cell_maps import map_features, tumour_percents
 from dbx_edge.runtime.scoring.fusion import Answers, cellularity, fuse
+from dbx_edge.runtime.scoring.malignancy import Glands
 from dbx_edge.runtime.scoring.scorer import Scorer
 from dbx_edge.runtime.slides import DENSITY, resize
 
@@ -57,8 +58,13 @@ class Screen(Student):
 
     def _read(self, outputs: Outputs) -> tuple[Floats, Floats]:
         if self.manifest.finds_cells:
-            maps = outputs[self.manifest.fusion.graphs[0]]
-            return self._spread(tumour_percents(maps)), map_features(maps)
+            fusion = self.manifest.fusion
+            maps = outputs[fusion.graphs[0]]
+            if fusion.doubt is None:
+                return self._spread(tumour_percents(maps)), map_features(maps)
+            judged = Glands.of(maps, outputs[fusion.graphs[1]], fusion.doubt).alone()
+            features = np.column_stack([map_features(maps), judged.malignancy, judged.cellularity / 100])
+            return self._spread(judged.cellularity), features
         own = fuse(self.manifest, outputs)
         probabilities = (
             own.probabilities if self.shares_classes or own.cellularity is None else self._spread(own.cellularity)

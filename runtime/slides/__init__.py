@@ -5,7 +5,7 @@ from dbx_edge.runtime.slides.brightfield import check_brightfield
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.contract import GLASS, PHANTOM_MARK, Slide
 from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
-from dbx_edge.runtime.slides.examination import Tile, examine, outside_tile
+from dbx_edge.runtime.slides.examination import TILES_AT_ONCE, Tile, examine, outside_tile
 from dbx_edge.runtime.slides.files import (
     MASK_SUFFIX,
     SLIDE_SUFFIXES,

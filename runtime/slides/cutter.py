@@ -1,6 +1,7 @@
 """Cuts a slide into tiles of the model's physical size."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -50,16 +51,16 @@ class TileCutter:
 
     def cut(self, index: int) -> Tile:
         """Read a tile and decide what it shows."""
-        origin_px = self.grid.box(index)[:2]
-        try:
-            with self.clock.timing("decoding"):
-                coarse = self._coarse_view(origin_px) if self._coarse_level > self._level else _NO_PIXELS
-                if coarse.size and tissue.is_blank(filled_out(self.grid, origin_px, coarse)):
-                    return Tile(index, TileState.GLASS, coarse)
-                pixels = self._read(origin_px, self._level)
-        except UnreadableRegionError:
-            return Tile(index, TileState.UNREADABLE, _NO_PIXELS, tissue_share=1)
-        return examine(self.grid, index, pixels, self._tiling, self.clock)
+        return self.cut_several([index])[0]
+
+    def cut_several(self, indices: Sequence[int]) -> list[Tile]:
+        """The same for a few, which is faster. They come back in their order."""
+        with self.clock.timing("decoding"):
+            read = {index: self._pixels_or_tile(index) for index in indices}
+        whole = [(index, own) for index, own in read.items() if not isinstance(own, Tile)]
+        tiles = {index: own for index, own in read.items() if isinstance(own, Tile)}
+        tiles |= {tile.index: tile for tile in examine(self.grid, whole, self._tiling, self.clock)}
+        return [tiles[index] for index in indices]
 
     def cut_outside(self, index: int) -> Tile:
         """For a tile that is not to be scored. If it cannot be read, nothing is lost."""
@@ -70,6 +71,17 @@ class TileCutter:
 
     def __exit__(self, *_: object) -> None:
         self.slide.close()
+
+    def _pixels_or_tile(self, index: int) -> Pixels | Tile:
+        """A tile that is plainly glass, or cannot be read, needs no examining."""
+        origin_px = self.grid.box(index)[:2]
+        coarse = self._coarse_view(origin_px) if self._coarse_level > self._level else _NO_PIXELS
+        if coarse.size and tissue.is_blank(filled_out(self.grid, origin_px, coarse)):
+            return Tile(index, TileState.GLASS, coarse)
+        try:
+            return self._read(origin_px, self._level)
+        except UnreadableRegionError:
+            return Tile(index, TileState.UNREADABLE, _NO_PIXELS, tissue_share=1)
 
     def _coarse_view(self, origin_px: tuple[int, int]) -> Pixels:
         try:

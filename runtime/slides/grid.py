@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+_STEPS_DOWN, _STEPS_ACROSS = np.mgrid[-1:2, -1:2].reshape(2, -1)
+
 
 @dataclass(frozen=True)
 class TileGrid:
@@ -47,6 +49,21 @@ class TileGrid:
         """The tile that holds each point [N,2] of the slide. Its far edges belong to the last tiles."""
         column, row = np.minimum(np.asarray(points_px).astype(int) // self.tile_px, (self.columns - 1, self.rows - 1)).T
         return np.asarray(row * self.columns + column)
+
+    def neighbourhoods(self, indices: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The 3 × 3 tiles around each, [N,9], and which of them exist. The nearest stands in for one that does not."""
+        row, column = np.divmod(indices[:, None], self.columns)
+        rows, columns = row + _STEPS_DOWN, column + _STEPS_ACROSS
+        held_rows, held_columns = rows.clip(0, self.rows - 1), columns.clip(0, self.columns - 1)
+        return held_rows * self.columns + held_columns, (rows == held_rows) & (columns == held_columns)
+
+    def grown(self, marked: NDArray[np.bool_], steps: int = 1) -> NDArray[np.bool_]:
+        """The marked tiles, and all that lie within so many steps of one, diagonals included."""
+        for _ in range(steps):
+            padded = np.pad(marked.reshape(self.rows, self.columns), 1)
+            rows = padded[:-2] | padded[1:-1] | padded[2:]
+            marked = (rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]).ravel()
+        return marked
 
     def areas_px(self) -> NDArray[np.int64]:
         """Each tile's area on the slide."""

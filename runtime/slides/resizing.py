@@ -7,13 +7,14 @@ from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.bundle import Tiling
 
 # Pillow's bicubic is Catmull-Rom. Both libraries widen the kernel when they shrink.
-_FILTERS = {"bicubic": FilterType.catmull_rom, "bilinear": FilterType.bilinear}
+_FILTERS = {"bicubic": FilterType.catmull_rom, "bilinear": FilterType.bilinear, "box": FilterType.box}
+_OPTIONS = {name: ResizeOptions(ResizeAlg.convolution(kind)) for name, kind in _FILTERS.items()}
 
 
 def resize(pixels: Pixels, tiling: Tiling) -> Pixels:
     """Bring a tile to the graphs' input size."""
     side, (height, width) = tiling.input_px, pixels.shape[:2]
-    resizer, options = Resizer(), ResizeOptions(ResizeAlg.convolution(_FILTERS[tiling.resize]))
+    resizer, options = Resizer(), _OPTIONS[tiling.resize]
     image = ImageData(width, height, PixelType.U8x3, pixels.tobytes())
     # Across first, as Pillow does. Left alone it goes down first, and a fifth of the values round the other way.
     for size in ((side, height), (side, side)):
@@ -34,5 +35,5 @@ def averaged(pixels: Pixels, side: int) -> Pixels:
         ImageData(pixels.shape[1], len(pixels), PixelType.U8x3, pixels.tobytes()),
         ImageData(side, side, PixelType.U8x3),
     )
-    Resizer().resize(source, image, ResizeOptions(ResizeAlg.convolution(FilterType.box)))
+    Resizer().resize(source, image, _OPTIONS["box"])
     return np.frombuffer(image.get_buffer(), np.uint8).reshape(side, side, 3)

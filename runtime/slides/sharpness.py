@@ -9,7 +9,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.resizing import averaged
@@ -34,25 +34,28 @@ def view_side(tiling: Tiling, grid: TileGrid) -> int:
     return round(tiling.size_um / max(VIEW_UM, 2 * max(mpp), 3 * tiling.size_um / tiling.input_px))
 
 
-def is_blurred(view: Pixels) -> bool:
-    """`view` is a tile that has been shrunk to `view_side`."""
-    if len(view) < _SMALLEST_VIEW_PX:
-        return False
-    powers = _powers(view)
-    return any((powers[fine] < least * powers[coarse]).any() for fine, coarse, least in _LEAST_RATIOS)
+def are_blurred(views: Tiles) -> NDArray[np.bool_]:
+    """`views` are tiles that have been shrunk to `view_side`."""
+    if views.shape[1] < _SMALLEST_VIEW_PX:
+        return np.zeros(len(views), bool)
+    powers = _powers(views)
+    lacks_detail = [powers[:, fine] < least * powers[:, coarse] for fine, coarse, least in _LEAST_RATIOS]
+    return np.asarray(np.any(lacks_detail, axis=(0, 2)))
 
 
 def fine_detail(pixels: Pixels) -> float:
     """For comparing focal planes of one place. Halved first, so that noise counts for less."""
-    return float(_powers(averaged(pixels, int(np.clip(min(pixels.shape[:2]) // 2, _SMALLEST_VIEW_PX, 256))))[2].sum())
+    view = averaged(pixels, int(np.clip(min(pixels.shape[:2]) // 2, _SMALLEST_VIEW_PX, 256)))
+    return float(_powers(view[None])[0, 2].sum())
 
 
-def _powers(view: Pixels) -> Floats:
-    """The spectrum's mean power, by band and direction. Both stains absorb green, and nuclei absorb red."""
-    grey, (window, places, weights) = view[..., 0].astype(np.float32) + view[..., 1], _filters(len(view))
-    grey -= grey.sum() / grey.size
-    spectrum = np.fft.rfft2(grey * window).take(places)
-    return np.asarray((weights @ (spectrum * spectrum.conj()).real[..., None])[..., 0])
+def _powers(views: Tiles) -> Floats:
+    """The spectrum's mean power, by view, band and direction. Both stains absorb green, and nuclei absorb red."""
+    window, places, weights = _filters(views.shape[1])
+    grey = views[..., 0].astype(np.float32) + views[..., 1]
+    grey -= grey.mean(axis=(1, 2), keepdims=True)
+    spectra = np.fft.rfft2(grey * window).reshape(len(views), -1).take(places, axis=1)
+    return np.asarray((weights @ (np.square(spectra.real) + np.square(spectra.imag))[..., None])[..., 0])
 
 
 @functools.lru_cache(maxsize=16)

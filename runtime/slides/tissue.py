@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.slides.resizing import averaged
 
 
@@ -77,23 +77,41 @@ class TissueFound:
 
 
 def classify_tile(pixels: Pixels) -> TileState:
-    return find_tissue(averaged(pixels, SIDE_PX)).state
+    return find_tissue(averaged(pixels, SIDE_PX)[None])[0].state
 
 
-def find_tissue(small: Pixels) -> TissueFound:
-    blocks, green = classify_blocks(small), small[..., 1]
-    _, tissue, ink, smear = np.bincount(blocks.ravel(), minlength=4).tolist()
+def find_tissue(views: Tiles) -> list[TissueFound]:
+    """For tiles that have been shrunk to `SIDE_PX`. Each one's answer is the same in any company."""
+    blocks = classify_blocks(views)
+    green = np.ascontiguousarray(views[..., 1])
+    counts = (blocks.reshape(len(views), 1, -1) == np.arange(4)[:, None]).sum(axis=2)
+    has_contrast = _over_blocks(np.maximum, green) - _over_blocks(np.minimum, green) >= _MIN_CONTRAST
+    textured = (has_contrast & (blocks == TISSUE_BLOCK)).sum(axis=(1, 2))
+    darkest = _rims(green).reshape(len(views), 4, BLOCKS, -1).min(axis=3)
+    limits = np.maximum(_DARK, green.max(axis=(1, 2)).astype(int) - _STAIN_DEPTH)
+    is_reached = ((darkest < limits[:, None, None]) & _IS_TISSUE[_rims(blocks)]).sum(axis=2) >= BLOCKS // 2
+    return list(map(_found, views, counts.tolist(), textured.tolist(), (is_reached @ (1, 2, 4, 8)).tolist()))
+
+
+def _found(view: Pixels, counts: list[int], textured: int, sides: int) -> TissueFound:
+    """`counts` has the blocks of each class, and `textured` those of tissue that have enough contrast."""
+    _, tissue, ink, smear = counts
     state = TileState.INK if ink >= MIN_BLOCKS else TileState.GLASS
-    if tissue >= MIN_BLOCKS and ink <= min(MAX_INK_BLOCKS, tissue - 1):
-        by_block = green.reshape(BLOCKS, -1, BLOCKS, SIDE_PX // BLOCKS).swapaxes(1, 2)[blocks == TISSUE_BLOCK]
-        if np.count_nonzero(np.ptp(by_block.reshape(tissue, -1), axis=1) >= _MIN_CONTRAST) >= MIN_BLOCKS:
-            state = TileState.GLASS if tissue <= _FLECK_BLOCKS and _stain_in(small) < _FLECK_STAIN else TileState.TISSUE
+    if textured >= MIN_BLOCKS and ink <= min(MAX_INK_BLOCKS, tissue - 1):
+        is_fleck = tissue <= _FLECK_BLOCKS and _stain_in(view) < _FLECK_STAIN
+        state = TileState.GLASS if is_fleck else TileState.TISSUE
     is_smear = smear > tissue and tissue + smear >= max(_MIN_SMEAR_BLOCKS, 2 * ink)
-    if not (state is TileState.TISSUE or is_smear):
-        return TissueFound(state, tissue / BLOCKS**2)
-    rims = _rims(green).reshape(4, BLOCKS, -1).min(axis=2) < max(_DARK, int(green.max()) - _STAIN_DEPTH)
-    reached = (rims & _IS_TISSUE[_rims(blocks)]).sum(axis=1) >= BLOCKS // 2
-    return TissueFound(state, (tissue + smear) / BLOCKS**2, is_smear, int(reached @ (1, 2, 4, 8)))
+    if state is TileState.TISSUE or is_smear:
+        return TissueFound(state, (tissue + smear) / BLOCKS**2, is_smear, sides)
+    return TissueFound(state, tissue / BLOCKS**2)
+
+
+def _over_blocks(extreme: np.ufunc, green: Pixels) -> Pixels:
+    """By halving, since numpy is slow to reduce a short axis."""
+    while green.shape[1] > BLOCKS:
+        rows = extreme(green[:, ::2], green[:, 1::2])
+        green = extreme(rows[..., ::2], rows[..., 1::2])
+    return green
 
 
 def _stain_in(small: Pixels) -> float:
@@ -103,8 +121,8 @@ def _stain_in(small: Pixels) -> float:
     return float(depth[depth > _FAINTEST_STAIN].sum())
 
 
-def _rims(square: NDArray[Any]) -> NDArray[Any]:
-    return np.array([square[0], square[:, -1], square[-1], square[:, 0]])
+def _rims(squares: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([squares[:, 0], squares[:, :, -1], squares[:, -1], squares[:, :, 0]], axis=1)
 
 
 def features(small: NDArray[np.uint8]) -> Floats:
@@ -125,22 +143,25 @@ _AROUND = (_RIM[:, None, :, None] * BLOCKS + _RIM[None, :, None, :]).ravel()
 """For each block, the numbers of the 3 × 3 around it."""
 
 
-def classify_blocks(small: Pixels) -> NDArray[np.int64]:
+def classify_blocks(views: Tiles) -> NDArray[np.int64]:
     """Each product is of a few rows: for a larger one BLAS starts threads, which would slow the model."""
     weights = _weights()
+    count = len(views)
 
     def layer(name: str, values: Floats) -> Floats:
         product: Floats = values @ weights[name]
         product += weights[f"{name}_bias"]
         return np.maximum(product, 0, out=product)
 
-    fine = layer("detail", layer("pixels", features(small).reshape(4, BLOCKS**2, -1)))
-    blocks = layer("blocks", fine.reshape(BLOCKS, 2, BLOCKS, -1).swapaxes(1, 2).reshape(2, BLOCKS**2 // 2, -1))
-    around = layer("around", blocks.reshape(BLOCKS**2, -1).take(_AROUND, axis=0).reshape(4, BLOCKS**2 // 4, -1))
-    around = around.reshape(BLOCKS**2, -1)
-    whole = np.concatenate([around.sum(axis=0) / BLOCKS**2, around.max(axis=0)])
+    fine = layer("detail", layer("pixels", features(views).reshape(count, 4, BLOCKS**2, -1)))
+    by_block = fine.reshape(count, BLOCKS, 2, BLOCKS, -1).swapaxes(2, 3)
+    blocks = layer("blocks", by_block.reshape(count, 2, BLOCKS**2 // 2, -1)).reshape(count, BLOCKS**2, -1)
+    around = layer("around", blocks.take(_AROUND, axis=1).reshape(count, 4, BLOCKS**2 // 4, -1))
+    around = around.reshape(count, BLOCKS**2, -1)
+    whole = np.concatenate([around.sum(axis=1) / BLOCKS**2, around.max(axis=1)], axis=1)[:, None]
     mixed = np.maximum(around @ weights["mixed"] + (whole @ weights["whole"] + weights["mixed_bias"]), 0)
-    return np.asarray((mixed @ weights["classes"] + weights["classes_bias"]).argmax(axis=-1).reshape(BLOCKS, BLOCKS))
+    logits = mixed @ weights["classes"] + weights["classes_bias"]
+    return np.asarray(logits.argmax(axis=-1).reshape(count, BLOCKS, BLOCKS))
 
 
 @functools.cache

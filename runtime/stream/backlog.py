@@ -13,7 +13,7 @@ class Backlog:
     """Tiles of one shape, first in and first out. Beyond the budget they go to disk if there is a spool folder."""
 
     def __init__(self, shape: tuple[int, int, int], budget_bytes: float, spool: Path | None) -> None:
-        self._capacity = max(1, int(budget_bytes // math.prod(shape)))
+        self.capacity = max(1, int(budget_bytes // math.prod(shape)))
         self._spool = None if spool is None else Spool(spool, shape)
         self._free_slots: list[int] = []
         self._waiting: deque[tuple[int, Pixels | int]] = deque()
@@ -30,7 +30,7 @@ class Backlog:
         with self._changed:
             if self._ended:
                 return
-            if self._spool is None or self.in_memory < self._capacity:
+            if self._spool is None or self.in_memory < self.capacity:
                 self._waiting.append((index, pixels))
                 self.in_memory += 1
             else:
@@ -71,7 +71,7 @@ class Backlog:
                 self._spool.close()
 
     def _has_room(self) -> bool:
-        return self._spool is not None or self._ended or self.in_memory < self._capacity
+        return self._spool is not None or self._ended or self.in_memory < self.capacity
 
     def _write(self, spool: Spool, pixels: Pixels) -> int:
         # Slots are reused, so the file is only as large as the backlog has been.

@@ -23,6 +23,8 @@ class HeldTiles:
     ) -> None:
         self._keys, self._capacity = keys, budget_bytes // math.prod(shape)
         self._spool = None if spool is None else Spool(spool, shape)
+        self.capacity = self._capacity if spool is None else math.inf
+        """How many tiles can be had again."""
         self._in_memory: dict[int, Pixels] = {}
         self._highest_first: list[tuple[float, int]] = []
         self._slots: dict[int, int] = {}

@@ -9,6 +9,7 @@ import operator
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -19,10 +20,11 @@ from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
 from dbx_edge.runtime.results import ScoringRun, SlideResult
 from dbx_edge.runtime.scoring import Answers
-from dbx_edge.runtime.slides import StageClock, TileState, examine, outside_tile, runs_up_to
+from dbx_edge.runtime.slides import TILES_AT_ONCE, StageClock, Tile, TileState, examine, outside_tile, runs_up_to
 from dbx_edge.runtime.stream.assembler import Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
 from dbx_edge.runtime.stream.held_tiles import HeldTiles
+from dbx_edge.runtime.stream.live_scores import LiveScores
 
 _LATTICE_PX = 32
 
@@ -40,8 +42,9 @@ class ScanLimits:
     rescan_mb: float | None = None
     """Memory for the latest complete tiles, so that a rescan may cover only a part of one. None is a quarter of
     `backlog_mb`."""
-    audit_mb: float = 192
-    """Memory for the scored tiles that the audit may ask for again. With a spool, the others are kept there."""
+    audit_mb: float | None = None
+    """Memory for the scored tiles that the audit may ask for again. With a spool, the others are kept there. None is
+    three quarters of `backlog_mb`."""
     spool_backlog: bool = True
     """False keeps the spool for the audit alone, so that `push` waits when the backlog is full."""
 
@@ -49,7 +52,7 @@ class ScanLimits:
         if not (
             self.backlog_mb > 0
             and self.incomplete_mb > 0
-            and self.audit_mb >= 0
+            and (self.audit_mb or 0) >= 0
             and (self.rescan_mb or 0) >= 0
             and 0 <= (self.timeout_s or 0) <= 1e6
         ):
@@ -108,6 +111,7 @@ class Scan:
         self._run, self._collector, self._grid = run, run.collector, run.collector.grid
         self._tiling = tiling = run.lineup.manifest.tiling
         self._timeout_s, self._on_scores = limits.timeout_s, on_scores
+        self._live = LiveScores(self._grid)
         self._on_left_out, self._calling = on_left_out, threading.Lock()
         rescan_mb = limits.backlog_mb / 4 if limits.rescan_mb is None else limits.rescan_mb
         self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6)
@@ -119,8 +123,11 @@ class Scan:
         overflow = spool if limits.spool_backlog else None
         self._complete = Backlog((*self._grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, overflow)
         self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, overflow)
-        keys = run.auditor.keys if run.auditor else None
-        self._held = None if keys is None else HeldTiles(keys, (side, side, 3), limits.audit_mb * 1e6, spool)
+        self._held = None
+        if run.auditor:
+            audit_mb = limits.backlog_mb * 3 / 4 if limits.audit_mb is None else limits.audit_mb
+            self._held = HeldTiles(run.auditor.keys, (side, side, 3), audit_mb * 1e6, spool)
+            run.auditor.expect_at_most(self._held.capacity)
         self._assembling, self._counting, self._examining = (threading.Lock() for _ in range(3))
         self._waiting, self._clock = 0, StageClock()
         self._closing = False
@@ -213,7 +220,7 @@ class Scan:
                 continue
             if missing.any():
                 padded.add(index)
-                cut_short += [index] * (self._collector.wants(index) and runs_up_to(pixels, missing))
+                cut_short += [index] * (self._collector.is_outlined(index) and runs_up_to(pixels, missing))
             self._enqueue([(index, pixels)])
         self._complete.end()
         for reader in self._readers:
@@ -252,32 +259,44 @@ class Scan:
                 raise
 
     def _read(self) -> None:
+        # What a reader holds is outside the backlog, so it stays small beside it.
+        at_once = min(TILES_AT_ONCE, 1 + self._complete.capacity // 16)
         while self._complete.wait_for_tile():
-            if (taken := self._complete.take()) is None:
-                continue
-            (ticket, pixels), index = taken, taken[0] % len(self._grid)
-            is_wanted = self._collector.wants(index)
-            tile = (
-                examine(self._grid, index, pixels, self._tiling, self._clock)
-                if is_wanted
-                else outside_tile(index, pixels)
-            )
-            with self._examining:
-                if is_latest := self._tickets[index] == ticket:
-                    self._collector.add_tile(tile)
-            if is_latest and tile.state is TileState.TISSUE:
-                self._tissue.wait_for_room()
-                self._tissue.put(ticket, tile.pixels)
-                continue
-            if is_latest and self._on_left_out is not None:
-                with self._calling:
-                    self._on_left_out(LeftOutTile(self._grid.box(index), tile.state.word))
+            taken = list(islice(iter(self._complete.take, None), at_once))
+            tiles = [(ticket % len(self._grid), pixels) for ticket, pixels in taken]
+            wanted = [tile for tile in tiles if self._collector.wants(tile[0])]
+            examined = iter(examine(self._grid, wanted, self._tiling, self._clock))
+            for (ticket, pixels), (index, _) in zip(taken, tiles, strict=True):
+                self._pass_on(ticket, next(examined) if self._collector.wants(index) else outside_tile(index, pixels))
+
+    def _pass_on(self, ticket: int, tile: Tile) -> None:
+        with self._examining:
+            is_latest = self._tickets[tile.index] == ticket
+            if is_latest:
+                self._collector.add_tile(tile)
+        if is_latest:
+            self._tell_if_left_out(tile)
+        if is_latest and tile.state is TileState.TISSUE:
+            self._tissue.wait_for_room()
+            self._tissue.put(ticket, tile.pixels)
+        else:
             self._count(-1)
+
+    def _tell_if_left_out(self, tile: Tile) -> None:
+        """A tile beside the outline may be scored for its neighbours' sake. It is still outside."""
+        if tile.state is not TileState.TISSUE:
+            self._live.add_left_out(tile.index)
+        state = tile.state if self._collector.is_outlined(tile.index) else TileState.OUTSIDE
+        if state is not TileState.TISSUE and self._on_left_out is not None:
+            with self._calling:
+                self._on_left_out(LeftOutTile(self._grid.box(tile.index), state.word))
 
     def _score(self) -> None:
         # Each burst ends when the backlog is empty, so no tile waits for a batch to fill.
         while self._tissue.wait_for_tile():
             self._run.score(self._ready_tiles(), self._deliver)
+        if self._failure is None:
+            self._tell_scores(has_ended=True)
 
     def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
         while (taken := self._tissue.take()) is not None:
@@ -298,8 +317,18 @@ class Scan:
         self._collector.add_answers(indices, answers)
         self._count(-len(indices))
         if self._on_scores is not None:
+            glands = answers.glands
+            self._live.add_scored(indices, np.zeros(len(indices), bool) if glands is None else glands.epithelium > 0)
+            self._tell_scores()
+
+    def _tell_scores(self, has_ended: bool = False) -> None:
+        if self._on_scores is None:
+            return
+        ready = np.array([i for i in self._live.take_ready(has_ended).tolist() if self._collector.is_outlined(i)], int)
+        if len(ready):
+            answers = self._collector.answers(ready)
             with self._calling:
-                self._on_scores(TileScores(self._grid.boxes(indices), answers.probabilities, answers.cellularity))
+                self._on_scores(TileScores(self._grid.boxes(ready), answers.probabilities, answers.cellularity))
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def run() -> None:

@@ -16,6 +16,7 @@ from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.manifest import CELL_CHANNELS
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.execution.backends.openvino import OpenVinoBackend
 from dbx_edge.runtime.scoring import limits
 from dbx_edge.runtime.scoring.cell_maps import CELL_CLASSES
 from tests.samples import PUBLIC_DATA, SECTION, invoke, needs_public_data, save_tiff
@@ -49,7 +50,7 @@ def test_with_no_model_named_a_slide_is_scored_in_proven_int8_and_the_limits_are
 
 def test_the_cells_table_the_summary_and_the_bed_agree(saved):
     summary, cells = json.loads((saved / "summary.json").read_text()), rows_of(saved / "cells.csv")
-    assert list(cells[0]) == ["x", "y", "class", "score"]
+    assert list(cells[0]) == ["x", "y", "class", "score", "malignancy"]
     assert summary["cells"]["counts"] == {name: sum(row["class"] == name for row in cells) for name in CELL_CLASSES}
     points = np.array([(row["x"], row["y"]) for row in cells], float)
     assert ((points >= 0) & (points < summary["size_px"])).all()
@@ -81,6 +82,42 @@ def test_a_scan_finds_the_files_cells(analyzer, tmp_path):
     np.testing.assert_array_equal(scan.result.cellularity, expected.cellularity)
 
 
+def test_a_scans_live_scores_are_those_of_its_result_in_any_order_of_strips(analyzer):
+    pixels, told = SECTION.render((100, 100), (1100, 1100), 0.5), []
+    squares = [(x, y) for x in range(0, 1100, 300) for y in range(0, 1100, 300)]
+    with analyzer.scan((1100, 1100), 0.5, on_scores=told.append) as scan:
+        for x, y in np.random.default_rng(0).permutation(squares).tolist():
+            scan.push(pixels[y : y + 300, x : x + 300], x, y)
+    live = sorted(
+        (y, x, own) for batch in told for (x, y, *_), own in zip(batch.boxes_px, batch.cellularity, strict=True)
+    )
+    np.testing.assert_array_equal([own for *_, own in live], scan.result.cellularity)
+
+
+def test_an_outline_changes_no_tiles_score_and_its_neighbours_are_not_told_as_scored(analyzer, tmp_path):
+    pixels, told = SECTION.render((100, 100), (1280, 1024), 0.5), []
+    (tmp_path / "bed.geojson").write_text(shapely.to_geojson(shapely.box(260, 260, 760, 500)))
+    whole = analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels)).with_roi(tmp_path / "bed.geojson")
+    with analyzer.scan((1280, 1024), 0.5, roi=tmp_path / "bed.geojson", on_scores=told.append) as scan:
+        scan.push(pixels, 0, 0)
+    for outlined in (scan.result, analyzer.analyze(tmp_path / "a.tif", roi=tmp_path / "bed.geojson")):
+        np.testing.assert_array_equal(outlined.malignancy, whole.malignancy)
+    assert sum(len(batch.boxes_px) for batch in told) == len(whole.scored) == 2
+
+
+def test_the_judge_sees_only_the_tiles_that_hold_epithelium(analyzer, monkeypatch):
+    tiles = np.stack([SECTION.render((400, 350), (256, 256), 0.5), *[np.full((256, 256, 3), 240, np.uint8)] * 3])
+    asked, submit = [], OpenVinoBackend.submit
+
+    def noting(backend, tiles, wanted):
+        asked.append((len(tiles), *wanted))
+        return submit(backend, tiles, wanted)
+
+    monkeypatch.setattr(OpenVinoBackend, "submit", noting)
+    assert analyzer.predict(tiles).argmax(axis=1).astype(bool).tolist() == [True, False, False, False]
+    assert asked == [(4, "cells"), (1, "judge")]
+
+
 def test_only_the_cells_inside_an_outline_are_kept(analyzer, slide, tmp_path):
     area = shapely.Point(1000, 900).buffer(300)
     (tmp_path / "bed.geojson").write_text(shapely.to_geojson(area))
@@ -110,11 +147,12 @@ def test_the_gate_fails_a_precision_that_moves_single_tiles_though_their_mean_an
     manifest, side = Bundle.built_in().manifest, 48
     exact = np.random.default_rng(0).random((400, CELL_CHANNELS, side, side), np.float32) * 0.4
     exact[:, -1] = np.tile([0.15, 0.5], 200)[:, None, None]
+    sure = np.linspace(20, 30, 400, dtype=np.float32)[:, None]
 
     def reasons(points):
         moved = exact.copy()
         moved[:, -1] += np.resize(points, 400)[:, None, None] / 100
-        outputs = ({"cells": maps.reshape(400, -1)} for maps in (moved, exact))
+        outputs = ({"cells": maps.reshape(400, -1), "judge": sure} for maps in (moved, exact))
         return " ".join(gate.verdict_on(manifest, "int8", *outputs, real=True)[1])
 
     assert reasons([0.5, 0.5, -0.5, -0.5]) == ""

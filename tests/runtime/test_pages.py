@@ -19,6 +19,7 @@ from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.tissue import TileState
 from tests.runtime.browsers import middle, needs_chromium, touch, view
 from tests.runtime.cohorts import save_cohort
+from tests.runtime.judged import LIKELY, UNSURE, judged
 from tests.samples import invoke, rescored, save_tiff
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;\"'{{ 7 }}#?%20é.tif"
@@ -235,3 +236,18 @@ def test_the_cohorts_page_fits_a_tablet_and_keeps_its_order_on_the_way_back_from
     page.get_by_role("link", name="s1.tif").click()
     page.get_by_role("link", name="All slides").click()
     assert "s2.tif" in page.locator("tbody tr").first.inner_text()
+
+
+def test_doubtful_places_are_listed_and_stepped_through_with_the_most_suspect_first(page, tmp_path):
+    opened(page, judged((1, 1, 3, 3, UNSURE), (12, 12, 3, 3, LIKELY)), tmp_path)
+    assert (page.inner_text("#finding"), page.is_visible("#doubt-legend")) == ("Doubtful", True)
+    assert page.locator("#to-check li").all_inner_texts() == [
+        "1. Doubtful: 9 tiles at x 3072, y 3072",
+        "2. Doubtful: 9 tiles at x 256, y 256",
+    ]
+    for number, malignancy in ((1, "0.70"), (2, "0.50")):
+        page.keyboard.press("n")
+        assert f"{number} of 2: doubtful epithelium" in page.inner_text("#chosen")
+        assert f"Doubtful epithelium 40%\nMalignancy {malignancy}" in page.inner_text("#chosen")
+    page.locator("#to-check button").first.click()
+    assert "Malignancy 0.70" in page.inner_text("#chosen")

@@ -1,11 +1,42 @@
 import pytest
 
-from tests.samples import save_patches
+from dbx_edge.training.cli import main
+from tests.samples import dotted_image, invoke, save_m2c, save_patches
 
 
 @pytest.fixture(scope="session")
 def patches(tmp_path_factory):
     return save_patches(tmp_path_factory.mktemp("patches") / "data")
+
+
+@pytest.fixture(scope="session")
+def m2c(once):
+    return once("m2c", save_m2c)
+
+
+@pytest.fixture(scope="session")
+def diagnosed(once):
+    def build(folder):
+        folder.mkdir()
+        for case in range(3):
+            for label, seed in (("benign", 12), ("malignant", 17)):
+                dotted_image(seed + 6 * case)[0].save(folder / f"ytma1_0{case}_{label}1_ccd.jpg")
+
+    return once("diagnosed", build)
+
+
+@pytest.fixture(scope="session")
+def wide_cells(once, m2c, diagnosed):
+    """A checkpoint of `--recipe cells` that finds the discs of `dotted_image`."""
+
+    def build(out):
+        pace = ("--epochs", 30, "--batch", 4, "--learning-rate", 0.003)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("dbx_edge.training.reports.metrics.RESAMPLES", 200)
+            done = invoke(main, "fit", m2c, "--recipe", "cells", "--images", diagnosed, "-o", out, *pace)
+        assert done.exit_code == 0, done.output
+
+    return once("wide-cells", build)
 
 
 @pytest.fixture

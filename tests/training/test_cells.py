@@ -12,7 +12,7 @@ from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.scoring.cell_maps import BENIGN, CELL, LYMPHOCYTE, TUMOUR
 from dbx_edge.runtime.slides import tissue
-from dbx_edge.training.cells import loop
+from dbx_edge.training.cells import loop, steps
 from dbx_edge.training.cells.crops import Crops
 from dbx_edge.training.cells.fields import Field, split_fields
 from dbx_edge.training.cells.reading import read_fields
@@ -23,76 +23,53 @@ from dbx_edge.training.data.reading import Source, read_dataset
 from dbx_edge.training.journal import Journal
 from dbx_edge.training.tile_check.network import fit_tile_check
 from dbx_edge.training.tile_check.scenes import UNSURE, Scenes
-from tests.samples import PUBLIC_DATA, corners, dotted_image, invoke, needs_public_data, save_m2c, sedeen
+from tests.samples import PUBLIC_DATA, corners, dotted_image, invoke, needs_public_data, sedeen
 
 
-@pytest.fixture(scope="module")
-def m2c(tmp_path_factory):
-    return save_m2c(tmp_path_factory.mktemp("m2c") / "data")
-
-
-@pytest.fixture(scope="module")
-def diagnosed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("diagnosed")
-    for case in range(3):
-        for label, seed in (("benign", 12), ("malignant", 17)):
-            dotted_image(seed + 6 * case)[0].save(folder / f"ytma1_0{case}_{label}1_ccd.jpg")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def fitted(m2c, diagnosed, tmp_path_factory):
-    out = tmp_path_factory.mktemp("fitted") / "model"
-    pace = ("--epochs", 30, "--batch", 4, "--learning-rate", 0.003)
-    done = invoke(main, "fit", m2c, "--recipe", "cells", "--images", diagnosed, "-o", out, *pace)
-    assert done.exit_code == 0, done.output
-    return out
-
-
-def test_a_fitted_model_finds_the_cells_of_patients_that_it_has_not_seen(fitted, m2c, diagnosed, tmp_path):
-    done = invoke(main, "evaluate", fitted, m2c, "--images", diagnosed, "-o", tmp_path / "report")
+def test_a_fitted_model_finds_the_cells_of_patients_that_it_has_not_seen(wide_cells, m2c, diagnosed, tmp_path):
+    done = invoke(main, "evaluate", wide_cells, m2c, "--images", diagnosed, "-o", tmp_path / "report")
     report = json.loads((tmp_path / "report" / "report.json").read_text())
     figures = report["figures"]
     assert (figures["patients"], figures["cells"], figures["diagnoses"]["UCSB"]["patients"]) == (2, 128, 1)
     assert figures["metrics"]["f_any"]["value"] > 0.8
     assert "8 of 12 fields are left out" in done.stdout
-    card = (fitted / "MODEL_CARD.md").read_text()
+    card = (wide_cells / "MODEL_CARD.md").read_text()
     assert f"{figures['metrics']['f_any']['value']:.3f}" in card
     assert "in situ" in card
     assert "ZZ" not in card
 
 
-def test_a_model_is_not_tested_on_another_image_of_a_patient_that_it_saw(fitted, m2c, tmp_path):
+def test_a_model_is_not_tested_on_another_image_of_a_patient_that_it_saw(wide_cells, m2c, tmp_path):
     other = shutil.copytree(m2c, tmp_path / "other")
     for file in (other / "images").iterdir():
         Image.open(file).point(lambda value: value - 1).save(file)
-    assert "4 of 6 fields are left out" in invoke(main, "evaluate", fitted, other, "-o", tmp_path / "a").stdout
-    assert "left out" not in invoke(main, "evaluate", fitted, other, "--new-patients", "-o", tmp_path / "b").stdout
+    assert "4 of 6 fields are left out" in invoke(main, "evaluate", wide_cells, other, "-o", tmp_path / "a").stdout
+    assert "left out" not in invoke(main, "evaluate", wide_cells, other, "--new-patients", "-o", tmp_path / "b").stdout
 
 
-def test_a_fitted_model_exports_and_its_bundle_gives_the_checkpoints_figures(fitted, m2c, tmp_path):
+def test_a_fitted_model_exports_and_its_bundle_gives_the_checkpoints_figures(wide_cells, m2c, tmp_path):
     from dbx_edge.export.exporter import export
 
-    bundle = export(str(fitted), tmp_path / "bundle")
+    bundle = export(str(wide_cells), tmp_path / "bundle")
     assert bundle.manifest.finds_cells
     assert not list(bundle.folder.rglob("fitted_patients.txt"))
-    invoke(main, "evaluate", fitted, m2c, "-o", tmp_path / "a")
+    invoke(main, "evaluate", wide_cells, m2c, "-o", tmp_path / "a")
     invoke(main, "evaluate", bundle.folder, m2c, "--precision", "fp32", "-o", tmp_path / "b")
     ours, theirs = (json.loads((tmp_path / n / "report.json").read_text())["figures"]["tile_pairs"] for n in "ab")
     np.testing.assert_allclose(ours, theirs, atol=0.02)
 
 
-def test_an_interrupted_fit_ends_with_the_weights_of_an_unbroken_one(fitted, m2c, monkeypatch):
+def test_an_interrupted_fit_ends_with_the_weights_of_an_unbroken_one(wide_cells, m2c, monkeypatch):
     class Stop(Reporter):
         def advance(self, stage, done, total):
             if done == 3:
                 raise KeyboardInterrupt
 
     def train(name, reporter):
-        network = load_heads(Checkpoint.open(fitted))
+        network = load_heads(Checkpoint.open(wide_cells))
         return loop.train_network(network, read_fields(Source(m2c)), loop.CellSchedule(1, 4), Journal(name), reporter)
 
-    monkeypatch.setattr(loop, "_SAVE_EVERY", 2)
+    monkeypatch.setattr(steps, "_SAVE_EVERY", 2)
     with pytest.raises(KeyboardInterrupt):
         train("broken", Stop())
     torch.testing.assert_close(
@@ -185,6 +162,6 @@ def test_the_runtimes_tile_check_computes_what_was_trained(monkeypatch):
     tiles, labels = map(np.stack, zip(*(scenes.draw(rng) for _ in range(128)), strict=True))
     network = fit_tile_check(tiles, labels, 25, SILENT)
     monkeypatch.setattr(tissue, "_weights", network.weights)
-    ours = np.stack([tissue.classify_blocks(tile) for tile in tiles[:24]])
+    ours = tissue.classify_blocks(tiles[:24])
     assert np.mean(ours == network(torch.from_numpy(tissue.features(tiles[:24]))).argmax(1).numpy()) > 0.995
     assert np.mean((ours == labels[:24])[labels[:24] != UNSURE]) > 0.75

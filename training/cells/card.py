@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dbx_edge.models.checkpoint import Description
 from dbx_edge.training.cells.fields import Field, patient_numbers
 from dbx_edge.training.cells.figures import METHOD, CellFigures, figure_tables
-from dbx_edge.training.cells.loop import CellSchedule
 from dbx_edge.training.data.census import markdown_table
 from dbx_edge.training.data.splits import STATEMENTS
 from dbx_edge.training.model_card import model_section
@@ -41,16 +40,14 @@ def model_card(
     description: Description,
     train: Sequence[Field],
     test: Sequence[Field],
-    schedule: CellSchedule,
+    method: str,
     figures: CellFigures,
     credit: str | None,
 ) -> str:
     parts = [
         model_section(description),
         "## Training",
-        f"{schedule.describe()} Seed {schedule.seed}. The test patients took no part in it.",
-        "On images without dots, the places and kinds of the nuclei are model-labelled, by the network's own running "
-        "average. Only the diagnosis is the data set's." * any(field.dots is None for field in train),
+        method,
         census(train, test),
         *(text for source, text in _CREDITS.items() if any(field.source == source for field in train)),
         credit or "",

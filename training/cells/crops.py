@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional
 
 from dbx_edge.models import cells as network
 from dbx_edge.runtime.arrays import Pixels
@@ -17,6 +17,7 @@ from dbx_edge.runtime.scoring import BENIGN, TUMOUR
 from dbx_edge.training.cells.fields import TILING, Field, patient_numbers
 from dbx_edge.training.cells.stains import rescanned, restained, smooth_noise
 from dbx_edge.training.data.dots import REACH_UM
+from dbx_edge.training.embedding import device
 
 SIDE_PX = 128
 MPP = TILING.size_um / TILING.input_px
@@ -69,7 +70,7 @@ class Crops:
         rng = np.random.default_rng([self._seed, step, 0])
         chosen = rng.choice(len(self._dotted), count, p=self._dotted_chances)
         rows = [self._dotted_crop(self._dotted[index], rng) for index in chosen]
-        return DottedBatch(*(torch.from_numpy(np.stack(column)) for column in zip(*rows, strict=True)))
+        return DottedBatch(*(_batch(column) for column in zip(*rows, strict=True)))
 
     def diagnosed(self, step: int, count: int) -> DiagnosedBatch:
         rng = np.random.default_rng([self._seed, step, 1])
@@ -80,8 +81,8 @@ class Crops:
             # Nuclei absorb red, so of two crops the one that varies more in red has more cells to learn from.
             plain.append(max((self._crop(field, rng, frozen)[0] for _ in range(2)), key=lambda c: c[..., 0].std()))
             changed.append(rescanned(restained(plain[-1], rng, frozen=frozen), rng, MPP))
-        malignant = torch.tensor([float(bool(field.malignant)) for field in fields])
-        return DiagnosedBatch(torch.from_numpy(np.stack(changed)), torch.from_numpy(np.stack(plain)), malignant)
+        malignant = [np.float32(bool(field.malignant)) for field in fields]
+        return DiagnosedBatch(_batch(changed), _batch(plain), _batch(malignant))
 
     def _crop(
         self, field: Field, rng: np.random.Generator, frozen: bool
@@ -98,14 +99,8 @@ class Crops:
         matrix = turn * zoom * (rng.choice([-1, 1]), 1) * MPP / TILING.mpp
         margin = np.minimum(size / 2, 0.42 * SIDE_PX * MPP / TILING.mpp)
         centre = rng.uniform(margin, size - margin)
-        places = (_offsets(1) @ matrix.T + centre) * image.shape[1::-1] / size
-        # Only the part that the crop can reach is converted, so a large field costs no more than a small one.
-        low = np.clip(places.min(axis=(0, 1)).astype(int) - 3, 0, None)
-        part = image[low[1] : int(places[..., 1].max()) + 4, low[0] : int(places[..., 0].max()) + 4]
-        grid = torch.from_numpy((places - low) / part.shape[1::-1] * 2 - 1).float()
-        source = torch.from_numpy(part.astype(np.float32)).permute(2, 0, 1)
-        crop = functional.grid_sample(source[None], grid[None], "bicubic", "reflection", align_corners=False)
-        return crop[0].permute(1, 2, 0).round().clamp(0, 255).byte().contiguous().numpy(), centre, matrix
+        scale = image.shape[1::-1] / size
+        return warped(image, centre * scale, matrix * scale[:, None], SIDE_PX), centre, matrix
 
     def _dotted_crop(self, field: Field, rng: np.random.Generator) -> tuple[NDArray[Any], ...]:
         assert field.dots is not None
@@ -132,6 +127,21 @@ class Crops:
                 target[glass[step // 2 :: step, step // 2 :: step]] = empty
         pixels = restained(pixels, rng, 1.0 if frozen or rng.random() < 0.6 else 0.3, frozen)
         return rescanned(pixels, rng, MPP), *maps, known.astype(np.float32)
+
+
+def warped(
+    image: NDArray[Any], centre_px: NDArray[np.float64], matrix: NDArray[np.float64], side_px: int
+) -> NDArray[Any]:
+    """A square whose offsets from its middle `matrix` turns into the image's from `centre_px`. Edges are mirrored."""
+    # OpenCV counts from the middle of the first pixel, not from its corner.
+    origin = centre_px - 0.5 - matrix @ np.full(2, (side_px - 1) / 2)
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    transform = np.column_stack([matrix, origin])
+    return np.asarray(cv2.warpAffine(image, transform, (side_px, side_px), flags=flags, borderMode=cv2.BORDER_REFLECT))
+
+
+def _batch(rows: Sequence[Any]) -> Tensor:
+    return torch.from_numpy(np.stack(rows)).to(device())
 
 
 def _balanced(fields: Sequence[Field]) -> NDArray[np.float64]:
@@ -164,7 +174,8 @@ def _nearest(dots: NDArray[np.float64], stride: int) -> tuple[NDArray[np.float64
     steps = np.arange(stride / 2, SIDE_PX, stride) - SIDE_PX / 2
     across, down = (np.square(steps[:, None] - dots[:, axis], dtype=np.float32) for axis in (0, 1))
     squares = down[:, None] + across[None]
-    return np.sqrt(squares.min(axis=2)) * MPP, squares.argmin(axis=2)
+    nearest = squares.argmin(axis=2)
+    return np.sqrt(np.take_along_axis(squares, nearest[..., None], 2)[..., 0]) * MPP, nearest
 
 
 def _is_dotted(field: Field, places: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -45,7 +45,7 @@ def evaluate_cells(
     notices: list[str] = [DEMONSTRATION] * (tested.status == "demonstration")
     unseen = _unseen(fields, tested, new_patients, notices)
     with tested.load() as run:
-        figures = measure_cells(lambda tiles: run(tiles)[1], tested.tiling, unseen, reporter)
+        figures = measure_cells(lambda tiles: run(tiles)[1:], tested.tiling, unseen, reporter)
     evaluation = CellEvaluation(
         model=tested.name, runs_as=tested.runs_as, notices=(*notices, *tested.limits, RESEARCH_USE), figures=figures
     )

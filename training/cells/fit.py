@@ -12,9 +12,10 @@ from dbx_edge.models.cells import CellNetwork
 from dbx_edge.models.checkpoint import MODEL_CARD, Checkpoint, Description
 from dbx_edge.models.encoder_spec import EncoderSpec
 from dbx_edge.models.encoders import build_encoder
+from dbx_edge.models.heads import Heads
 from dbx_edge.models.hub import resolve_encoder
+from dbx_edge.models.slim_cells import SlimCells
 from dbx_edge.models.weights import save_checkpoint
-from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.bundle import FITTED_TILES
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.scoring import BENIGN
@@ -23,8 +24,7 @@ from dbx_edge.training.cells.card import model_card
 from dbx_edge.training.cells.fields import TILING, Field, split_fields
 from dbx_edge.training.cells.figures import CellFigures, measure_cells
 from dbx_edge.training.cells.loop import CellSchedule, train_network
-from dbx_edge.training.cells.scoring import CellModel, count_matches, score_field
-from dbx_edge.training.embedding import device
+from dbx_edge.training.cells.scoring import as_cell_model, count_matches, score_field
 from dbx_edge.training.journal import Journal
 from dbx_edge.training.predictions import FITTED_PATIENTS, digest
 
@@ -32,7 +32,7 @@ START = "timm/resnet18.tv_in1k"
 CUTOFFS = (2.0, 30.0, 70.0)
 """One cell can own 2% of a tile, so a tile with one stray cell is still healthy."""
 
-_TEMPERATURE = 0.06
+TEMPERATURE = 0.06
 """The scale of a tile's error, in the units of `class_probabilities`: about 8 points at 50%."""
 
 _THRESHOLD_FIELDS = 48
@@ -63,40 +63,42 @@ def fit_cells(
     network = train_network(_pretrained(start, schedule.seed), train, schedule, journal, reporter)
     # The figures are to be those of the weights as they are stored.
     network.load_state_dict(network.stored_state())
-    _fit_threshold(network, train, reporter)
+    fit_threshold(network, train, reporter)
     figures = measure_cells(as_cell_model(network), TILING, test, reporter)
     description = Description(
         architecture=CELLS.name,
         name=out.resolve().name,
-        status="demonstration" if demonstration or _is_useless(figures) else "trained",
+        status="demonstration" if demonstration or is_useless(figures) else "trained",
         cutoffs=CUTOFFS,
-        limits=_limits(train),
+        limits=limits_of(train),
         tiling=TILING,
         started_from=start,
-        temperature=_TEMPERATURE,
+        temperature=TEMPERATURE,
     )
-    fitted = FittedTiles(
-        split="patient" if all(field.patients for field in fields) else "slide",
-        tiles=tuple(sorted(field.fingerprint for field in train)),
-    )
-    files = {
-        MODEL_CARD: model_card(description, train, test, schedule, figures, credit).encode(),
-        FITTED_TILES: fitted.model_dump_json().encode(),
-        FITTED_PATIENTS: "\n".join(sorted({digest(name) for field in train for name in field.patients})).encode(),
-    }
-    checkpoint = save_checkpoint(out, description, network.cpu(), other_files=files)
+    method = f"{schedule.describe()} Seed {schedule.seed}. The test patients took no part in it."
+    if any(field.dots is None for field in train):
+        method += (
+            "\n\nOn images without dots, the places and kinds of the nuclei are model-labelled, by the network's own "
+            "running average. Only the diagnosis is the data set's."
+        )
+    card = model_card(description, train, test, method, figures, credit)
+    checkpoint = save_cell_model(out, description, network, card, train)
     journal.delete()
     return checkpoint
 
 
-def as_cell_model(network: torch.nn.Module) -> CellModel:
-    network = network.to(device()).eval()
-
-    @torch.no_grad()
-    def run(tiles: Tiles) -> Floats:
-        return np.asarray(network(torch.from_numpy(tiles).to(device())).cpu().numpy())
-
-    return run
+def save_cell_model(out: Path, description: Description, model: Heads, card: str, train: Sequence[Field]) -> Checkpoint:
+    """With a record of what it was fitted on."""
+    fitted = FittedTiles(
+        split="patient" if all(field.patients for field in train) else "slide",
+        tiles=tuple(sorted(field.fingerprint for field in train)),
+    )
+    files = {
+        MODEL_CARD: card.encode(),
+        FITTED_TILES: fitted.model_dump_json().encode(),
+        FITTED_PATIENTS: "\n".join(sorted({digest(name) for field in train for name in field.patients})).encode(),
+    }
+    return save_checkpoint(out, description, model.cpu(), other_files=files)
 
 
 def _pretrained(start: EncoderSpec, seed: int) -> CellNetwork:
@@ -107,7 +109,7 @@ def _pretrained(start: EncoderSpec, seed: int) -> CellNetwork:
     return network
 
 
-def _fit_threshold(network: CellNetwork, train: Sequence[Field], reporter: Reporter) -> None:
+def fit_threshold(network: CellNetwork | SlimCells, train: Sequence[Field], reporter: Reporter) -> None:
     """Sets the height from which a peak is a nucleus to that with the best F on some of the training fields."""
     dotted = [field for field in train if field.dots]
     network.nucleus_threshold.fill_(_THRESHOLDS[0])
@@ -119,11 +121,11 @@ def _fit_threshold(network: CellNetwork, train: Sequence[Field], reporter: Repor
     network.nucleus_threshold.fill_(_THRESHOLDS[np.argmax(counts[:, 0] / np.maximum(counts[:, 1:].sum(axis=1), 1))])
 
 
-def _is_useless(figures: CellFigures) -> bool:
+def is_useless(figures: CellFigures) -> bool:
     return (figures.metrics["f_any"].value or 0) < _USELESS_F
 
 
-def _limits(train: Sequence[Field]) -> tuple[str, ...]:
+def limits_of(train: Sequence[Field]) -> tuple[str, ...]:
     dotted = [(field.source, field.dots) for field in train if field.dots]
     has_benign = any(field.malignant is False for field in train) or any(BENIGN in dots.classes for _, dots in dotted)
     untreated = [_UNTREATED] * all(source == "BRCA-M2C" for source, _ in dotted)

@@ -16,6 +16,7 @@ from dbx_edge.runtime.slides import COARSEST, Slide, open_slide, pixel_size
 from dbx_edge.training.cells.fields import TILING, Field
 from dbx_edge.training.data.dots import Dots, dots_of, is_dot, read_m2c
 from dbx_edge.training.data.items import Item, Omissions
+from dbx_edge.training.data.labels import LabelRules
 from dbx_edge.training.data.layouts import find_items
 from dbx_edge.training.data.patients import BREAKHIS_NAME, UCSB_NAME
 from dbx_edge.training.data.reading import BACH, Source, patients_of
@@ -58,7 +59,7 @@ def read_fields(
 def _fields(item: Item, blank: Field, source: Source, omissions: Omissions) -> Iterator[Field]:
     if item.mask:
         raise InputError(f"{item.where} has a mask. A cell model takes dots, or images called benign or malignant.")
-    known = item.mpp or _known_mpp(item.image)
+    known = known_mpp(item)
     if known and known > COARSEST * TILING.mpp:
         omissions.add("pixels too coarse to show nuclei", item.where)
         return
@@ -69,15 +70,26 @@ def _fields(item: Item, blank: Field, source: Source, omissions: Omissions) -> I
             yield _dotted(blank, item, slide, mpp, read_m2c(item.dots, slide.size_px), whole)
         elif item.annotations:
             yield from _annotated(blank, item, slide, mpp, source, omissions)
-        elif label := source.rules.renamed(item.label or ""):
-            if (malignant := _DIAGNOSES.get(BACH.get(label, label))) is None:
-                raise InputError(
-                    f"{item.where} has the label {item.label!r}. A cell model takes dots, or images called benign or "
-                    f'malignant. Correct it, or pass --label "{item.label}=benign" or the like.'
-                )
+        elif (malignant := diagnosis_in(item, source.rules)) is not None:
             yield replace(blank, pixels=_read(item, slide, mpp, whole), malignant=malignant)
         else:
             omissions.add(f"the label {item.label!r}, as asked", item.where)
+
+
+def diagnosis_in(item: Item, rules: LabelRules) -> bool | None:
+    """Whether an image is called malignant. None if the user has asked to leave its label out."""
+    if item.label is None:
+        raise InputError(f"{item.where} is not called benign or malignant. Put it in a folder of that name.")
+    label = rules.renamed(item.label)
+    if not label:
+        return None
+    malignant = _DIAGNOSES.get(BACH.get(label, label))
+    if malignant is None:
+        raise InputError(
+            f"{item.where} has the label {item.label!r}. A cell model takes dots, or images called benign or "
+            f'malignant. Correct it, or pass --label "{item.label}=benign" or the like.'
+        )
+    return malignant
 
 
 def _public_name(items: Sequence[Item]) -> str | None:
@@ -88,7 +100,11 @@ def _public_name(items: Sequence[Item]) -> str | None:
     return "BRCA-M2C" if all(item.dots and item.image.name.startswith("TCGA") for item in items) else None
 
 
-def _known_mpp(image: Path) -> float | None:
+def known_mpp(item: Item) -> float | None:
+    """The pixel size that its layout or its name implies."""
+    image = item.image
+    if item.mpp:
+        return item.mpp
     if match := BREAKHIS_NAME.fullmatch(image.stem):
         return _BREAKHIS_MPP_AT_1X / max(1, int(match["power"]))
     return _UCSB_MPP if UCSB_NAME.fullmatch(image.stem) else None

@@ -5,17 +5,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
+from dbx_edge.models.judged_cells import JudgedCells
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
-from dbx_edge.runtime.bundle import Tiling
-from dbx_edge.runtime.scoring import BENIGN, LYMPHOCYTE, STROMA, TUMOUR, Cells, find_cells, place_cells, tumour_percents
+from dbx_edge.runtime.bundle import Doubt, Tiling
+from dbx_edge.runtime.scoring import (
+    BENIGN,
+    LYMPHOCYTE,
+    STROMA,
+    TUMOUR,
+    Cells,
+    Glands,
+    find_cells,
+    named_by_malignancy,
+    place_cells,
+    tumour_percents,
+)
 from dbx_edge.runtime.slides import TileGrid, mirrored, resize
 from dbx_edge.training.cells.fields import TILING, Field
+from dbx_edge.training.embedding import device
 
 MATCH_UM = 3.0
 """A find matches a dot within this distance: BRCA-M2C's 6 pixels."""
@@ -27,8 +41,8 @@ KINDS = {
     "stromal": (STROMA,),
 }
 
-CellModel = Callable[[Tiles], Floats]
-"""From tiles to their flattened maps."""
+CellModel = Callable[[Tiles], tuple[Floats, Glands | None]]
+"""From tiles to their flattened maps, and to what its judge says of each, if it has one."""
 
 _BATCH = 16
 
@@ -40,22 +54,46 @@ class Found:
     grid: TileGrid
     percents: Floats
     cells: Cells
+    glands: Glands | None
 
     @property
     def mean_percent(self) -> float:
-        return float(np.average(self.percents, weights=self.grid.boxes(range(len(self.grid)))[:, 2:].prod(axis=1)))
+        return float(np.average(self.percents, weights=self.grid.areas_px()))
+
+
+def as_cell_model(network: torch.nn.Module, doubt: Doubt | None = None) -> CellModel:
+    """A network with a judge needs `doubt`."""
+    network = network.to(device()).eval()
+
+    @torch.no_grad()
+    def run(tiles: Tiles) -> tuple[Floats, Glands | None]:
+        pixels = torch.from_numpy(tiles).to(device())
+        if doubt is None:
+            return network(pixels).cpu().numpy(), None
+        assert isinstance(network, JudgedCells)
+        maps = network.cells(pixels).cpu().numpy()
+        return maps, Glands.of(maps, network.judge(pixels).cpu().numpy(), doubt)
+
+    return run
 
 
 def score_field(model: CellModel, pixels: Pixels, tiling: Tiling = TILING) -> Found:
     grid = TileGrid.at_scale((pixels.shape[1], len(pixels)), (TILING.mpp, TILING.mpp), tiling.size_um)
     boxes = grid.boxes(range(len(grid)))
-    percents, cells = [], []
+    areas, cells, judged = [], [], []
     for start in range(0, len(grid), _BATCH):
         cut = (pixels[y : y + height, x : x + width] for x, y, width, height in boxes[start : start + _BATCH])
-        output = model(np.stack([resize(mirrored(part, grid.tile_px), tiling) for part in cut]))
-        percents.append(tumour_percents(output))
-        cells += find_cells(output)
-    return Found(grid, np.concatenate(percents), place_cells(dict(enumerate(cells)), grid, tiling.size_um))
+        maps, own = model(np.stack([resize(mirrored(part, grid.tile_px), tiling) for part in cut]))
+        areas.append(tumour_percents(maps))
+        cells += find_cells(maps)
+        judged += [own.logits] if own else []
+    percents = np.concatenate(areas)
+    glands = Glands(percents, np.concatenate(judged)) if judged else None
+    if glands:
+        judgement = glands.in_context(grid, np.arange(len(grid)))
+        percents = judgement.cellularity
+        cells = list(map(named_by_malignancy, cells, judgement.malignancy.tolist()))
+    return Found(grid, percents, place_cells(dict(enumerate(cells)), grid, tiling.size_um), glands)
 
 
 def count_matches(field: Field, cells: Cells) -> NDArray[np.int64]:

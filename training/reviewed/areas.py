@@ -1,8 +1,9 @@
 """Finds the scored areas of each slide, splits them by patient, and cuts tiles from them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,25 +15,35 @@ from dbx_edge.models.checkpoint import Checkpoint, Description
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.measurements import AnnotationIndex, grid_shares, read_roi
-from dbx_edge.runtime.patients import endings, patient_key
+from dbx_edge.runtime.measurements import AnnotationIndex, Shape, grid_shares, only_areas, read_annotations, roi_of
+from dbx_edge.runtime.patients import TABLE_SUFFIXES, endings, patient_key, plain
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.slides import TileCutter, TileState, list_slides
+from dbx_edge.runtime.slides import TileCutter, TileGrid, TileState, list_slides
+from dbx_edge.training.cells.reading import diagnosis_in, known_mpp
 from dbx_edge.training.data.dataset import Sample
 from dbx_edge.training.data.items import Item, Omissions
+from dbx_edge.training.data.layouts import find_items
 from dbx_edge.training.data.reading import Source, patients_of
 from dbx_edge.training.data.splits import group_samples
 from dbx_edge.training.predictions import digest, fitted_patients
 
 _HELD_OUT_SHARE, _DRAWS = 0.25, 100
+_MALIGNANT = re.compile(
+    r"malignant|tumou?r|cancer|(invasive )?carcinoma|invasive|(carcinoma )?in[ -]?situ|[dl]cis|i[dl]c"
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Area:
     """One connected area with one score. The score is its mean, and says nothing of any one tile."""
 
-    percent: float
+    percent: float | None
+    """None if it is only called malignant."""
     outline_px: BaseGeometry
+
+    @property
+    def is_malignant(self) -> bool:
+        return self.percent != 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +67,56 @@ class Bag:
     """Some or all of an area's tiles."""
 
     percent: float
+    """100 for an area that is only called malignant."""
     group: int
     tiles: list[AreaTile]
 
+    @property
+    def is_malignant(self) -> bool:
+        return self.percent > 0
+
 
 def find_reviewed(
-    source: Source, roi: Path | None, model: Description, needs_patients: bool, reporter: Reporter
+    source: Source,
+    roi: Path | None,
+    images: Sequence[Path],
+    model: Description,
+    needs_patients: bool,
+    reporter: Reporter,
 ) -> list[ReviewedSlide]:
+    """`source` has slides with areas, or else diagnosed images, as each of `images` has."""
     folder = roi or (source.path if source.path.is_dir() else source.path.parent)
-    index, omissions, owners = AnnotationIndex(folder), Omissions(), dict[Path, Path]()
-    items, areas, contents = [], [], []
+    index = AnnotationIndex(folder)
+    omissions = Omissions()
+    is_table = source.path.suffix.lower() in TABLE_SUFFIXES
+    has_areas = roi is not None or (bool(index.files) and not is_table)
+    found = list(_with_areas(source, index, model, omissions, reporter)) if has_areas else []
+    for data in images if has_areas else (source.path, *images):
+        found += _diagnosed(replace(source, path=data), model, omissions)
+    omissions.report(reporter)
+    if not found:
+        raise InputError(
+            f"{folder} has no reviewed area for any slide. Mark some as healthy or with a percentage. "
+            "If you did so in dbx-serve, pass --roi RESULTS/corrections."
+        )
+    items = [item for item, _ in found]
+    patients = patients_of(items, source.patients, needs_patients)
+    samples = [
+        Sample(list_slides([item.image], masks=False).whole().slides[0].content_hash(), 0, None, item.slide, own, True)
+        for item, own in zip(items, patients, strict=True)
+    ]
+    groups = group_samples(samples, "patient").tolist()
+    return list(map(ReviewedSlide, items, patients, groups, (areas for _, areas in found)))
+
+
+def _with_areas(
+    source: Source, index: AnnotationIndex, model: Description, omissions: Omissions, reporter: Reporter
+) -> Iterator[tuple[Item, tuple[Area, ...]]]:
+    owners: dict[Path, Path] = {}
     for slide in reporter.track("Reading corrections", list_slides([source.path], masks=False).whole().slides):
         name = slide.path.relative_to(source.path).as_posix() if source.path.is_dir() else slide.name
-        if (file := index.find(slide.path)) is None:
+        file = index.find(slide.path)
+        if file is None:
             omissions.add("no corrections", name)
             continue
         if owners.setdefault(file, slide.path) != slide.path:
@@ -76,27 +124,46 @@ def find_reviewed(
                 f"{file} could be for {owners[file]} or {slide.path}. Put it in a folder named as its slide's is."
             )
         with TileCutter(slide.path, model.tiling, source.mpp) as cutter:
-            overrides = read_roi(file, name, cutter.grid, cutter.slide.bounds_origin_px, model).overrides
-        if not overrides:
-            omissions.add("no area that has a class or a percentage", name)
-            continue
-        items.append(Item(slide.path, name, file.name, mpp=source.mpp))
-        areas.append(
-            tuple(Area(own.score.percent, part) for own in overrides for part in shapely.get_parts(own.area_px))
-        )
-        contents.append(slide.content_hash())
-    omissions.report(reporter)
-    if not items:
+            shapes = read_annotations(file).on(name, cutter.grid.slide_px, cutter.slide.bounds_origin_px)
+            areas = _areas(shapes, file, name, cutter.grid, model)
+        if areas:
+            yield Item(slide.path, name, file.name, mpp=source.mpp), areas
+        else:
+            omissions.add("no area that has a class, a percentage or a diagnosis", name)
+
+
+def _areas(shapes: Sequence[Shape], file: Path, slide: str, grid: TileGrid, model: Description) -> tuple[Area, ...]:
+    """Only a judge can learn from an area that is called malignant and has no percentage."""
+    shapes = [shape for shape in shapes if shape.geometry.area]
+    malignant = [s for s in shapes if model.doubt and not s.by_model and _MALIGNANT.fullmatch(plain(s.label or ""))]
+    others = [shape for shape in shapes if all(shape is not own for own in malignant)]
+    # The whole slide stands in for a bed, so that no area is cut off.
+    whole = [replace(shape, geometry=shapely.box(0, 0, *grid.slide_px), label="Tumour bed") for shape in malignant[:1]]
+    roi = roi_of([*others, *whole], file.name, slide, grid, model) if shapes else None
+    if roi is None:
+        return ()
+    scored = [Area(own.score.percent, part) for own in roi.overrides for part in shapely.get_parts(own.area_px)]
+    rest = shapely.union_all([s.geometry for s in malignant]).intersection(roi.outline_px)
+    rest = only_areas(rest.difference(roi.overridden_px) if roi.overrides else rest)
+    return *scored, *(Area(None, part) for part in shapely.get_parts(rest) if part.area)
+
+
+def _diagnosed(source: Source, model: Description, omissions: Omissions) -> Iterator[tuple[Item, tuple[Area, ...]]]:
+    """Each image is one area."""
+    if model.doubt is None:
         raise InputError(
-            f"{folder} has no reviewed area for any slide. Mark some as healthy or with a percentage. "
-            "If you did so in dbx-serve, pass --roi RESULTS/corrections."
+            f"{model.name} has no judge, so it learns only from areas with a class or a percentage, and {source.path} "
+            "has none. If you marked some in dbx-serve, pass --roi RESULTS/corrections."
         )
-    patients = patients_of(items, source.patients, needs_patients)
-    samples = [
-        Sample(own, 0, None, item.slide, names, True)
-        for own, item, names in zip(contents, items, patients, strict=True)
-    ]
-    return list(map(ReviewedSlide, items, patients, group_samples(samples, "patient").tolist(), areas))
+    _, items = find_items(source.path, omissions, source.patients, source.class_level)
+    for item in items:
+        is_malignant = diagnosis_in(item, source.rules)
+        if is_malignant is None:
+            omissions.add(f"the label {item.label!r}, as asked", item.where)
+            continue
+        item = replace(item, mpp=known_mpp(item) or source.mpp)
+        with TileCutter(item.image, model.tiling, item.mpp) as cutter:
+            yield item, (Area(None if is_malignant else 0, shapely.box(0, 0, *cutter.grid.slide_px)),)
 
 
 def split_reviewed(
@@ -114,11 +181,11 @@ def split_reviewed(
     )
     for tested in choices:
         train, test = ([slide for slide in slides if (slide.group in tested) == side] for side in (False, True))
-        if all(len({bool(area.percent) for slide in side for area in slide.areas}) == 2 for side in (train, test)):
+        if all(len({area.is_malignant for slide in side for area in slide.areas}) == 2 for side in (train, test)):
             return train, test
     raise InputError(
-        "It takes healthy areas and areas of tumour, both in patients to learn from and in others to test on. "
-        "Mark some of each on at least two patients, where the model is right too."
+        "It takes healthy areas and areas of tumour, or such images, both in patients to learn from and in others to "
+        "test on. Give some of each from at least two patients, where the model is right too."
     )
 
 
@@ -148,7 +215,7 @@ def cut_bags(
                     inside = shapely.contains_xy(area.outline_px, x + steps * width, y + steps[:, None] * height)
                     if inside.any() and (tile := cutter.cut(index)).state is TileState.TISSUE:
                         tiles.append(AreaTile(tile.pixels, inside))
-                bags += [Bag(area.percent, slide.group, tiles)] * bool(tiles)
-    if len({bool(bag.percent) for bag in bags}) < 2:
+                bags += [Bag(100 if area.percent is None else area.percent, slide.group, tiles)] * bool(tiles)
+    if len({bag.is_malignant for bag in bags}) < 2:
         raise InputError("The healthy areas, or those of tumour, hold no tile that can be scored. Mark larger ones.")
     return bags

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
 
 from dbx_edge.training.data.census import markdown_table
 from dbx_edge.training.reviewed.areas import Bag
@@ -20,10 +21,30 @@ class Comparison:
     """The old and the new model's mean error on an area, in points, for each kind of area."""
     patients: int
     improved: int
+    measure: str
+    aucs: tuple[float, float]
+    """For each model, the chance that an area of tumour gets more than a healthy one."""
 
     @classmethod
-    def of(cls, bags: Sequence[Bag], old: NDArray[np.float64], new: NDArray[np.float64]) -> Self:
-        percents, groups = np.array([bag.percent for bag in bags]), np.array([bag.group for bag in bags])
+    def of_cellularity(cls, bags: Sequence[Bag], old: NDArray[np.float64], new: NDArray[np.float64]) -> Self:
+        return cls._of(bags, np.array([bag.percent for bag in bags]), old, new, "Mean error of an area, points")
+
+    @classmethod
+    def of_malignancy(cls, bags: Sequence[Bag], old: NDArray[np.float64], new: NDArray[np.float64]) -> Self:
+        """`old` and `new` go from 0 to 1."""
+        truth = np.array([100.0 * bag.is_malignant for bag in bags])
+        return cls._of(bags, truth, 100 * old, 100 * new, "Mean error of an area's malignancy, of 100")
+
+    @classmethod
+    def _of(
+        cls,
+        bags: Sequence[Bag],
+        percents: NDArray[np.float64],
+        old: NDArray[np.float64],
+        new: NDArray[np.float64],
+        measure: str,
+    ) -> Self:
+        groups = np.array([bag.group for bag in bags])
         errors, weights = np.abs([old - percents, new - percents]), importance(bags)
 
         def mean(rows: NDArray[np.bool_]) -> tuple[float, float]:
@@ -32,7 +53,9 @@ class Comparison:
 
         kinds = {"Healthy areas": percents == 0, "Areas of tumour": percents > 0, "Both": percents >= 0}
         each = [mean(groups == group) for group in np.unique(groups)]
-        return cls({kind: mean(rows) for kind, rows in kinds.items()}, len(each), sum(b > a for b, a in each))
+        aucs = (float(roc_auc_score(percents > 0, old)), float(roc_auc_score(percents > 0, new)))
+        by_kind = {kind: mean(rows) for kind, rows in kinds.items()}
+        return cls(by_kind, len(each), sum(before > after for before, after in each), measure, aucs)
 
     @property
     def is_better(self) -> bool:
@@ -41,6 +64,7 @@ class Comparison:
 
     def text(self) -> str:
         rows = [[kind, f"{before:.1f}", f"{after:.1f}"] for kind, (before, after) in self.errors.items()]
+        rows.append(["AUC of tumour against healthy", *(f"{auc:.3f}" for auc in self.aucs)])
         tally = f"Its error fell on {self.improved} of {self.patients} held-out patient{'s' * (self.patients > 1)}."
         verdict = f"The new model is no better than the old. {tally}"
         if self.is_better:
@@ -50,4 +74,4 @@ class Comparison:
             worse = (kind for kind, (before, after) in self.errors.items() if after - before >= _LEAST_GAIN)
             verdict += "".join(f" It is worse on {kind.lower()}." for kind in worse)
             verdict += " Areas are often marked where the old model was wrong, so check both on other data too."
-        return f"{markdown_table([['Mean error of an area, points', 'Old model', 'New model'], *rows])}\n\n{verdict}"
+        return f"{markdown_table([[self.measure, 'Old model', 'New model'], *rows])}\n\n{verdict}"

@@ -8,9 +8,12 @@ import torch
 from numpy.typing import NDArray
 
 from dbx_edge.calibration.fitted import FittedTiles
+from dbx_edge.models.cells import STRIDE
 from dbx_edge.models.checkpoint import FORMAT, MODEL_CARD, TUNED, Checkpoint
-from dbx_edge.models.weights import save_checkpoint
-from dbx_edge.runtime.bundle import FITTED_TILES
+from dbx_edge.models.heads import Heads
+from dbx_edge.models.judged_cells import JudgedCells
+from dbx_edge.models.weights import load_heads, save_checkpoint
+from dbx_edge.runtime.bundle import FITTED_TILES, Doubt
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.slides import fingerprint
@@ -18,12 +21,13 @@ from dbx_edge.training.data.census import markdown_table
 from dbx_edge.training.data.splits import STATEMENTS
 from dbx_edge.training.model_card import model_section
 from dbx_edge.training.predictions import FITTED_PATIENTS, digest, fitted_patients
-from dbx_edge.training.reviewed.areas import ReviewedSlide, cut_bags
+from dbx_edge.training.reviewed import judge
+from dbx_edge.training.reviewed.areas import Bag, ReviewedSlide, cut_bags
 from dbx_edge.training.reviewed.comparison import Comparison
 from dbx_edge.training.reviewed.learners import Learner, learner_for
 from dbx_edge.training.reviewed.loop import MOST_TILES, Seen, mean_share, see, train
 
-_ADJUSTED = "It was then adjusted to one laboratory's corrections, and may suit other tissue less."
+_ADJUSTED = "It was then adjusted to one laboratory's labels, and may suit other tissue less."
 _NO_BETTER = "On held-out patients it was no better than the model that it came from."
 
 
@@ -39,7 +43,7 @@ def open_start(model: Path) -> Checkpoint:
 
 def census(train: Sequence[ReviewedSlide], test: Sequence[ReviewedSlide]) -> str:
     def counts(slides: Sequence[ReviewedSlide]) -> list[str]:
-        kinds = [bool(area.percent) for slide in slides for area in slide.areas]
+        kinds = [area.is_malignant for slide in slides for area in slide.areas]
         return [f"{n:,}" for n in (len({s.group for s in slides}), len(slides), kinds.count(False), kinds.count(True))]
 
     rows = [
@@ -57,19 +61,24 @@ def carry_on(
     out: Path,
     seed: int,
     reporter: Reporter,
+    *,
+    keeps_test_out: bool = False,
 ) -> Comparison:
-    """The checkpoint is written even if it is no better. Each of its results then says so."""
-    learner, about = learner_for(start), start.description
-    bags, tested = (
-        cut_bags(slides, about.tiling, learner.side, learner.least_inside, most, reporter)
-        for slides, most in ((learnt_from, MOST_TILES), (test, MOST_TILES // 2))
-    )
-    seen = [see(learner, bag.tiles) for bag in reporter.track("Reading the held-out areas", tested)]
-    old = _percents(learner, seen)
-    train(learner, bags, seed, reporter)
-    # The figures are to be those of the weights as they are stored.
-    learner.heads.load_state_dict(learner.heads.stored_state())
-    comparison = Comparison.of(tested, old, _percents(learner, seen))
+    """The checkpoint is written even if it is no better. Each of its results then says so.
+
+    Once a judge has been compared, it learns from the test patients too, unless `keeps_test_out`.
+    """
+    about = start.description
+    if about.doubt:
+        heads, bags, comparison = _adapt_judge(start, about.doubt, learnt_from, test, seed, reporter, keeps_test_out)
+    else:
+        heads, bags, comparison = _adjust(start, learnt_from, test, seed, reporter)
+    counts = census(learnt_from, test)
+    if about.doubt and not keeps_test_out:
+        learnt_from = [*learnt_from, *test]
+        counts += (
+            "\n\nThe figures are of a judge that had not seen the test patients. This one then learnt from them too."
+        )
     limits = [limit for limit in about.limits if limit not in (_ADJUSTED, _NO_BETTER)]
     limits += [_ADJUSTED, *[_NO_BETTER] * (not comparison.is_better)]
     description = about.model_copy(update={"format": FORMAT, "name": out.resolve().name, "limits": tuple(limits)})
@@ -77,7 +86,7 @@ def carry_on(
         model_section(description),
         "## Training",
         f"Its last layers were adjusted from {about.name} ({start.identity()[:12]}) to reviewed areas. Seed {seed}.",
-        census(learnt_from, test),
+        counts,
         "## Held-out figures",
         comparison.text(),
         *_earlier_card(start),
@@ -95,8 +104,58 @@ def carry_on(
     }
     files |= {TUNED: (start.folder / TUNED).read_bytes()} if about.tuned else {}
     local = {branch: start.folder / spec.folder for branch, spec in about.encoders.items() if spec.folder}
-    save_checkpoint(out, description, learner.heads.cpu(), local, files)
+    save_checkpoint(out, description, heads.cpu(), local, files)
     return comparison
+
+
+def _adjust(
+    start: Checkpoint,
+    learnt_from: Sequence[ReviewedSlide],
+    test: Sequence[ReviewedSlide],
+    seed: int,
+    reporter: Reporter,
+) -> tuple[Heads, list[Bag], Comparison]:
+    """A model without a judge learns each area's percentage. Also returns the bags that it learnt from."""
+    learner = learner_for(start)
+    bags, tested = (
+        cut_bags(slides, start.description.tiling, learner.side, learner.least_inside, most, reporter)
+        for slides, most in ((learnt_from, MOST_TILES), (test, MOST_TILES // 2))
+    )
+    seen = [see(learner, bag.tiles) for bag in reporter.track("Reading the held-out areas", tested)]
+    old = _percents(learner, seen)
+    train(learner, bags, seed, reporter)
+    # The figures are to be those of the weights as they are stored.
+    learner.heads.load_state_dict(learner.heads.stored_state())
+    return learner.heads, bags, Comparison.of_cellularity(tested, old, _percents(learner, seen))
+
+
+def _adapt_judge(
+    start: Checkpoint,
+    doubt: Doubt,
+    learnt_from: Sequence[ReviewedSlide],
+    test: Sequence[ReviewedSlide],
+    seed: int,
+    reporter: Reporter,
+    keeps_test_out: bool,
+) -> tuple[Heads, list[Bag], Comparison]:
+    """A judge learns only whether each area is benign or malignant, so the scale of cellularity stays."""
+    model = load_heads(start)
+    assert isinstance(model, JudgedCells)
+    tiling = start.description.tiling
+    each_slide = judge.MOST_TILES / (len(learnt_from) + len(test))
+    bags, tested = (
+        cut_bags(slides, tiling, tiling.input_px // STRIDE, judge.LEAST_INSIDE, int(each_slide * len(slides)), reporter)
+        for slides in (learnt_from, test)
+    )
+    seen = judge.see(model, bags, seed, reporter)
+    held_out = judge.see(model, tested, seed, reporter)
+    head = judge.adapted_head(model, doubt, bags, seen, seed)
+    old, new = (judge.malignancies(own, doubt, held_out) for own in (model.judge.head, head))
+    if not keeps_test_out:
+        bags = [*bags, *tested]
+        head = judge.adapted_head(model, doubt, bags, [*seen, *held_out], seed)
+    model.judge.head = head
+    return model, bags, Comparison.of_malignancy(tested, old, new)
 
 
 @torch.no_grad()

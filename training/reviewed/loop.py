@@ -72,7 +72,7 @@ def train(learner: Learner, bags: Sequence[Bag], seed: int, reporter: Reporter) 
 def importance(bags: Sequence[Bag]) -> NDArray[np.float64]:
     """Healthy areas and tumour weigh alike, then each patient, and then an area by how much of it was cut."""
     sizes = np.array([sum(tile.inside.mean() for tile in bag.tiles) for bag in bags])
-    kinds = np.array([bool(bag.percent) for bag in bags], np.int64)
+    kinds = np.array([bag.is_malignant for bag in bags], np.int64)
     _, part = np.unique([kinds, [bag.group for bag in bags]], axis=1, return_inverse=True)
     weights = sizes / np.bincount(part, sizes)[part]
     weights /= np.bincount(kinds, weights)[kinds]

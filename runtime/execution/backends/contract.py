@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from dbx_edge.runtime.arrays import Outputs, Tiles
+from dbx_edge.runtime.bundle import Graph
 
 IN_FLIGHT = 2
-"""How many batches a caller may have submitted and not yet collected."""
+"""How many batches a caller keeps submitted, so that the device never waits."""
 
 
 class Pending(Protocol):
@@ -39,8 +40,18 @@ class Backend(Protocol):
     def submit(self, tiles: Tiles, wanted: Sequence[str]) -> Pending:
         """Start a batch and return at once, so that the next can be read meanwhile.
 
-        `wanted` names the graphs whose outputs are to come back. The caller may reuse `tiles` at once.
+        `wanted` names the graphs whose outputs are to come back. Only those run, and what they read.
+        The caller may reuse `tiles` at once.
         """
 
     def close(self) -> None:
         """Wait for running work and free everything. Closing twice is harmless."""
+
+
+def needed_for(graphs: Sequence[Graph], wanted: Sequence[str]) -> list[Graph]:
+    """The wanted graphs and those that feed them, in running order."""
+    needed = set(wanted)
+    for graph in reversed(graphs):
+        if graph.name in needed:
+            needed.add(graph.source)
+    return [graph for graph in graphs if graph.name in needed]

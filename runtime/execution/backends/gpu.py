@@ -18,7 +18,7 @@ import numpy as np
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, Graph
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
-from dbx_edge.runtime.execution.backends.contract import IN_FLIGHT
+from dbx_edge.runtime.execution.backends.contract import IN_FLIGHT, needed_for
 from dbx_edge.runtime.execution.gpu import cuda, nvml
 from dbx_edge.runtime.execution.gpu.devices import Gpu
 from dbx_edge.runtime.progress import Notice, Reporter
@@ -128,7 +128,7 @@ class GpuBackend:
             times = []
             for first_stream, work in (
                 (self._upload_stream, lambda: self._start(slot, len(tiles), wanted)),
-                (self._compute_stream, lambda: self._run_graphs(len(tiles))),
+                (self._compute_stream, lambda: self._run_graphs(len(tiles), wanted)),
             ):
                 device.record(start, first_stream)
                 work()
@@ -168,7 +168,7 @@ class GpuBackend:
             device.record(slot.uploaded, self._upload_stream)
             device.hold_stream(compute, slot.uploaded)
             device.copy(self._addresses[TILES], slot.staging, size, compute)
-            self._run_graphs(count)
+            self._run_graphs(count, wanted)
             for name, pinned in outputs.items():
                 device.download(pinned, self._addresses[name], compute)
             device.record(slot.done, compute)
@@ -185,10 +185,11 @@ class GpuBackend:
 
     def _fit_batch(self, reporter: Reporter, largest: int) -> None:
         """Take the largest batch that the card has memory for, as shown by running one."""
+        everything = [graph.name for graph in self._graphs]
         for self.batch_size in reversed(batch_sizes(largest)):
             try:
                 self._allocate()
-                self.submit(np.zeros((self.batch_size, *self._tile_shape), np.uint8), ()).result()
+                self.submit(np.zeros((self.batch_size, *self._tile_shape), np.uint8), everything).result()
             except GpuMemoryError:
                 if self.batch_size == 1:
                     raise
@@ -227,10 +228,10 @@ class GpuBackend:
             for stream in self._streams:
                 steps.callback(self._device.finish_stream, stream)
 
-    def _run_graphs(self, count: int) -> None:
+    def _run_graphs(self, count: int, wanted: Sequence[str]) -> None:
         # The rows beyond `count` hold earlier tiles. Rows do not affect each other, and those are not downloaded.
         size = next(size for size in self.kernel_batches if size >= count)
-        for graph in self._graphs:
+        for graph in needed_for(self._graphs, wanted):
             source, target = self._addresses[graph.source], self._addresses[graph.name]
             self._executor.enqueue(graph, self._input_shape(graph, size), source, target, self._scratch)
 

@@ -10,6 +10,7 @@ import cpuinfo
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, Graph
 from dbx_edge.runtime.errors import BackendError
+from dbx_edge.runtime.execution.backends.contract import needed_for
 from dbx_edge.runtime.system import extras
 
 ort = extras.load("onnxruntime", "onnxruntime")
@@ -38,11 +39,12 @@ class OnnxRuntimeBackend:
         self, graphs: Sequence[Graph], files: Mapping[str, Path], threads: int | None, batch: int | None = None
     ) -> None:
         self.batch_size = batch or 8
+        self._graphs = graphs
         try:
-            self._sessions = [
-                (graph, ort.InferenceSession(files[graph.name], session_options(threads), ["CPUExecutionProvider"]))
+            self._sessions = {
+                graph.name: ort.InferenceSession(files[graph.name], session_options(threads), ["CPUExecutionProvider"])
                 for graph in graphs
-            ]
+            }
         except ORT_ERRORS as error:
             raise BackendError(f"ONNX Runtime cannot load the graphs: {error}. Try --backend openvino.") from error
         self.hardware: str = cpuinfo.get_cpu_info().get("brand_raw", "unknown processor")
@@ -57,12 +59,13 @@ class OnnxRuntimeBackend:
         # A batch of a large model takes many seconds, which Ctrl-C should not wait for.
         self._run_options.terminate = True
         self._worker.shutdown(cancel_futures=True)
-        self._sessions = []
+        self._sessions = {}
 
     def _infer(self, tiles: Tiles, wanted: Sequence[str]) -> Outputs:
         values: dict[str, Any] = {TILES: tiles}
         try:
-            for graph, session in self._sessions:
+            for graph in needed_for(self._graphs, wanted):
+                session = self._sessions[graph.name]
                 (values[graph.name],) = session.run(
                     None, {session.get_inputs()[0].name: values[graph.source]}, self._run_options
                 )

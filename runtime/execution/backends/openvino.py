@@ -1,4 +1,4 @@
-"""The tuned CPU backend: all graphs compiled as one model, and by default one tile at a time on each core."""
+"""The tuned CPU backend: each branch of graphs as one compiled model, by default one tile at a time on each core."""
 
 import os
 import platform
@@ -6,6 +6,7 @@ import queue
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,11 @@ from dbx_edge.runtime.system import extras
 
 ov = extras.load("openvino", "cpu")
 
+_FLOPS_AT_ONCE = 9e9
+_MOST_AT_ONCE = 16
+_THIN_FLOPS, _THIN_ROWS = 6e8, 8
+"""So thin a model spends much of its time on the call and on fetching weights, which several tiles can share."""
+
 
 def supports_bf16() -> bool:
     return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -29,18 +35,18 @@ def supports_bf16() -> bool:
 
 @dataclass(frozen=True)
 class _Batch:
-    tiles: list[Future[Outputs]]
+    parts: list[Future[Outputs]]
 
     def result(self) -> Outputs:
         try:
-            rows = [tile.result() for tile in self.tiles]
+            rows = [part.result() for part in self.parts]
         except RuntimeError as error:
             raise BackendError(f"OpenVINO failed on a batch: {error}. Check the free memory.") from error
         return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
     def cancel(self) -> None:
-        for tile in self.tiles:
-            tile.cancel()
+        for part in self.parts:
+            part.cancel()
 
 
 class OpenVinoBackend:
@@ -63,64 +69,94 @@ class OpenVinoBackend:
             "INFERENCE_NUM_THREADS": threads or 0,
         }
         config |= {"NUM_STREAMS": str(settings.streams)} if settings.streams else {}
-        self._rows = settings.batch or 1
-        self.kernel_batches = [self._rows] if self._rows > 1 else []
+        flops = sum(graph.flops for graph in graphs)
+        rows = settings.batch or (_THIN_ROWS if flops < _THIN_FLOPS else 1)
+        self.kernel_batches = [rows] if rows > 1 else []
         self.hardware: str = core.get_property("CPU", "FULL_DEVICE_NAME").strip()
         self.versions = {"openvino": str(ov.__version__)}
 
-        def compile_anew() -> Any:
-            model = _join(core, graphs, files, self._rows)
+        def compile_anew(branch: Sequence[Graph]) -> Any:
+            model = _join(core, branch, files, rows)
             if path.arithmetic == "fp16":
                 openvino_half.round_to_half(model)
             elif path.variant == "int8":
                 openvino_int8.tune(core, model)
             return core.compile_model(model, "CPU", config)
 
-        try:
+        def load(branch: Sequence[Graph]) -> Any:
             if identity is None or _weight_bytes(graphs, path) > openvino_cache.LARGEST_BYTES:
-                compiled = compile_anew()
-            else:
-                abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-                machine = (
-                    platform.node(),
-                    os.cpu_count(),
-                    self.hardware,
-                    abilities,
-                    self.versions,
-                    version("dbx-edge"),
-                )
-                facts = repr((identity, graphs, config, self._rows, machine))
-                compiled = openvino_cache.compiled_model(core, config, facts, compile_anew)
+                return compile_anew(branch)
+            abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+            machine = (platform.node(), os.cpu_count(), self.hardware, abilities, self.versions, version("dbx-edge"))
+            facts = repr((identity, branch, config, rows, machine))
+            return openvino_cache.compiled_model(core, config, facts, partial(compile_anew, branch))
+
+        try:
+            self._branches = [_Branch(branch, load(branch)) for branch in branches_of(graphs)]
         except RuntimeError as error:
             raise BackendError(
                 f"OpenVINO cannot load the {path.variant} graphs: {error}. Try --backend onnxruntime."
             ) from error
-        streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self.batch_size: int = streams * self._rows * -(-8 // (streams * self._rows))
-        self._positions = {graph.name: position for position, graph in enumerate(graphs)}
-        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for _ in range(streams):
-            self._idle.put(compiled.create_infer_request())
-        # OpenVINO's bindings set up their numpy types on first use, and deadlock if two threads get there together.
-        self._infer(np.zeros(tuple(compiled.input().shape), np.uint8), tuple(self._positions))
+        streams = self._branches[0].streams
+        # Handing work to a thread costs as much as a tenth of a small model's tile, so those go several at a time.
+        runs = int(np.clip(_FLOPS_AT_ONCE // (rows * flops or 1), 1, -(-_MOST_AT_ONCE // rows)))
+        self._tiles_at_once = rows * runs
+        least = streams * self._tiles_at_once
+        self.batch_size: int = least * -(-8 // least)
         self._workers = ThreadPoolExecutor(streams, thread_name_prefix="dbx-openvino")
 
     def submit(self, tiles: Tiles, wanted: Sequence[str]) -> _Batch:
-        parts = (tiles[start : start + self._rows].copy() for start in range(0, len(tiles), self._rows))
+        size = self._tiles_at_once
+        parts = (tiles[start : start + size].copy() for start in range(0, len(tiles), size))
         return _Batch([self._workers.submit(self._infer, part, wanted) for part in parts])
 
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
-        self._idle = queue.SimpleQueue()
+        self._branches = []
 
     def _infer(self, tiles: Tiles, wanted: Sequence[str]) -> Outputs:
+        return {name: values for branch in self._branches for name, values in branch.infer(tiles, wanted).items()}
+
+
+class _Branch:
+    """A graph that takes tiles, and those that follow from it. As many threads may use it as it has streams."""
+
+    def __init__(self, graphs: Sequence[Graph], compiled: Any) -> None:
+        self._graphs = graphs
+        self.streams: int = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(self.streams):
+            self._idle.put(compiled.create_infer_request())
+        # OpenVINO's bindings set up their numpy types on first use, and deadlock if two threads get there together.
+        self.infer(np.zeros(tuple(compiled.input().shape), np.uint8), [graph.name for graph in graphs])
+
+    def infer(self, tiles: Tiles, wanted: Sequence[str]) -> Outputs:
+        asked = [(position, graph) for position, graph in enumerate(self._graphs) if graph.name in wanted]
+        if not asked:
+            return {}
+        outputs = {graph.name: np.empty((len(tiles), graph.width), np.float32) for _, graph in asked}
         request = self._idle.get()
         try:
-            full = tiles if len(tiles) == self._rows else np.resize(tiles, (self._rows, *tiles.shape[1:]))
-            request.infer([full], share_inputs=True, share_outputs=True)
-            return {name: request.get_output_tensor(self._positions[name]).data[: len(tiles)].copy() for name in wanted}
+            held = request.get_input_tensor().data
+            for start in range(0, len(tiles), len(held)):
+                # Any further rows hold earlier tiles. Rows do not affect each other.
+                part = tiles[start : start + len(held)]
+                held[: len(part)] = part
+                request.infer(share_outputs=True)
+                for position, graph in asked:
+                    values = request.get_output_tensor(position).data
+                    outputs[graph.name][start : start + len(part)] = values[: len(part)]
         finally:
             self._idle.put(request)
+        return outputs
+
+
+def branches_of(graphs: Sequence[Graph]) -> list[list[Graph]]:
+    """Each graph that takes tiles, with those that follow from it."""
+    roots: dict[str, str] = {}
+    for graph in graphs:
+        roots[graph.name] = roots.get(graph.source, graph.name)
+    return [[graph for graph in graphs if roots[graph.name] == root] for root in dict.fromkeys(roots.values())]
 
 
 def _weight_bytes(graphs: Sequence[Graph], path: ExecutionPath) -> int:

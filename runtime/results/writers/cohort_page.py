@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote_to_bytes
 from markupsafe import Markup
 
 from dbx_edge.runtime.results.notices import DEMONSTRATION, MODEL_LIMIT, RESEARCH_USE
+from dbx_edge.runtime.results.summary import FINDING_WORDS
 from dbx_edge.runtime.results.writers.cohort_table import Row
 from dbx_edge.runtime.results.writers.pages import data_url, render
 
@@ -39,11 +40,14 @@ def page_shape(row: Row) -> tuple[list[str], list[str]]:
 def page_cells(row: Row) -> str:
     """JSON that is safe in a page: the folder, its page, and for each column its text and then its value or notes."""
     notes = [row["cause"], row.get("class"), row.get("is_node") and "lymph node"]
+    to_check = row.get("places_to_check") or 0
+    finding = [FINDING_WORDS.get(row.get("finding") or "", ""), *[f"{to_check:,} to check"] * bool(to_check)]
     notes += [row.get("roi") and f"{'corrected ' * row.get('corrected', 0)}with {row['roi']}"]
     notes += ["no tissue found"] * (row.get("tiles") == 0 and row["status"] == "complete")
     cells = {
         "slide": [row["path"] or row["slide"], *[row["folder"]] * (row["folder"] != row["slide"])],
         "status": [row["status"], *filter(None, notes)],
+        **({"finding": finding} if row.get("finding") else {}),
         **_figures(row),
     }
     if "model" in row:
@@ -83,6 +87,7 @@ def cohort_page(
         at_once=ROWS_AT_ONCE,
         counts={status: counts.get(status, 0) for status in _STATUSES if status in counts or status == "failed"},
         figures=titles,
+        has_findings=any('"finding":[' in row for row in rows),
         notices=[*dict.fromkeys(text for _, _, texts in shapes for text in texts), RESEARCH_USE],
     )
 

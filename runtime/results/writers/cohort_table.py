@@ -38,6 +38,9 @@ def cohort_row(columns: Row, summary: Summary | None, page: str | None) -> Row:
         return row
     model, foci = summary.model, summary.separate_foci
     row |= {key: getattr(summary, key) for key in (*_FIGURES, *_FINDINGS, "backend", "precision", "reference")}
+    to_check = summary.places_to_check
+    row |= {"finding": summary.finding, "places_to_check": None if to_check is None else len(to_check)}
+    row["doubtful_places"] = sum(place.reason == "doubtful" for place in to_check or ())
     row |= {"model": model.name, "model_id": model.id[:12], "model_status": model.status, "gate": summary.gate.verdict}
     row |= {"sha256": summary.source and summary.source.sha256, "roi": summary.roi and summary.roi.file}
     row |= {"separate_foci": None if foci is None else len(foci)}
@@ -83,7 +86,7 @@ def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
 
     columns = ["slide", "status", *_FIGURES, *starting("fraction_"), *_LATER, "separate_foci", "roi"]
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
-    return [*columns, "path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW]
+    return [*columns, "path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW, "finding", "places_to_check"]
 
 
 def table_line(row: Row, columns: Sequence[str]) -> bytes:

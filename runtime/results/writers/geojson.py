@@ -54,6 +54,8 @@ def _tiles(slide: ScoredSlide, measured: Measurements, summary: Summary) -> Iter
     ]
     columns = {f"prob_{name}": values for name, values in zip(names, slide.probabilities.T, strict=True)}
     columns |= {} if slide.cellularity is None else {"cellularity": slide.cellularity}
+    columns |= {} if slide.doubtful is None else {"doubtful": slide.doubtful}
+    columns |= {} if slide.malignancy is None else {"malignancy": slide.malignancy}
     columns |= {"by_student": slide.by_student.astype("f4")} if slide.is_screened else {}
     if slide.uncorrected and slide.uncorrected.cellularity is not None:
         columns["model_cellularity"] = slide.uncorrected.cellularity

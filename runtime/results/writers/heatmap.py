@@ -4,13 +4,14 @@ import textwrap
 import unicodedata
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.measurements import Measurements
-from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.colours import LEFT_OUT, ramp, tile_colours
+from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
+from dbx_edge.runtime.results.writers.colours import DOUBT_COLOUR, LEFT_OUT, is_shown_doubtful, ramp, tile_colours
 from dbx_edge.runtime.results.writers.pages import encoded
 from dbx_edge.runtime.scoring import ScoredSlide
 
@@ -74,8 +75,9 @@ def write_heatmap(slide: ScoredSlide, _measured: Measurements, summary: Summary,
     if slide.grid.mpp:
         _draw_scale_bar(pen, _MARGIN, below, grid.tile_px[0] * slide.grid.mpp[0] / cell[0], panel // 3)
     _draw_legend(pen, right, below, slide)
-    _draw_left_out(pen, _MARGIN, below + 3 * _LINE, slide)
-    page.save(path, "PNG", compress_level=2)
+    _draw_other_colours(pen, _MARGIN, below + 3 * _LINE, slide)
+    # Pillow tries every filter on every row, which takes twice as long.
+    path.write_bytes(imagecodecs.png_encode(np.asarray(page), level=1, filter=imagecodecs.PNG.FILTER.SUB))
 
 
 def _title(summary: Summary) -> str:
@@ -96,7 +98,8 @@ def _headline(slide: ScoredSlide, summary: Summary) -> str:
     )
     figure = "" if mean is None else f", mean cellularity {mean:.1f}%"
     marks = "PARTIAL: " * bool(summary.cause) + "CORRECTED: " * bool(summary.corrections)
-    return f"{marks}{found}{figure}. Model {slide.manifest.name}, {slide.provenance.path}."
+    finding = f"{FINDING_WORDS[summary.finding]}. " if summary.finding else ""
+    return f"{marks}{finding}{found}{figure}. Model {slide.manifest.name}, {slide.provenance.path}."
 
 
 def _printable(text: str) -> str:
@@ -124,9 +127,11 @@ def _draw_legend(pen: ImageDraw.ImageDraw, x: int, y: int, slide: ScoredSlide) -
     pen.text((x, y + 2 * _LINE), f"{meaning} of each tile. Grey and white were not scored.", _INK)
 
 
-def _draw_left_out(pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide) -> None:
-    for state, (name, colour) in LEFT_OUT.items():
-        if count := len(slide.tiles_in(state)):
+def _draw_other_colours(pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide) -> None:
+    kinds = [("Doubtful", DOUBT_COLOUR, int(is_shown_doubtful(slide).sum()))]
+    kinds += [(name, colour, len(slide.tiles_in(state))) for state, (name, colour) in LEFT_OUT.items()]
+    for name, colour, count in kinds:
+        if count:
             pen.rectangle((x, y + 3, x + 14, y + 17), colour)
             pen.text((x + 20, y), text := f"{name}: {count:,}", _INK)
             x += 40 + pen.textlength(text)

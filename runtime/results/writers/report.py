@@ -17,17 +17,19 @@ from shapely.geometry.base import BaseGeometry
 from dbx_edge.runtime.measurements import Measurements, find_stops
 from dbx_edge.runtime.patients import Case
 from dbx_edge.runtime.results.notices import faults
-from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
 from dbx_edge.runtime.results.writers.colours import (
     CELL_COLOURS,
+    DOUBT_COLOUR,
     LEFT_OUT,
     RAMP,
     area_colour,
     class_colours,
+    is_shown_doubtful,
     tile_colours,
 )
 from dbx_edge.runtime.results.writers.pages import data_url, encoded, render
-from dbx_edge.runtime.scoring import CELL_CLASSES, MOST_CELLULAR, ScoredSlide, on_slide_only
+from dbx_edge.runtime.scoring import CELL_CLASSES, DOUBTFUL, MOST_CELLULAR, ScoredSlide, on_slide_only
 from dbx_edge.runtime.slides import TileState
 
 _LAYER_PX = 1500
@@ -104,6 +106,8 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "probabilities": _packed(np.rint(slide.probabilities * 65535).astype("<u2")),
         "cellularity": _hundredths(slide),
         "modelCellularity": _hundredths(slide.uncorrected),
+        "doubtful": None if slide.doubtful is None else _packed(np.rint(slide.doubtful * 100).astype("<u2")),
+        "malignancy": None if slide.malignancy is None else _packed(np.rint(slide.malignancy * 100).astype(np.uint8)),
         "stops": find_stops(slide, measured),
         "largestTile": 224,
         "byStudent": _packed(slide.by_student.astype(np.uint8)) if slide.is_screened else None,
@@ -126,6 +130,9 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "left_out": _layer(slide, painted * ~is_glass),
         "kinds": [(name, colour[:3], int(np.sum(states == state))) for state, (name, colour) in _LEFT_OUT.items()],
         "state_names": {state.word: name for state, (name, _) in LEFT_OUT.items()},
+        "finding": FINDING_WORDS.get(summary.finding or ""),
+        "to_check": measured.to_check,
+        "doubt_colour": DOUBT_COLOUR if is_shown_doubtful(slide).any() else None,
         "faults": len(faults(slide, measured)),
         "ramp": RAMP.tolist() if slide.cellularity is not None else None,
         "cell_colours": dict(zip(CELL_CLASSES, CELL_COLOURS, strict=True)),
@@ -193,6 +200,8 @@ def _caption(slide: ScoredSlide, gallery: str, index: int) -> list[str]:
     row, own = bisect_left(slide.scored, index), (slide.uncorrected or slide).cellularity
     if slide.cellularity is not None and own is not None and slide.cellularity[row] != own[row]:
         return [f"corrected to {slide.cellularity[row]:.0f}%", f"the model gave {own[row]:.0f}%"]
+    if gallery == DOUBTFUL and slide.doubtful is not None and slide.malignancy is not None:
+        return [f"{slide.doubtful[row]:.0f}% doubtful", f"malignancy {slide.malignancy[row]:.2f}"]
     if gallery == MOST_CELLULAR and own is not None:
         return [f"{'about ' * bool(slide.by_student[row])}{own[row]:.0f}% cellularity"]
     (first, sure), (second, _) = sorted(

@@ -7,7 +7,8 @@ import numpy as np
 
 from dbx_edge.runtime.measurements import Measurements, grid_shares
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.scoring import CELL_CLASSES, ScoredSlide
+from dbx_edge.runtime.results.writers.columns import decimals, lines, words
+from dbx_edge.runtime.scoring import BENIGN, CELL_CLASSES, TUMOUR, ScoredSlide
 
 _CELLS_AT_ONCE = 50_000
 
@@ -18,6 +19,8 @@ def write_tiles(slide: ScoredSlide, measured: Measurements, summary: Summary, pa
         columns[f"prob_{tile_class.name}"] = [f"{value:.7f}" for value in values.tolist()]
     if slide.cellularity is not None:
         columns["cellularity"] = [f"{value:.3f}" for value in slide.cellularity.tolist()]
+    if slide.doubtful is not None:
+        columns["doubtful"] = [f"{value:.3f}" for value in slide.doubtful.tolist()]
     if measured.roi:
         columns["roi_share"] = [f"{value:.4f}" for value in measured.roi.shares[list(slide.scored)].tolist()]
     if (roi := measured.roi) and summary.corrections and (own := (slide.uncorrected or slide).cellularity) is not None:
@@ -40,13 +43,20 @@ def write_tiles(slide: ScoredSlide, measured: Measurements, summary: Summary, pa
 def write_cells(slide: ScoredSlide, _measured: Measurements, summary: Summary, path: Path) -> None:
     cells, own = slide.cells, (slide.uncorrected or slide).cells
     assert cells is not None and own is not None
-    endings = [f",{name}\n" if summary.corrections else "\n" for name in CELL_CLASSES]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(f"x,y,class,score{',model_class' * bool(summary.corrections)}\n")
+    malignancy = np.zeros(len(slide.grid), np.float32)
+    header = ["x", "y", "class", "score", *["model_class"] * bool(summary.corrections)]
+    if slide.malignancy is not None:
+        malignancy[list(slide.scored)] = slide.malignancy
+        header.append("malignancy")
+    with path.open("wb") as file:
+        file.write(f"{','.join(header)}\n".encode())
         for start in range(0, len(cells), _CELLS_AT_ONCE):
-            part = np.s_[start : start + _CELLS_AT_ONCE]
-            rows = zip(cells[part].tolist(), own["class"][part].tolist(), strict=True)
-            lines = [
-                f"{x:.1f},{y:.1f},{CELL_CLASSES[kind]},{score:.3f}{endings[was]}" for (x, y, kind, score), was in rows
-            ]
-            file.write("".join(lines))
+            part = cells[start : start + _CELLS_AT_ONCE]
+            columns = [decimals(part["x"], 1), decimals(part["y"], 1), words(CELL_CLASSES, part["class"])]
+            columns.append(decimals(part["score"], 3))
+            if summary.corrections:
+                columns.append(words(CELL_CLASSES, own["class"][start : start + _CELLS_AT_ONCE]))
+            if slide.malignancy is not None:
+                tiles = slide.grid.tiles_at(np.column_stack([part["x"], part["y"]]))
+                columns.append(decimals(malignancy[tiles] * np.isin(part["class"], (TUMOUR, BENIGN)), 3))
+            file.write(lines(columns))

@@ -125,9 +125,12 @@ class TiffLevel:
         self._tile.cache_clear()
 
     def _assemble(self, left: int, top: int, width: int, height: int) -> Pixels:
-        (across, down), region = self._tile_px, np.full((height, width, 3), GLASS[0], np.uint8)
+        across, down = self._tile_px
         first_x, right = max(left, 0), min(left + width, self._stored_px[0])
         first_y, bottom = max(top, 0), min(top + height, self._stored_px[1])
+        region = np.empty((height, width, 3), np.uint8)
+        if (right - first_x, bottom - first_y) != (width, height):
+            region.fill(GLASS[0])
         for y in range(first_y - first_y % down, bottom if bottom > first_y else 0, down):
             for x in range(first_x - first_x % across, right if right > first_x else 0, across):
                 with self._turn:

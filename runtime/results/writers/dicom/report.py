@@ -13,7 +13,7 @@ from pydicom.sr.coding import Code
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.measurements import Extent, Measurements
-from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
 from dbx_edge.runtime.results.writers.dicom.parametric_map import CELLULARITY
 from dbx_edge.runtime.results.writers.dicom.source import SourceImage, short, term
 
@@ -70,11 +70,15 @@ def _whole_slide(source: SourceImage, summary: Summary, algorithm: Any) -> Any:
     if summary.scored_area_mm2 is not None:
         figures.append(hd.sr.Measurement(codes.SCT.Area, round(summary.scored_area_mm2, 6), _MM2))
     status = term(summary.status.upper(), f"{summary.status.capitalize()} result")
+    evaluations = [hd.sr.QualitativeEvaluation(term("STATUS", "Status of the result"), status)]
+    if summary.finding:
+        finding = term(summary.finding.upper(), FINDING_WORDS[summary.finding])
+        evaluations.append(hd.sr.QualitativeEvaluation(term("FINDING", "Finding of the model"), finding))
     group = hd.sr.MeasurementsAndQualitativeEvaluations(
         hd.sr.TrackingIdentifier(identifier="Scored tissue"),
         algorithm_id=algorithm,
         measurements=figures,
-        qualitative_evaluations=[hd.sr.QualitativeEvaluation(term("STATUS", "Status of the result"), status)],
+        qualitative_evaluations=evaluations,
         source_images=[hd.sr.SourceImageForMeasurementGroup.from_source_image(source.data)],
     )
     outlined = [f"Only the tissue inside the outline in {summary.roi.file} is measured."] if summary.roi else []

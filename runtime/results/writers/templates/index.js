@@ -42,7 +42,7 @@ function tableRow([folder, page, cells]) {
 function choose() {
   all ??= JSON.parse(byId("data").textContent);
   const words = byId("find").value.toLowerCase();
-  const matches = ([, , { slide, status }]) => [...slide, ...status].join(" ").toLowerCase().includes(words);
+  const matches = ([, , { slide, status, finding = [] }]) => [...slide, ...status, ...finding].join(" ").toLowerCase().includes(words);
   chosen = all.filter(matches);
   const header = document.querySelector("th[aria-sort]");
   if (!header) return;

@@ -13,6 +13,8 @@ function readData() {
     probabilities: unpack(data.probabilities, Uint16Array),
     cellularity: unpack(data.cellularity, Uint16Array),
     own: unpack(data.modelCellularity, Uint16Array),
+    doubtful: unpack(data.doubtful, Uint16Array),
+    malignancy: unpack(data.malignancy, Uint8Array),
     byStudent: unpack(data.byStudent, Uint8Array),
     rows: new Map(Array.from(unpack(data.scored, Uint32Array), (tile, row) => [tile, row])),
   };
@@ -67,6 +69,8 @@ function describe(tile) {
   const isCorrected = scores.own && scores.own[row] !== scores.cellularity[row];
   const share = (k) => (100 * scores.probabilities[row * data.classes.length + k]) / 65535;
   const lines = isCorrected ? [`Corrected. The model gave ${percent(scores.own)}`] : data.classes.map((own, k) => `Chance of ${own.name}: ${share(k).toFixed(1)}%`);
+  // The classes' chances allow for the error in area alone, so beside doubt they would look too sure.
+  if (scores.doubtful?.[row] >= 50 && !isCorrected) lines.splice(0, lines.length, `Doubtful epithelium ${percent(scores.doubtful)}`, `Malignancy ${(scores.malignancy[row] / 100).toFixed(2)}`);
   if (scores.cellularity) lines.unshift(`Cellularity ${percent(scores.cellularity)}`);
   if (scores.byStudent) lines.push(`Scored by the ${scores.byStudent[row] ? "student" : "teacher"}`);
   return [...lines, place].join("\n");
@@ -182,7 +186,7 @@ document.addEventListener("click", (event) => {
   if (!button) return;
   actions[button.id]?.();
   if (button.dataset.tile) find(boxOf(Number(button.dataset.tile)), "", Number(button.dataset.tile));
-  if (button.dataset.box) find(button.dataset.box.split(" ").map(Number), button.dataset.title);
+  if (button.dataset.box) find(button.dataset.box.split(" ").map(Number), button.dataset.title, button.dataset.described && Number(button.dataset.described));
 });
 byId("opacity").addEventListener("input", (event) => frame.style.setProperty("--heat", event.target.value / 100));
 for (const box of document.querySelectorAll("[data-layer]")) {

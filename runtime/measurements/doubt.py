@@ -1,0 +1,107 @@
+"""What a slide holds, in one word, and the places that need a pathologist's look."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbx_edge.runtime.measurements.bed import Findings
+from dbx_edge.runtime.measurements.components import Place, label
+from dbx_edge.runtime.measurements.gaps import Gap
+from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, Map, grow_regions
+from dbx_edge.runtime.measurements.tissue import Tissue
+from dbx_edge.runtime.slides import TileGrid
+
+Finding: TypeAlias = Literal["tumour", "doubtful", "no_tumour"]
+Reason: TypeAlias = Literal["speck", "doubtful", "left_out"]
+
+LEAST_DOUBTFUL_MM2 = 0.004
+"""Of epithelium, for a patch of doubt to be a place: about twenty cells."""
+
+_REACH_TILES = 2
+"""Patches that come within twice this of each other are one place, since one view shows both."""
+
+
+@dataclass(frozen=True)
+class PlaceToCheck(Place):
+    reason: Reason
+    """A place with both a speck and doubt is a speck."""
+    malignancy: float | None = None
+    """The mean over its epithelium, if the model gives one."""
+    expected_tumour_mm2: float | None = None
+    """Its epithelium, weighted by malignancy. None where the tissue was left out."""
+    tile: int | None = None
+    """The grid's index of its most suspect tile."""
+
+
+def places_to_check(tissue: Tissue, found: Findings, gaps: Sequence[Gap]) -> list[PlaceToCheck]:
+    """The most suspect first. Tissue that was left out comes last, and only where no tumour was found."""
+    suspect = sorted(_suspect_places(tissue, found), key=lambda place: -(place.expected_tumour_mm2 or 0))
+    if _has_tumour(found):
+        return suspect
+    left_out = (place for gap in gaps for place in gap.places if gap.could_hide_tumour)
+    return [*suspect, *(PlaceToCheck(place.tiles, place.box_px, "left_out") for place in left_out)]
+
+
+def finding_of(found: Findings, to_check: Sequence[PlaceToCheck]) -> Finding:
+    if _has_tumour(found):
+        return "tumour"
+    return "doubtful" if to_check else "no_tumour"
+
+
+def patches_of_doubt(grid: TileGrid, mpp: tuple[float, float], doubtful: Map) -> NDArray[np.bool_]:
+    """The tiles of those that are large enough to check. They grow as regions of tumour do."""
+    in_patch = np.zeros(len(grid), bool)
+    areas_mm2 = grid.areas_px() * mpp[0] * mpp[1] / 1e6 * doubtful.ravel() / 100
+    for region in grow_regions(grid, mpp, doubtful, doubtful, BY_CELLULARITY):
+        in_patch[region.tiles] = areas_mm2[region.tiles].sum() >= LEAST_DOUBTFUL_MM2
+    return in_patch
+
+
+def _has_tumour(found: Findings) -> bool:
+    # A node's deposits are listed as specks, whatever their size.
+    return any(not region.is_speck for region in (*found.regions, *found.specks))
+
+
+def _suspect_places(tissue: Tissue, found: Findings) -> Iterator[PlaceToCheck]:
+    grid = tissue.grid
+    is_speck = np.zeros(len(grid), bool)
+    for speck in found.specks:
+        is_speck[speck.tiles] = True
+    is_suspect = is_speck | _doubtful_tiles(tissue, found)
+    numbers = label(grid.grown(is_suspect, _REACH_TILES).reshape(grid.rows, -1), diagonal=True).ravel() * is_suspect
+    tiles = np.flatnonzero(numbers)
+    tiles = tiles[np.argsort(numbers[tiles], kind="stable")]
+    for own in np.split(tiles, np.flatnonzero(np.diff(numbers[tiles])) + 1) if len(tiles) else ():
+        yield _place(tissue, own, "speck" if is_speck[own].any() else "doubtful")
+
+
+def _doubtful_tiles(tissue: Tissue, found: Findings) -> NDArray[np.bool_]:
+    """Inside the model's own bed, doubt counts by the best estimate and needs no look of its own."""
+    if tissue.doubtful is None:
+        return np.zeros(len(tissue.grid), bool)
+    doubtful = tissue.doubtful
+    if found.bed and found.bed.source == "model":
+        doubtful = doubtful * (found.bed.shares < 0.5).reshape(doubtful.shape)
+    return patches_of_doubt(tissue.grid, tissue.mpp, doubtful)
+
+
+def _place(tissue: Tissue, tiles: NDArray[np.int64], reason: Reason) -> PlaceToCheck:
+    percents = tissue.cellularity.ravel()[tiles]
+    if tissue.doubtful is not None:
+        percents = np.maximum(percents, tissue.doubtful.ravel()[tiles])
+    boxes = tissue.grid.boxes(tiles)
+    epithelium_mm2 = percents / 100 * boxes[:, 2:].prod(axis=1) * tissue.mpp[0] * tissue.mpp[1] / 1e6
+    expected_mm2 = epithelium_mm2 if tissue.malignancy is None else epithelium_mm2 * tissue.malignancy.ravel()[tiles]
+    left, top = boxes[:, :2].min(axis=0).tolist()
+    right, bottom = (boxes[:, :2] + boxes[:, 2:]).max(axis=0).tolist()
+    return PlaceToCheck(
+        tiles=len(tiles),
+        box_px=(left, top, right - left, bottom - top),
+        reason=reason,
+        malignancy=None if tissue.malignancy is None else float(expected_mm2.sum() / (epithelium_mm2.sum() or 1)),
+        expected_tumour_mm2=float(expected_mm2.sum()),
+        tile=int(tiles[expected_mm2.argmax()]),
+    )

@@ -1,0 +1,141 @@
+import csv
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from PIL import Image
+from scipy import ndimage, special
+
+from dbx_edge.runtime.patients import SlideFigures, read_case_table, work_out
+from dbx_edge.runtime.progress import SILENT
+from dbx_edge.runtime.results import ResultFolder, result_of
+from dbx_edge.runtime.results.writers.cohort_table import cohort_row
+from dbx_edge.runtime.results.writers.colours import DOUBT_COLOUR
+from dbx_edge.runtime.results.writers.columns import decimals, lines, words
+from dbx_edge.runtime.scoring import Glands
+from dbx_edge.runtime.slides import TileGrid
+from dbx_edge.runtime.stream.live_scores import LiveScores
+from tests.runtime.judged import BENIGN, LIKELY, SURE, UNSURE, judged
+from tests.runtime.test_roi import labelled
+
+SMALL = TileGrid((5 * 256, 4 * 256), (256, 256))
+
+
+def boxes(result):
+    return [(place["reason"], *(np.array(place["box_px"]) // 256)) for place in result.summary()["places_to_check"]]
+
+
+def rows_of(file):
+    with file.open(newline="") as text:
+        return list(csv.DictReader(text))
+
+
+@given(arrays(np.float32, (2, 4, 5), elements=st.floats(0, 1, width=32)))
+def test_a_tiles_malignancy_is_of_the_epithelium_in_a_window_of_two_tiles(drawn):
+    epithelium, logits = 10 + 80 * drawn[0], 10 * drawn[1] - 5
+    window = np.outer([1, 2, 1], [1, 2, 1])
+    total, weight = (ndimage.correlate(own, window, mode="constant") for own in (epithelium * logits, epithelium))
+    ours = Glands(epithelium.ravel(), logits.ravel()).in_context(SMALL, np.arange(20)).malignancy
+    np.testing.assert_allclose(ours, special.expit(total / weight).ravel(), atol=2e-3)
+
+
+def test_benign_glands_are_no_tumour_and_their_cells_are_benign():
+    result = judged((2, 2, 6, 6, BENIGN))
+    assert (result.finding, result.mean_cellularity, result.tumour_bed, boxes(result)) == ("no_tumour", 0, None, [])
+    assert result.summary()["cells"]["counts"] == {"tumour": 0, "benign": 144, "lymphocyte": 0, "stroma": 0}
+
+
+def test_doubt_starts_no_bed_and_is_listed_with_the_most_suspect_first():
+    result = judged((1, 1, 3, 3, UNSURE), (12, 12, 3, 3, LIKELY), (20, 1, 1, 1, SURE))
+    assert (result.finding, result.tumour_bed) == ("doubtful", None)
+    assert boxes(result) == [("doubtful", 12, 12, 3, 3), ("doubtful", 1, 1, 3, 3), ("speck", 20, 1, 1, 1)]
+    assert result.summary()["doubtful_mm2"] == pytest.approx(18 * 0.4 * 0.128**2)
+    assert "doubtful-places" in [notice.code for notice in result.notices]
+
+
+def test_doubt_stretches_no_bed_but_counts_inside_one():
+    ring = [(2, 2, 9, 2, SURE), (2, 9, 9, 2, SURE), (2, 2, 2, 9, SURE), (9, 2, 2, 9, SURE)]
+    alone, result = judged(*ring), judged(*ring, (5, 5, 3, 3, UNSURE), (12, 2, 4, 4, LIKELY))
+    assert (result.finding, result.tumour_bed.diameters_mm) == ("tumour", alone.tumour_bed.diameters_mm)
+    gain = result.tumour_bed.mean_cellularity - alone.tumour_bed.mean_cellularity
+    assert gain == pytest.approx(9 * 20 / 81, abs=0.05)
+    assert boxes(result) == [("doubtful", 12, 2, 4, 4)]
+
+
+def test_a_slide_is_not_cleared_while_tissue_is_left_out_or_its_figures_are_unusable():
+    result = judged((2, 2, 6, 6, BENIGN), blurred=[300])
+    assert (result.status, result.finding, boxes(result)) == ("complete", "doubtful", [("left_out", 12, 12, 1, 1)])
+    assert dataclasses.replace(judged(), seems_swapped=True).finding == "doubtful"
+
+
+@pytest.mark.parametrize(("label", "finding"), [("healthy", "no_tumour"), ("50%", "tumour"), ("in situ", "tumour")])
+def test_a_pathologists_mark_around_its_cells_settles_a_place(label, finding, tmp_path):
+    area = labelled(tmp_path / "a.geojson", (label, "", (256 + 40, 256 + 40, 3 * 256 - 80, 3 * 256 - 80)))
+    result = judged((1, 1, 3, 3, LIKELY)).with_roi(area)
+    assert (result.finding, boxes(result), result.doubtful.max()) == (finding, [], 0)
+
+
+def test_a_mark_on_a_part_of_a_doubtful_tile_does_not_make_the_rest_tumour(tmp_path):
+    area = labelled(tmp_path / "a.geojson", ("healthy", "", (256, 256, 128, 3 * 256)))
+    assert judged((1, 1, 3, 3, LIKELY)).with_roi(area).finding == "doubtful"
+
+
+def test_a_patient_gets_no_class_0_while_a_doubtful_place_is_unreviewed(tmp_path):
+    (tmp_path / "t.csv").write_text("slide,patient,positive_nodes\na.svs,P1,0\n")
+
+    def case(result):
+        row = cohort_row({"slide": "a.svs", "status": "complete"}, result.typed_summary, None)
+        return work_out(read_case_table(tmp_path / "t.csv", SILENT), [SlideFigures.model_validate(row)])[0]
+
+    assert case(judged((1, 1, 3, 3, BENIGN))).rcb_class == "0"
+    withheld = case(judged((1, 1, 3, 3, UNSURE)))
+    assert withheld.rcb_class is None and "doubtful places on a.svs" in withheld.causes[0]
+
+
+def test_the_files_give_doubt_its_columns_and_its_colour_and_the_scores_keep_it(tmp_path):
+    result = judged((1, 1, 3, 3, LIKELY), (12, 12, 2, 2, BENIGN))
+    result.save(tmp_path)
+    assert sorted({round(float(row["doubtful"])) for row in rows_of(tmp_path / "tiles.csv")}) == [0, 40]
+    cells = {(row["class"], round(float(row["malignancy"]), 2)) for row in rows_of(tmp_path / "cells.csv")}
+    assert cells == {("tumour", LIKELY), ("benign", BENIGN)}
+    picture = np.asarray(Image.open(tmp_path / "heatmap.png"), float)
+    assert np.mean(np.abs(picture - (0.8 * np.array(DOUBT_COLOUR) + 0.2 * 177)).max(axis=2) < 4) > 0.004
+    folder = ResultFolder(tmp_path)
+    assert boxes(result_of(folder.scores(folder.read()), None)) == boxes(result) != []
+
+
+@given(
+    st.permutations(range(20)), st.lists(st.sampled_from(["left out", "stroma", "glands"]), min_size=20, max_size=20)
+)
+def test_a_live_score_is_told_once_and_as_soon_as_all_that_it_depends_on_has_come(order, kinds):
+    live, told, arrived = LiveScores(SMALL), [], np.zeros(20, bool)
+    for index in order:
+        if kinds[index] == "left out":
+            live.add_left_out(index)
+        else:
+            live.add_scored([index], np.array([kinds[index] == "glands"]))
+        arrived[index] = True
+        told += live.take_ready().tolist()
+        surrounded = ndimage.minimum_filter(arrived.reshape(4, 5), 3, mode="nearest").ravel()
+        ready = np.where(np.equal(kinds, "glands"), surrounded, arrived & np.equal(kinds, "stroma"))
+        assert sorted(told) == np.flatnonzero(ready).tolist()
+
+
+def test_a_tile_that_is_scanned_again_has_its_neighbours_told_again():
+    live = LiveScores(SMALL)
+    live.add_scored(range(20), np.arange(20) != 1)
+    live.take_ready()
+    live.add_scored([0], np.array([True]))
+    assert live.take_ready().tolist() == [0, 5, 6]
+
+
+@given(arrays(np.float32, st.integers(1, 20), elements=st.floats(0, 2**20, width=32)), st.sampled_from([1, 3]))
+def test_columns_are_formatted_as_python_formats_them(values, places):
+    values, kinds = np.abs(values), np.arange(len(values)) % 2
+    expected = "".join(
+        f"{value:.{places}f},{('a', 'bcd')[k]}\n" for value, k in zip(values.tolist(), kinds, strict=True)
+    )
+    assert lines([decimals(values, places), words(("a", "bcd"), kinds)]).decode() == expected
