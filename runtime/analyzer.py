@@ -200,7 +200,7 @@ class Analyzer:
         self, stage: str, read: Callable[[Sequence[int]], list[Tile]], chosen: Sequence[int]
     ) -> Generator[tuple[int, Pixels], None, None]:
         runs = (chosen[start : start + TILES_AT_ONCE] for start in range(0, len(chosen), TILES_AT_ONCE))
-        depth = max(2 * self._readers, 4 * self.batch_size // TILES_AT_ONCE)
+        depth = max(2 * self._readers, 2 * self.batch_size // TILES_AT_ONCE)
         with closing(read_ahead(read, runs, self._readers, depth)) as tiles:
             for done, tile in enumerate(chain.from_iterable(tiles)):
                 self._reporter.advance(stage, done, len(chosen))

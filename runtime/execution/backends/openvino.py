@@ -70,7 +70,7 @@ class OpenVinoBackend:
         }
         config |= {"NUM_STREAMS": str(settings.streams)} if settings.streams else {}
         flops = sum(graph.flops for graph in graphs)
-        rows = settings.batch or (_THIN_ROWS if flops < _THIN_FLOPS else 1)
+        rows = settings.batch or (_THIN_ROWS if flops < _THIN_FLOPS and path.variant == "int8" else 1)
         self.kernel_batches = [rows] if rows > 1 else []
         self.hardware: str = core.get_property("CPU", "FULL_DEVICE_NAME").strip()
         self.versions = {"openvino": str(ov.__version__)}

@@ -25,6 +25,7 @@ _ORIENTATIONS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 
 """For each value of the tag: whether to transpose, and then whether to flip x, and y."""
 
 _CACHED_ROWS = 2048
+_SPARE_TILES = 16
 _SAMPLES, _LIKE_LEVELS = 6, 8
 _LARGE_PIXELS = 4_000_000
 
@@ -70,7 +71,10 @@ class TiffLevel:
                 f"{self._file.name} is stored in pieces of over {MAX_DECODED_PIXELS // 10**6} megapixels. "
                 "Save it as a tiled TIFF."
             )
-        self._tile = functools.lru_cache(max(4, CACHE_BYTES // (3 * across * down), rows // down + 2))(self._decode)
+        # Tiles are read in row order, so two rows of stored ones are all that can be asked for again.
+        two_rows = 2 * max(self._columns, self._count // self._columns) + _SPARE_TILES
+        cached = max(4, min(two_rows, CACHE_BYTES // (3 * across * down)), rows // down + 2)
+        self._tile = functools.lru_cache(cached)(self._decode)
         # Otherwise every thread would decode its own copy of a large piece.
         self._turn = threading.Lock() if across * down > _LARGE_PIXELS else contextlib.nullcontext()
 
@@ -133,9 +137,11 @@ class TiffLevel:
             region.fill(GLASS[0])
         for y in range(first_y - first_y % down, bottom if bottom > first_y else 0, down):
             for x in range(first_x - first_x % across, right if right > first_x else 0, across):
-                with self._turn:
-                    tile = self._tile(y // down * self._columns + x // across)
                 x0, y0, x1, y1 = max(x, left), max(y, top), min(x + across, right), min(y + down, bottom)
+                # No neighbouring region needs a stored tile that this one uses whole, so that is not kept.
+                fetch = self._decode if (x1 - x0, y1 - y0) == (across, down) else self._tile
+                with self._turn:
+                    tile = fetch(y // down * self._columns + x // across)
                 region[y0 - top : y1 - top, x0 - left : x1 - left] = tile[y0 - y : y1 - y, x0 - x : x1 - x]
         return region
 
