@@ -33,6 +33,8 @@ def repeated(result: SlideResult, count: int) -> SlideResult:
         states=np.isin(np.arange(len(grid)), scored).astype(np.uint8) * np.uint8(TileState.TISSUE),
         probabilities=result.probabilities[rows[scored]],
         cellularity=None if result.cellularity is None else result.cellularity[rows[scored]],
+        malignancy=None if result.malignancy is None else result.malignancy[rows[scored]],
+        doubtful=None if result.doubtful is None else result.doubtful[rows[scored]],
         cells=None if result.cells is None else _repeated_cells(result.cells, small, times),
     )
 

@@ -53,6 +53,7 @@ class Findings:
     """The separate pieces of tissue that hold tumour, if there are several. The bed's is first."""
     tumour_tiles: int = 0
     """Those of all regions and specks."""
+    specks_in_drawn_bed: tuple[Region, ...] = ()
 
 
 def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
@@ -66,7 +67,8 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     if roi:
         solid = tuple(_clipped(region, roi.outline_px) for region in solid)
     if roi and roi.is_bed:
-        return Findings(_measure_bed(tissue, roi.outline_px, roi.shares, roi), solid, (), (), (), count)
+        specks = tuple(region for region in regions if region.is_speck)
+        return Findings(_measure_bed(tissue, roi.outline_px, roi.shares, roi), solid, (), (), (), count, specks)
     pieces = tissue.pieces()
     foci = [np.concatenate([region.tiles for region in focus]) for focus in gather_foci(regions, tissue.mpp, pieces)]
     if not foci:

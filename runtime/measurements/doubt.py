@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.measurements.bed import Findings
-from dbx_edge.runtime.measurements.components import Place, label
+from dbx_edge.runtime.measurements.components import Place, label, places
 from dbx_edge.runtime.measurements.gaps import Gap
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, Map, grow_regions
 from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.slides import TileGrid
 
 Finding: TypeAlias = Literal["tumour", "doubtful", "no_tumour"]
-Reason: TypeAlias = Literal["speck", "doubtful", "left_out"]
+Reason: TypeAlias = Literal["speck", "doubtful", "outside", "left_out"]
 
 LEAST_DOUBTFUL_MM2 = 0.004
 """Of epithelium, for a patch of doubt to be a place: about twenty cells."""
@@ -31,16 +31,22 @@ class PlaceToCheck(Place):
     malignancy: float | None = None
     """The mean over its epithelium, if the model gives one."""
     expected_tumour_mm2: float | None = None
-    """Its epithelium, weighted by malignancy. None where the tissue was left out."""
+    """Its epithelium, weighted by malignancy. None for tissue that is in no figure."""
     tile: int | None = None
     """The grid's index of its most suspect tile."""
 
 
-def places_to_check(tissue: Tissue, found: Findings, gaps: Sequence[Gap]) -> list[PlaceToCheck]:
-    """The most suspect first. Tissue that was left out comes last, and only where no tumour was found."""
+def places_to_check(
+    tissue: Tissue, found: Findings, gaps: Sequence[Gap], tumour_outside: Sequence[int]
+) -> list[PlaceToCheck]:
+    """The most suspect first. Where no tumour was found, all else follows that keeps the slide from being cleared."""
     suspect = sorted(_suspect_places(tissue, found), key=lambda place: -(place.expected_tumour_mm2 or 0))
     if _has_tumour(found):
         return suspect
+    is_outside = np.zeros(len(tissue.grid), bool)
+    is_outside[list(tumour_outside)] = True
+    outside = places(label(is_outside.reshape(tissue.grid.rows, -1), diagonal=True), tissue.grid)
+    suspect += [PlaceToCheck(place.tiles, place.box_px, "outside") for place in outside]
     left_out = (place for gap in gaps for place in gap.places if gap.could_hide_tumour)
     return [*suspect, *(PlaceToCheck(place.tiles, place.box_px, "left_out") for place in left_out)]
 
@@ -68,7 +74,7 @@ def _has_tumour(found: Findings) -> bool:
 def _suspect_places(tissue: Tissue, found: Findings) -> Iterator[PlaceToCheck]:
     grid = tissue.grid
     is_speck = np.zeros(len(grid), bool)
-    for speck in found.specks:
+    for speck in found.specks + (() if _has_tumour(found) else found.specks_in_drawn_bed):
         is_speck[speck.tiles] = True
     is_suspect = is_speck | _doubtful_tiles(tissue, found)
     numbers = label(grid.grown(is_suspect, _REACH_TILES).reshape(grid.rows, -1), diagonal=True).ravel() * is_suspect

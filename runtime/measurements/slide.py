@@ -67,7 +67,7 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
     evidence, bed = slide.audit.evidence if slide.audit else None, findings.bed if findings else None
     own = slide.uncorrected
     gaps = tuple(find_gaps(slide, roi, tissue, None if is_node else findings))
-    to_check = places_to_check(tissue, findings, gaps) if tissue and findings else []
+    to_check = places_to_check(tissue, findings, gaps, slide.tumour_outside) if tissue and findings else []
     return Measurements(
         roi=roi,
         is_node=is_node,

@@ -112,6 +112,7 @@ class Scan:
         self._tiling = tiling = run.lineup.manifest.tiling
         self._timeout_s, self._on_scores = limits.timeout_s, on_scores
         self._live = LiveScores(self._grid)
+        self._told_percents = np.zeros(len(self._grid), np.float32)
         self._on_left_out, self._calling = on_left_out, threading.Lock()
         rescan_mb = limits.backlog_mb / 4 if limits.rescan_mb is None else limits.rescan_mb
         self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6)
@@ -296,7 +297,7 @@ class Scan:
         while self._tissue.wait_for_tile():
             self._run.score(self._ready_tiles(), self._deliver)
         if self._failure is None:
-            self._tell_scores(has_ended=True)
+            self._tell_scores((), has_ended=True)
 
     def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
         while (taken := self._tissue.take()) is not None:
@@ -319,16 +320,23 @@ class Scan:
         if self._on_scores is not None:
             glands = answers.glands
             self._live.add_scored(indices, np.zeros(len(indices), bool) if glands is None else glands.epithelium > 0)
-            self._tell_scores()
+            self._tell_scores(indices)
 
-    def _tell_scores(self, has_ended: bool = False) -> None:
+    def _tell_scores(self, new: Sequence[int], has_ended: bool = False) -> None:
+        """The new tiles, and the earlier ones whose neighbours have settled them at another score."""
         if self._on_scores is None:
             return
-        ready = np.array([i for i in self._live.take_ready(has_ended).tolist() if self._collector.is_outlined(i)], int)
-        if len(ready):
-            answers = self._collector.answers(ready)
+        candidates = dict.fromkeys([*new, *self._live.take_settled(has_ended).tolist()])
+        indices = np.array([index for index in candidates if self._collector.is_outlined(index)], np.int64)
+        answers = self._collector.answers(indices)
+        is_news = np.isin(indices, new)
+        if answers.cellularity is not None:
+            is_news |= answers.cellularity != self._told_percents[indices]
+            self._told_percents[indices] = answers.cellularity
+        if is_news.any():
+            news = answers.only(is_news)
             with self._calling:
-                self._on_scores(TileScores(self._grid.boxes(ready), answers.probabilities, answers.cellularity))
+                self._on_scores(TileScores(self._grid.boxes(indices[is_news]), news.probabilities, news.cellularity))
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def run() -> None:

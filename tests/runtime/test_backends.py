@@ -9,7 +9,6 @@ import pytest
 
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.execution.backends.catalogue import gpu_backends
-from dbx_edge.runtime.execution.backends.openvino import OpenVinoBackend
 from dbx_edge.runtime.execution.selection import Request, allowed_paths, open_backend
 from tests.runtime.contract import CLAUSES
 from tests.samples import change_manifest
@@ -73,6 +72,9 @@ def test_another_thread_than_the_one_that_opened_it_may_use_and_close_it(backend
 
 def test_openvinos_first_inference_has_no_rival_thread(exported, monkeypatch):
     threads = []
-    monkeypatch.setattr(OpenVinoBackend, "_infer", lambda *_: threads.append(threading.current_thread()))
+    monkeypatch.setattr(
+        "dbx_edge.runtime.execution.backends.openvino._Branch.infer",
+        lambda *_: threads.append(threading.current_thread()),
+    )
     opened(exported, "cpu", "openvino").close()
-    assert threads == [threading.current_thread()]
+    assert threads == [threading.current_thread()] * 2, "once for each branch"

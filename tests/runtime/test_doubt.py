@@ -83,6 +83,16 @@ def test_a_mark_on_a_part_of_a_doubtful_tile_does_not_make_the_rest_tumour(tmp_p
     assert judged((1, 1, 3, 3, LIKELY)).with_roi(area).finding == "doubtful"
 
 
+def test_a_drawn_bed_is_not_cleared_while_a_speck_lies_in_it_or_tumour_beside_it(tmp_path):
+    bed = labelled(tmp_path / "a.geojson", ("Tumour bed", "", (0, 0, 8 * 256, 8 * 256)))
+    results = [judged(*patches).with_roi(bed) for patches in ([], [(3, 3, 1, 1, SURE)], [(12, 12, 3, 3, SURE)])]
+    assert [(result.finding, boxes(result)) for result in results] == [
+        ("no_tumour", []),
+        ("doubtful", [("speck", 3, 3, 1, 1)]),
+        ("doubtful", [("outside", 12, 12, 3, 3)]),
+    ]
+
+
 def test_a_patient_gets_no_class_0_while_a_doubtful_place_is_unreviewed(tmp_path):
     (tmp_path / "t.csv").write_text("slide,patient,positive_nodes\na.svs,P1,0\n")
 
@@ -110,7 +120,7 @@ def test_the_files_give_doubt_its_columns_and_its_colour_and_the_scores_keep_it(
 @given(
     st.permutations(range(20)), st.lists(st.sampled_from(["left out", "stroma", "glands"]), min_size=20, max_size=20)
 )
-def test_a_live_score_is_told_once_and_as_soon_as_all_that_it_depends_on_has_come(order, kinds):
+def test_a_live_score_is_settled_once_and_as_soon_as_all_that_it_depends_on_has_come(order, kinds):
     live, told, arrived = LiveScores(SMALL), [], np.zeros(20, bool)
     for index in order:
         if kinds[index] == "left out":
@@ -118,18 +128,18 @@ def test_a_live_score_is_told_once_and_as_soon_as_all_that_it_depends_on_has_com
         else:
             live.add_scored([index], np.array([kinds[index] == "glands"]))
         arrived[index] = True
-        told += live.take_ready().tolist()
+        told += live.take_settled().tolist()
         surrounded = ndimage.minimum_filter(arrived.reshape(4, 5), 3, mode="nearest").ravel()
-        ready = np.where(np.equal(kinds, "glands"), surrounded, arrived & np.equal(kinds, "stroma"))
+        ready = np.equal(kinds, "glands") & surrounded
         assert sorted(told) == np.flatnonzero(ready).tolist()
 
 
-def test_a_tile_that_is_scanned_again_has_its_neighbours_told_again():
+def test_a_tile_that_is_scanned_again_has_its_neighbours_settled_again():
     live = LiveScores(SMALL)
     live.add_scored(range(20), np.arange(20) != 1)
-    live.take_ready()
+    live.take_settled()
     live.add_scored([0], np.array([True]))
-    assert live.take_ready().tolist() == [0, 5, 6]
+    assert live.take_settled().tolist() == [0, 5, 6]
 
 
 @given(arrays(np.float32, st.integers(1, 20), elements=st.floats(0, 2**20, width=32)), st.sampled_from([1, 3]))

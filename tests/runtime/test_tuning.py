@@ -43,12 +43,12 @@ def test_a_second_load_compiles_nothing_and_a_damaged_entry_is_not_used(calibrat
     joins, join = [], openvino._join
     monkeypatch.setattr(openvino, "_join", lambda *arguments: joins.append(1) or join(*arguments))
     first, second = (answers(calibrated, sample.gate[:4])[2] for _ in range(2))
-    assert len(joins) == 2, "INT8 and its reference"
+    assert len(joins) == 4, "the two branches of INT8, and of its reference"
     entry = min((tmp_path / "cache/openvino").iterdir())
     blob = entry.read_bytes()
     entry.write_bytes(blob[:5000] + bytes(20_000) + blob[25_000:])
     np.testing.assert_array_equal([second, answers(calibrated, sample.gate[:4])[2]], [first, first])
-    assert len(joins) == 3
+    assert len(joins) == 5
 
 
 @pytest.mark.parametrize("settings", [BackendSettings(batch=2), BackendSettings(streams=1)])

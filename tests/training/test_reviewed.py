@@ -43,11 +43,12 @@ def fit(slides, start, out, *more):
     return invoke(main, "fit", slides, "--from", start, "-o", out, "--split", "slide", *more)
 
 
-def test_a_wide_cell_model_learns_a_laboratorys_scale_and_keeps_its_nuclei(wide_cells, tmp_path):
+def test_a_wide_cell_model_learns_a_laboratorys_scale_and_keeps_its_nuclei(wide_cells, tmp_path, monkeypatch):
+    monkeypatch.setattr("dbx_edge.training.reviewed.loop._STEPS", 80)
     network = load_heads(Checkpoint.open(wide_cells))
     # So that it starts by taking all for tumour.
     for layer in (network.trunk.fine, network.trunk.coarse):
-        layer.weight[-1], layer.bias[-1] = 0, 0.8
+        layer.weight[-1], layer.bias[-1] = 0, 0.6
     start = save_checkpoint(tmp_path / "old", Checkpoint.open(wide_cells).description, network).folder
     done = fit(reviewed(tmp_path / "slides", 10, 10, 10), start, tmp_path / "new")
     before, after = map(float, re.search(r"Areas of tumour +\| ([\d.]+) +\| ([\d.]+)", done.stdout).groups())

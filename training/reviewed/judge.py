@@ -24,7 +24,7 @@ _VIEWS = 3
 _BATCH = 32
 _RECALLED = 2000
 """Features drawn from each group of the memory."""
-_MEMORY_WEIGHTS = (1.0, 0.1, 0.3)
+_MEMORY_WEIGHTS = (0.5, 0.03, 0.1)
 """Of carcinoma with dots, other carcinoma and benign tissue, where the laboratory's own areas weigh 1."""
 _PULL_BACK = 0.3
 """Times the square of the weights' change, over the number of areas: a few areas may change little."""
