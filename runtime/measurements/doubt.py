@@ -23,11 +23,14 @@ LEAST_DOUBTFUL_MM2 = 0.004
 _REACH_TILES = 2
 """Patches that come within twice this of each other are one place, since one view shows both."""
 
+_LARGEST_PLACE_TILES = 12
+"""A side. One key can mark a whole place as healthy, so a place must not be more than a person has seen."""
+
 
 @dataclass(frozen=True)
 class PlaceToCheck(Place):
     reason: Reason
-    """A place with both a speck and doubt is a speck."""
+    """A place with both specks and doubt is named for most of its tiles."""
     malignancy: float | None = None
     """The mean over its epithelium, if the model gives one."""
     expected_tumour_mm2: float | None = None
@@ -81,7 +84,18 @@ def _suspect_places(tissue: Tissue, found: Findings) -> Iterator[PlaceToCheck]:
     tiles = np.flatnonzero(numbers)
     tiles = tiles[np.argsort(numbers[tiles], kind="stable")]
     for own in np.split(tiles, np.flatnonzero(np.diff(numbers[tiles])) + 1) if len(tiles) else ():
-        yield _place(tissue, own, "speck" if is_speck[own].any() else "doubtful")
+        for part in _in_views(own, grid):
+            yield _place(tissue, part, "speck" if is_speck[part].mean() >= 0.5 else "doubtful")
+
+
+def _in_views(tiles: NDArray[np.int64], grid: TileGrid) -> list[NDArray[np.int64]]:
+    """Some tiles, cut along an even lattice into parts that are each small enough to look at."""
+    positions = np.column_stack(np.divmod(tiles, grid.columns))
+    positions -= positions.min(axis=0)
+    spans = positions.max(axis=0) + 1
+    counts = -(-spans // _LARGEST_PLACE_TILES)
+    parts = (positions * counts // spans) @ (counts[1], 1)
+    return [tiles[parts == part] for part in np.unique(parts)]
 
 
 def _doubtful_tiles(tissue: Tissue, found: Findings) -> NDArray[np.bool_]:

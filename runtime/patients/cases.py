@@ -219,6 +219,10 @@ def _with_index(case: Case) -> Case:
     if doubts := tuple(_doubts(case, index, nodes)):
         return replace(case, causes=doubts)
     case = replace(case, index=index, index_interval=(low, high) if case.cellularity_interval else None)
+    doubtful = [slide.name for slide in case.slides if slide.doubtful_places]
+    if doubtful:
+        note = f"Nobody has reviewed the doubtful places on {some(doubtful)}. If they are tumour, the burden changes."
+        case = replace(case, notes=(note, *case.notes))
     if in_situ == 100:
         case = replace(case, is_lower_bound=False)
     if spanned := case.classes_spanned:
@@ -269,9 +273,6 @@ def _notes(slides: Sequence[SlideFigures]) -> Iterator[str]:
         yield "The slides were scored by different models. Run them all again."
     if apart := [slide.name for slide in slides if slide.separate_foci]:
         yield f"Separate foci on {some(apart)} are in no bed, and so in no figure."
-    doubtful = [slide.name for slide in slides if slide.doubtful_places]
-    if doubtful:
-        yield f"Nobody has reviewed the doubtful places on {some(doubtful)}. If they are tumour, the burden is higher."
     if outside := [slide.name for slide in slides if slide.tumour_tiles_outside and not slide.is_node]:
         yield f"The model sees tumour outside the outlined bed on {some(outside)}. It is in no figure."
     yield from (note for slide in slides for note in slide.outline_notes)

@@ -35,7 +35,15 @@ from dbx_edge.runtime.results.writers.heatmap import write_heatmap, write_thumbn
 from dbx_edge.runtime.results.writers.report import write_report
 from dbx_edge.runtime.results.writers.tables import write_cells, write_tiles
 from dbx_edge.runtime.scoring import ScoredSlide
-from dbx_edge.runtime.system import flush_names, flush_to_disk, move, remove_leftovers, scratch_in, sha256
+from dbx_edge.runtime.system import (
+    flush_names,
+    flush_to_disk,
+    move,
+    release_freed_memory,
+    remove_leftovers,
+    scratch_in,
+    sha256,
+)
 
 Writer = Callable[[Path], object]
 _WRITERS = {
@@ -115,6 +123,7 @@ class ResultFolder:
             name: partial(write, slide, measured, summary) for name, write in _WRITERS.items() if not absent.get(name)
         }
         writers |= {REPORT: partial(write_report, slide, measured, summary, self.cohort_page), **more}
+        release_freed_memory(len(slide.grid))
         with explained(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             remove_leftovers(self.path)

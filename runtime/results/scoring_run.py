@@ -14,9 +14,6 @@ from dbx_edge.runtime.scoring import Answers, Auditor, Collector, Deliver, Lineu
 from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.runtime.system import release_freed_memory
 
-_MANY_TILES = 2000
-"""From here on, measuring and saving take about as much memory as scoring did."""
-
 TileSource = Callable[[Sequence[int]], Generator[tuple[int, Pixels], None, None]]
 """Gives those of some tiles of tissue that can be had again."""
 
@@ -55,8 +52,7 @@ class ScoringRun:
         audit = self.auditor.conclude(_Audited(self, again), self.collector.scored) if self.auditor else None
         if audit and audit.screen:
             self.collector.renew_galleries(again)
-        if len(self.collector.grid) >= _MANY_TILES:
-            release_freed_memory()
+        release_freed_memory(len(self.collector.grid))
         ran = self.lineup.reference if audit and audit.is_all_reference else self.lineup.fast
         scores = replace(self.collector.slide(self.name, ran.provenance), audit=audit, reference=self._wishes.reference)
         return result_of(

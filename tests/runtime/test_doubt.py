@@ -56,6 +56,12 @@ def test_doubt_starts_no_bed_and_is_listed_with_the_most_suspect_first():
     assert "doubtful-places" in [notice.code for notice in result.notices]
 
 
+def test_wide_doubt_is_cut_into_places_of_one_view_and_a_speck_in_it_does_not_rename_it():
+    result = judged((2, 2, 20, 4, UNSURE), (4, 3, 1, 1, 0.999))
+    assert result.summary()["specks"] == 1
+    assert boxes(result) == [("doubtful", 2, 2, 10, 4), ("doubtful", 12, 2, 10, 4)]
+
+
 def test_doubt_stretches_no_bed_but_counts_inside_one():
     ring = [(2, 2, 9, 2, SURE), (2, 9, 9, 2, SURE), (2, 2, 2, 9, SURE), (9, 2, 2, 9, SURE)]
     alone, result = judged(*ring), judged(*ring, (5, 5, 3, 3, UNSURE), (12, 2, 4, 4, LIKELY))

@@ -87,7 +87,7 @@ def diagnosis_in(item: Item, rules: LabelRules) -> bool | None:
     if malignant is None:
         raise InputError(
             f"{item.where} has the label {item.label!r}. A cell model takes dots, or images called benign or "
-            f'malignant. Correct it, or pass --label "{item.label}=benign" or the like.'
+            f'malignant. Correct it, or say which it is with --label "{item.label}=WHICH".'
         )
     return malignant
 

@@ -155,7 +155,10 @@ def _diagnosed(source: Source, model: Description, omissions: Omissions) -> Iter
             f"{model.name} has no judge, so it learns only from areas with a class or a percentage, and {source.path} "
             "has none. If you marked some in dbx-serve, pass --roi RESULTS/corrections."
         )
-    _, items = find_items(source.path, omissions, source.patients, source.class_level)
+    try:
+        _, items = find_items(source.path, omissions, source.patients, source.class_level)
+    except InputError as error:
+        raise InputError(f"{error} It takes both benign and malignant images, or slides with marked areas.") from error
     for item in items:
         is_malignant = diagnosis_in(item, source.rules)
         if is_malignant is None:

@@ -13,12 +13,14 @@ from dbx_edge.training.reviewed.areas import Bag
 from dbx_edge.training.reviewed.loop import importance
 
 _LEAST_GAIN, _ENOUGH_PATIENTS = 1.0, 5
+_POINTS = "Mean error of an area, points"
+_BRIER = "Squared error of an area's malignancy, of 100"
 
 
 @dataclass(frozen=True)
 class Comparison:
     errors: dict[str, tuple[float, float]]
-    """The old and the new model's mean error on an area, in points, for each kind of area."""
+    """The old and the new model's mean error on an area, by `measure`, for each kind of area."""
     patients: int
     improved: int
     measure: str
@@ -27,25 +29,27 @@ class Comparison:
 
     @classmethod
     def of_cellularity(cls, bags: Sequence[Bag], old: NDArray[np.float64], new: NDArray[np.float64]) -> Self:
-        return cls._of(bags, np.array([bag.percent for bag in bags]), old, new, "Mean error of an area, points")
+        percents = np.array([bag.percent for bag in bags])
+        return cls._of(bags, old, new, np.abs([old - percents, new - percents]), _POINTS)
 
     @classmethod
     def of_malignancy(cls, bags: Sequence[Bag], old: NDArray[np.float64], new: NDArray[np.float64]) -> Self:
-        """`old` and `new` go from 0 to 1."""
-        truth = np.array([100.0 * bag.is_malignant for bag in bags])
-        return cls._of(bags, truth, 100 * old, 100 * new, "Mean error of an area's malignancy, of 100")
+        """`old` and `new` go from 0 to 1. The error is squared, since a plain one would reward false certainty."""
+        truth = np.array([bag.is_malignant for bag in bags])
+        return cls._of(bags, old, new, 100 * np.square([old - truth, new - truth]), _BRIER)
 
     @classmethod
     def _of(
         cls,
         bags: Sequence[Bag],
-        percents: NDArray[np.float64],
         old: NDArray[np.float64],
         new: NDArray[np.float64],
+        errors: NDArray[np.float64],
         measure: str,
     ) -> Self:
         groups = np.array([bag.group for bag in bags])
-        errors, weights = np.abs([old - percents, new - percents]), importance(bags)
+        percents = np.array([bag.percent for bag in bags])
+        weights = importance(bags)
 
         def mean(rows: NDArray[np.bool_]) -> tuple[float, float]:
             before, after = np.average(errors[:, rows], axis=1, weights=weights[rows]).tolist()
@@ -60,7 +64,9 @@ class Comparison:
     @property
     def is_better(self) -> bool:
         before, after = self.errors["Both"]
-        return before - after >= _LEAST_GAIN and 2 * self.improved > self.patients
+        # A judge gains on the few that it had wrong, so most patients need not improve.
+        is_broad = self.aucs[1] >= self.aucs[0] if self.measure == _BRIER else 2 * self.improved > self.patients
+        return before - after >= _LEAST_GAIN and is_broad
 
     def text(self) -> str:
         rows = [[kind, f"{before:.1f}", f"{after:.1f}"] for kind, (before, after) in self.errors.items()]
@@ -73,5 +79,5 @@ class Comparison:
             verdict += " That is too few to be sure." * (not is_sure)
             worse = (kind for kind, (before, after) in self.errors.items() if after - before >= _LEAST_GAIN)
             verdict += "".join(f" It is worse on {kind.lower()}." for kind in worse)
-            verdict += " Areas are often marked where the old model was wrong, so check both on other data too."
+            verdict += " If these were chosen where the old model was wrong, check both on other data too."
         return f"{markdown_table([[self.measure, 'Old model', 'New model'], *rows])}\n\n{verdict}"

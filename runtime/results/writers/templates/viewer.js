@@ -71,6 +71,7 @@ function describe(tile) {
   const lines = isCorrected ? [`Corrected. The model gave ${percent(scores.own)}`] : data.classes.map((own, k) => `Chance of ${own.name}: ${share(k).toFixed(1)}%`);
   // The classes' chances allow for the error in area alone, so beside doubt they would look too sure.
   if (scores.doubtful?.[row] >= 50 && !isCorrected) lines.splice(0, lines.length, `Doubtful epithelium ${percent(scores.doubtful)}`, `Malignancy ${(scores.malignancy[row] / 100).toFixed(2)}`);
+  else if (scores.malignancy?.[row] >= 25 && scores.cellularity[row] >= 50 && !isCorrected) lines.unshift(`Malignancy ${(scores.malignancy[row] / 100).toFixed(2)}`);
   if (scores.cellularity) lines.unshift(`Cellularity ${percent(scores.cellularity)}`);
   if (scores.byStudent) lines.push(`Scored by the ${scores.byStudent[row] ? "student" : "teacher"}`);
   return [...lines, place].join("\n");
