@@ -101,6 +101,8 @@ def _doubt_notices(measured: Measurements) -> Iterator[Notice]:
     text = f"The model cannot tell whether the epithelium in {count:,} place{'s' * (count > 1)} is benign or malignant."
     if measured.bed and measured.bed.source == "model":
         yield Notice("doubtful-places", f"{text} That is outside the bed, which may be larger. Look at each.")
+    elif measured.finding == "tumour":
+        yield Notice("doubtful-places", f"{text} Look at each.")
     else:
         yield Notice("doubtful-places", f"{text} Look at each before you call this slide free of tumour.")
 

@@ -89,6 +89,14 @@ def test_a_mark_on_a_part_of_a_doubtful_tile_does_not_make_the_rest_tumour(tmp_p
     assert judged((1, 1, 3, 3, LIKELY)).with_roi(area).finding == "doubtful"
 
 
+def test_doubt_in_a_drawn_bed_with_tumour_does_not_speak_of_clearing_the_slide(tmp_path):
+    bed = labelled(tmp_path / "a.geojson", ("Tumour bed", "", (0, 0, 16 * 256, 16 * 256)))
+    result = judged((1, 1, 4, 4, SURE), (11, 11, 3, 3, UNSURE)).with_roi(bed)
+    (text,) = (notice for notice in result.notices if notice.code == "doubtful-places")
+    assert result.finding == "tumour"
+    assert text.endswith("is benign or malignant. Look at each.")
+
+
 def test_a_drawn_bed_is_not_cleared_while_a_speck_lies_in_it_or_tumour_beside_it(tmp_path):
     bed = labelled(tmp_path / "a.geojson", ("Tumour bed", "", (0, 0, 8 * 256, 8 * 256)))
     results = [judged(*patches).with_roi(bed) for patches in ([], [(3, 3, 1, 1, SURE)], [(12, 12, 3, 3, SURE)])]
