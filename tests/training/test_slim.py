@@ -71,7 +71,8 @@ def test_what_cannot_teach_or_calibrate_is_refused_before_training(m2c, wide_cel
 
 
 def test_the_fast_forms_of_the_first_layers_compute_the_plain_ones():
-    tiles = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    # Batch norm over only two tiles would blow up their rounding errors.
+    tiles = torch.randint(256, (8, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     images, stem, judge = tiles / 255, SlimCells().trunk.first[0][0], Judge().train()
     torch.testing.assert_close(stem(images), functional.conv2d(images.permute(0, 3, 1, 2), stem.weight, stride=4))
     plain = judge.maps(functional.avg_pool2d(grey_of(tiles), 2))[1].mean(dim=(2, 3))
