@@ -95,8 +95,7 @@ class Crops:
         )
         if frozen:
             zoom *= np.exp(rng.uniform(0, _FROZEN_SHRINKAGE, 2))
-        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        matrix = turn * zoom * (rng.choice([-1, 1]), 1) * MPP / TILING.mpp
+        matrix = rotation(angle) * zoom * (rng.choice([-1, 1]), 1) * MPP / TILING.mpp
         margin = np.minimum(size / 2, 0.42 * SIDE_PX * MPP / TILING.mpp)
         centre = rng.uniform(margin, size - margin)
         scale = image.shape[1::-1] / size
@@ -127,6 +126,10 @@ class Crops:
                 target[glass[step // 2 :: step, step // 2 :: step]] = empty
         pixels = restained(pixels, rng, 1.0 if frozen or rng.random() < 0.6 else 0.3, frozen)
         return rescanned(pixels, rng, MPP), *maps, known.astype(np.float32)
+
+
+def rotation(angle: float) -> NDArray[np.float64]:
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
 
 
 def warped(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from dbx_edge.calibration.fitted import FittedTiles
 from dbx_edge.models.architectures import CELLS
@@ -27,6 +26,7 @@ from dbx_edge.training.cells.loop import CellSchedule, train_network
 from dbx_edge.training.cells.scoring import as_cell_model, count_matches, score_field
 from dbx_edge.training.journal import Journal
 from dbx_edge.training.predictions import FITTED_PATIENTS, digest
+from dbx_edge.training.seeding import seeded
 
 START = "timm/resnet18.tv_in1k"
 CUTOFFS = (2.0, 30.0, 70.0)
@@ -102,8 +102,7 @@ def save_cell_model(out: Path, description: Description, model: Heads, card: str
 
 
 def _pretrained(start: EncoderSpec, seed: int) -> CellNetwork:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         network = CellNetwork.untrained()
     network.trunk.load_state_dict(build_encoder(start, TILING.input_px).trunk.state_dict(), strict=False)
     return network

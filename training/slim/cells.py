@@ -14,6 +14,7 @@ from dbx_edge.training.cells.losses import loss_against_dots, loss_against_teach
 from dbx_edge.training.cells.steps import Steps, fast_arithmetic, take_steps
 from dbx_edge.training.embedding import device
 from dbx_edge.training.journal import Journal
+from dbx_edge.training.seeding import seeded
 
 DOTTED_CROPS = 9
 TAUGHT_CROPS = 7
@@ -25,8 +26,7 @@ def distil_cells(
 ) -> SlimCells:
     crops = Crops(fields, seed)
     teacher.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         network = SlimCells()
 
     def loss(step: int, _: SlimCells) -> Tensor:

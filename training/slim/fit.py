@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from dbx_edge.calibration.fitted import FittedTiles
 from dbx_edge.models.architectures import SLIM
 from dbx_edge.models.cells import CellNetwork
@@ -27,6 +25,7 @@ from dbx_edge.training.cells.fit import CUTOFFS, TEMPERATURE, fit_threshold, is_
 from dbx_edge.training.cells.scoring import as_cell_model
 from dbx_edge.training.cells.steps import Steps, muon
 from dbx_edge.training.journal import Journal
+from dbx_edge.training.seeding import seeded
 from dbx_edge.training.slim.cells import distil_cells
 from dbx_edge.training.slim.doubt import choose_doubt
 from dbx_edge.training.slim.judge import distil_judge, memory_of
@@ -154,6 +153,5 @@ def _check_other_laboratory(train: Sequence[Field], other: Sequence[Field]) -> N
 
 
 def _pretrained(start: EncoderSpec, seed: int) -> Judge:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         return Judge(build_encoder(start, TILING.input_px).trunk)

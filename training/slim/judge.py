@@ -17,6 +17,7 @@ from dbx_edge.training.cells.stains import rescanned, restained
 from dbx_edge.training.cells.steps import Steps, take_steps
 from dbx_edge.training.embedding import device
 from dbx_edge.training.journal import Journal
+from dbx_edge.training.seeding import seeded
 from dbx_edge.training.slim.teacher import Taught
 from dbx_edge.training.slim.windows import WINDOW_MPP, WINDOW_PX, Windows
 
@@ -55,8 +56,7 @@ class _Batch:
 def distil_judge(
     judge: Judge, windows: Windows, taught: Taught, steps: Steps, seed: int, journal: Journal, reporter: Reporter
 ) -> Judge:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         student = _Student(judge, taught)
 
     def loss(step: int, _: _Student) -> Tensor:

@@ -14,7 +14,7 @@ from dbx_edge.runtime.arrays import Floats, Pixels
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.scoring import BENIGN, TUMOUR
-from dbx_edge.training.cells.crops import MPP, warped
+from dbx_edge.training.cells.crops import MPP, rotation, warped
 from dbx_edge.training.cells.fields import TILING, Field, patient_numbers
 from dbx_edge.training.cells.steps import fast_arithmetic
 from dbx_edge.training.embedding import device
@@ -108,8 +108,7 @@ def _chances(fields: Sequence[Field], scenes: Sequence[_Scene], malignant: NDArr
 def _window(scene: _Scene, rng: np.random.Generator) -> tuple[Pixels, Floats]:
     size = np.array(scene.pixels.shape[1::-1], float)
     angle = rng.uniform(0, 2 * np.pi)
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    matrix = turn * np.exp(rng.uniform(-_ZOOM, _ZOOM)) * (rng.choice([-1, 1]), 1)
+    matrix = rotation(angle) * np.exp(rng.uniform(-_ZOOM, _ZOOM)) * (rng.choice([-1, 1]), 1)
     margin = np.minimum(size / 2, 0.4 * WINDOW_PX)
     centre = rng.uniform(margin, size - margin)
     epithelium = warped(scene.epithelium, centre / 2, matrix, TILE_PX).clip(0, 1)

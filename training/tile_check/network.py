@@ -12,6 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.slides import features
+from dbx_edge.training.seeding import seeded
 from dbx_edge.training.tile_check.scenes import UNSURE
 
 _WIDTH, _BATCH = 32, 64
@@ -59,8 +60,7 @@ class TileCheck(nn.Module):
 
 def fit_tile_check(tiles: Tiles, labels: NDArray[np.int64], epochs: int, reporter: Reporter) -> TileCheck:
     rng, steps = np.random.default_rng(0), max(10, epochs * len(tiles) // _BATCH)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with seeded(0):
         network = TileCheck().to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.02, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 8e-3, total_steps=steps, pct_start=0.15)
