@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from dbx_edge.runtime.errors import DbxError
 
@@ -50,10 +50,29 @@ class Tiling(Record):
     """Each image is one sample, resized whatever its size and shape. The sizes above then serve only for phantoms."""
     any_stain: bool = Field(default=False, repr=False)
     """The model knows stains other than H&E, so no tile is left out for its stain."""
+    margin_px: int = Field(default=0, ge=0, repr=False, exclude_if=lambda margin: not margin)
+    """The rim of `input_px` that the model sees and the result does not use. The sizes above include it.
+    It is stored only where there is one, so that the checkpoints' format stays as it is."""
+
+    @model_validator(mode="after")
+    def _margin_leaves_a_tile(self) -> Self:
+        if self.margin_px and (self.whole or self.kept_px < 8):
+            raise ValueError("a margin needs a tile size, and must leave at least 8 pixels of the tile")
+        return self
 
     @property
     def mpp(self) -> float:
         return self.size_um / self.size_px
+
+    @property
+    def kept_px(self) -> int:
+        """The side of the input without its margins."""
+        return self.input_px - 2 * self.margin_px
+
+    @property
+    def step_um(self) -> float:
+        """The side of a tile of the grid, which is what the model sees without its margins."""
+        return self.size_um * self.kept_px / self.input_px if self.margin_px else self.size_um
 
 
 class Doubt(Record):
