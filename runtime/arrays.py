@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between the parts."""
+"""Names for the arrays that pass between the parts, and the step from logits to probabilities."""
 
 from typing import TypeAlias
 
@@ -19,3 +19,9 @@ Indices: TypeAlias = NDArray[np.int64]
 
 Outputs: TypeAlias = dict[str, Floats]
 """Outputs of a model's graphs, by name. The first axis of each is the tiles."""
+
+
+def softmax(logits: Floats) -> Floats:
+    """Along the second axis."""
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Tiles
+from dbx_edge.runtime.arrays import Floats, Tiles, softmax
 
 WEIGHTS = "tissue.npz"
 SIDE_PX = 64
@@ -99,14 +99,9 @@ def see(views: Tiles) -> Seen:
     mixed = np.maximum(around @ weights["mixed"] + (whole @ weights["whole"] + weights["mixed_bias"]), 0)
     logits = mixed @ weights["classes"] + weights["classes_bias"]
     looks = (layer("tile", whole) @ weights["looks"] + weights["looks_bias"])[:, 0]
-    stains = _chances(looks[:, : len(Stain)])
-    softness = _chances(looks[:, len(Stain) :])[:, 1]
+    stains = softmax(looks[:, : len(Stain)])
+    softness = softmax(looks[:, len(Stain) :])[:, 1]
     return Seen(logits.argmax(axis=-1).reshape(count, BLOCKS, BLOCKS), stains, softness)
-
-
-def _chances(logits: Floats) -> Floats:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 @functools.cache
