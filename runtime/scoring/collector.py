@@ -64,7 +64,7 @@ class Collector:
         if self._wanted is not None:
             self._states[~self._wanted] = TileState.OUTSIDE
         self._overview = Overview(grid)
-        self._gallery = Gallery(self.kinds)
+        self._gallery = Gallery(self.kinds, manifest.tiling)
         self._left_out = LeftOutGallery()
         self._sheet = AnswerSheet(self.kinds.example, len(grid))
         self._scored_shares = np.zeros(len(grid), np.float32)

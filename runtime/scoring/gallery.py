@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Indices, Pixels
+from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.kinds import Answers, Kinds
-from dbx_edge.runtime.slides import Tile, TileState
+from dbx_edge.runtime.slides import Tile, TileState, kept_part
 
 SIZE = 8
 LEFT_OUT = "Left out"
@@ -29,8 +30,9 @@ class GalleryTile:
 class Gallery:
     """For one thread at a time."""
 
-    def __init__(self, kinds: Kinds) -> None:
+    def __init__(self, kinds: Kinds, tiling: Tiling) -> None:
         self._kinds = kinds
+        self._tiling = tiling
         self._awaiting: dict[int, list[Pixels]] = {}
         """A list, since a tile may be scanned again before its first score has come."""
         self._best: dict[str, list[tuple[float, int, Pixels]]] = {}
@@ -61,8 +63,8 @@ class Gallery:
         return held
 
     def tiles(self, scored: Indices, answers: Answers) -> dict[str, tuple[GalleryTile, ...]]:
-        """The best of those that were kept, by the final answers of the `scored` tiles."""
-        held = self._held()
+        """The best of those that were kept, by the final answers of the `scored` tiles. They have no margins."""
+        held = {index: kept_part(pixels, self._tiling) for index, pixels in self._held().items()}
         is_held = np.isin(scored, list(held))
         chosen = self._chosen(scored[is_held], answers.rows(is_held))
         return {title: tuple(GalleryTile(index, held[index]) for index in best) for title, best in chosen.items()}

@@ -19,6 +19,7 @@ from dbx_edge.runtime.slides.files import (
     scene_name,
 )
 from dbx_edge.runtime.slides.grid import TileGrid, grown
+from dbx_edge.runtime.slides.margins import Windows, kept_part, mirrored_margin, without_margin
 from dbx_edge.runtime.slides.network import BLOCKS, DENSITY, SIDE_PX, Block, Stain, features
 from dbx_edge.runtime.slides.readers.opening import open_slide
 from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize

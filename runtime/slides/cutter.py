@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +16,7 @@ from dbx_edge.runtime.slides import tissue
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.contract import GLASS
 from dbx_edge.runtime.slides.examination import COARSE_PX, Tile, examine, filled_out, outside_tile
+from dbx_edge.runtime.slides.margins import Windows, mirrored_margin, without_margin
 from dbx_edge.runtime.slides.readers.opening import open_slide
 from dbx_edge.runtime.slides.resizing import resize
 from dbx_edge.runtime.slides.scale import slide_grid
@@ -30,6 +33,12 @@ def fingerprint(tile: Pixels) -> str:
     return hashlib.sha256(tile.tobytes()).hexdigest()[:16]
 
 
+def _thirds(span: slice, margin_px: int, tile_px: int) -> list[slice]:
+    """Those parts of a span of a window that lie before its tile, in it and after it."""
+    edges = (span.start, margin_px, min(span.stop, margin_px + tile_px), span.stop)
+    return [slice(start, stop) for start, stop in pairwise(edges) if start < stop]
+
+
 class TileCutter:
     """An open slide and its grid. Any number of threads may cut tiles."""
 
@@ -44,16 +53,16 @@ class TileCutter:
         except BaseException:
             self.slide.close()
             raise
-        self._level = self._coarsest_level(tiling.size_px)
+        self._level = self._coarsest_level(without_margin(tiling).size_px)
         self._coarse_level = self._coarsest_level(COARSE_PX)
         self._holes = Holes(self.slide, self.grid)
 
     def read_at(self, origin_px: tuple[int, int]) -> Pixels:
-        """The tile at this level-0 position, at the graphs' input size. It need not lie on the grid."""
-        hole = self._holes.at(origin_px)
-        level = self._stored_level(origin_px, self._level)
-        if hole is not None and self._holes.witness(origin_px, hole, level) is Witness.NOTHING:
-            level = 0
+        """The tile at this level-0 position, with its margin, at the graphs' input size. It may lie off the grid."""
+        level = self._level_at(origin_px)
+        if self._tiling.margin_px:
+            windows, pixels = self._read_window(origin_px, level)
+            return windows.model_input(origin_px, pixels)
         return resize(filled_out(self.grid, origin_px, self._read(origin_px, level)), self._tiling)
 
     def read(self, index: int) -> Pixels:
@@ -70,7 +79,7 @@ class TileCutter:
         whole = [(index, own) for index, own in read.items() if not isinstance(own, Tile)]
         tiles = {index: own for index, own in read.items() if isinstance(own, Tile)}
         tiles |= {tile.index: tile for tile in examine(self.grid, whole, self._tiling, self.clock)}
-        return [tiles[index] for index in indices]
+        return [self._with_margin(tiles[index]) for index in indices]
 
     def cut_outside(self, index: int) -> Tile:
         """For a tile that is not to be scored. If it cannot be read, nothing is lost."""
@@ -86,6 +95,48 @@ class TileCutter:
 
     def __exit__(self, *_: object) -> None:
         self.slide.close()
+
+    def _level_at(self, origin_px: tuple[int, int]) -> int:
+        hole = self._holes.at(origin_px)
+        level = self._stored_level(origin_px, self._level)
+        return 0 if hole is not None and self._holes.witness(origin_px, hole, level) is Witness.NOTHING else level
+
+    def _with_margin(self, tile: Tile) -> Tile:
+        if not self._tiling.margin_px or tile.state is not TileState.TISSUE:
+            return tile
+        origin_px = self.grid.box(tile.index)[:2]
+        with self.clock.timing("decoding"):
+            windows, pixels = self._read_window(origin_px, self._level_at(origin_px))
+        with self.clock.timing("resizing"):
+            return tile.in_window(windows.model_input(origin_px, pixels))
+
+    def _read_window(self, origin_px: tuple[int, int], level: int) -> tuple[Windows, Pixels]:
+        """The part that lies on the slide. Level 0 serves where only the coarser level has a gap."""
+        if level and self._has_gap(origin_px, level) and not self._has_gap(origin_px, 0):
+            level = 0
+        windows = Windows(self.grid, self._tiling, self.slide.downsamples[level])
+        corner_px, size_px = windows.region(origin_px, windows.on_slide(origin_px))
+        try:
+            return windows, self.slide.read(corner_px, level, size_px)
+        except UnreadableRegionError:
+            return windows, self._read_damaged_window(origin_px, level, windows)
+
+    def _has_gap(self, origin_px: tuple[int, int], level: int) -> bool:
+        windows = Windows(self.grid, self._tiling, self.slide.downsamples[level])
+        corner_px, size_px = windows.region(origin_px, windows.on_slide(origin_px))
+        return self.slide.unstored(corner_px, level, size_px) is not None
+
+    def _read_damaged_window(self, origin_px: tuple[int, int], level: int, windows: Windows) -> Pixels:
+        """Side by side and corner by corner. The tile's mirror image stands in for those that cannot be read."""
+        window = mirrored_margin(filled_out(self.grid, origin_px, self._read(origin_px, level)), windows.margin_px)
+        rows, columns = windows.on_slide(origin_px)
+        down = _thirds(rows, windows.margin_px[1], windows.tile_px[1])
+        across = _thirds(columns, windows.margin_px[0], windows.tile_px[0])
+        for part in product(down, across):
+            corner_px, size_px = windows.region(origin_px, part)
+            with suppress(UnreadableRegionError):
+                window[part] = self.slide.read(corner_px, level, size_px)
+        return window[rows, columns]
 
     def _pixels_or_tile(self, index: int) -> Pixels | Tile:
         """A tile that is plainly glass, or cannot be read, needs no examining."""

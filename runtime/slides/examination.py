@@ -13,6 +13,7 @@ from dbx_edge.runtime.slides import sharpness, tissue
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.erasing import without_ink
 from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.margins import without_margin
 from dbx_edge.runtime.slides.network import SIDE_PX, Block, see
 from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize
 from dbx_edge.runtime.slides.stain import Hues, hues_of
@@ -46,18 +47,26 @@ class Tile:
     """A bit for each of `SIDES` that its tissue runs up to."""
     blocks: int = 0
     """As `TissueFound.blocks`."""
-    inked: Pixels | None = None
-    """The tile as it was scanned, if ink beside its tissue has been erased from `pixels`."""
+    own: Pixels | None = None
+    """The tile as it was scanned, if `pixels` has a margin, or has had ink beside its tissue erased."""
 
     @property
     def as_scanned(self) -> Pixels:
-        return self.pixels if self.inked is None else self.inked
+        return self.pixels if self.own is None else self.own
+
+    def in_window(self, window: Pixels) -> "Tile":
+        """No ink is erased from a window, since its neighbours would still see that ink, and a seam would show."""
+        return replace(self, pixels=window, own=self.as_scanned)
 
 
 def examine(grid: TileGrid, tiles: Sequence[tuple[int, Pixels]], tiling: Tiling, clock: StageClock) -> list[Tile]:
-    """Several at once, since threads that each make many small calls mostly wait for one another."""
+    """Several at once, since threads that each make many small calls mostly wait for one another.
+
+    They come without their margins, and go back so.
+    """
     if not tiles:
         return []
+    tiling = without_margin(tiling)
     with clock.timing("resizing"):
         resized = [resize(filled_out(grid, grid.box(index)[:2], pixels), tiling) for index, pixels in tiles]
     with clock.timing("finding tissue"):
@@ -113,7 +122,7 @@ def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
             state = TileState.OTHER_STAIN if hues.is_other_stain else TileState.TISSUE
     tile = Tile(index, state, look.pixels, found.share, hues, found.sides, found.blocks)
     if state is TileState.TISSUE and found.has_ink and not never_ink:
-        return replace(tile, pixels=without_ink(look.pixels, look.view, look.classes == Block.INK), inked=look.pixels)
+        return replace(tile, pixels=without_ink(look.pixels, look.view, look.classes == Block.INK), own=look.pixels)
     return tile
 
 

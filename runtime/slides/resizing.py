@@ -1,7 +1,7 @@
 """Resizes a tile with Pillow's filters, several times faster than Pillow does."""
 
 import numpy as np
-from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.bundle import Tiling
@@ -11,15 +11,21 @@ _FILTERS = {"bicubic": FilterType.catmull_rom, "bilinear": FilterType.bilinear, 
 _OPTIONS = {name: ResizeOptions(ResizeAlg.convolution(kind)) for name, kind in _FILTERS.items()}
 
 
-def resize(pixels: Pixels, tiling: Tiling) -> Pixels:
-    """Bring a tile to the graphs' input size."""
+def resize(pixels: Pixels, tiling: Tiling, trim_px: tuple[float, float] = (0, 0)) -> Pixels:
+    """Bring a tile to the graphs' input size, less a part of a pixel at each end of its width and its height."""
     side = tiling.input_px
     height, width = pixels.shape[:2]
     resizer = Resizer()
-    options = _OPTIONS[tiling.resize]
+    across = down = _OPTIONS[tiling.resize]
+    if any(trim_px):
+        left, top = trim_px
+        across = ResizeOptions(across.resize_alg, crop_box=CropBox(left, 0, width - 2 * left, height))
+        down = ResizeOptions(down.resize_alg, crop_box=CropBox(0, top, side, height - 2 * top))
+    elif width == height == side:
+        return np.ascontiguousarray(pixels)
     image = ImageData(width, height, PixelType.U8x3, pixels.tobytes())
     # Across first, as Pillow does. Left alone it goes down first, and a fifth of the values round the other way.
-    for size in ((side, height), (side, side)):
+    for size, options in (((side, height), across), ((side, side), down)):
         source = image
         image = ImageData(*size, PixelType.U8x3)
         resizer.resize(source, image, options)

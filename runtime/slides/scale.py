@@ -99,7 +99,7 @@ def _check_fine_enough(name: str, mpp: tuple[float, float], tiling: Tiling, othe
 
 
 def _grid_at(name: str, size_px: tuple[int, int], mpp: tuple[float, float], tiling: Tiling) -> TileGrid:
-    grid = TileGrid.at_scale(size_px, mpp, tiling.size_um)
+    grid = TileGrid.at_scale(size_px, mpp, tiling.step_um)
     count = grid.columns * grid.rows
     if count > MAX_TILES:
         raise SlideError(f"{name} would make {count:,} tiles, over the limit of {MAX_TILES:,}. Check its pixel size.")

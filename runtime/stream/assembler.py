@@ -3,34 +3,56 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.arrays import Mask, Pixels
 from dbx_edge.runtime.errors import InputError, ScanError
-from dbx_edge.runtime.slides import GLASS, TileGrid
+from dbx_edge.runtime.slides import GLASS, TileGrid, mirrored, mirrored_margin
 
-Window = tuple[slice, slice]
+Place = tuple[slice, slice]
+"""Rows and columns of a window."""
+
+
+class Assembled(NamedTuple):
+    tile: int
+    window: Pixels
+    is_new_margin: bool = False
+    """The tile itself is as it was when it was last given out."""
+
+
+class _Part(NamedTuple):
+    """What a strip gives to one tile's window."""
+
+    tile: int
+    place: Place
+    pixels: Pixels
 
 
 @dataclass
 class _Incomplete:
     pixels: Pixels
-    missing: NDArray[np.bool_]
-    """Covers only the part of the tile that lies on the slide."""
+    missing: Mask
+    """False beyond the slide's edge."""
     earlier: Pixels | None = None
     """For a tile that is being scanned again, its earlier pixels, if they are still held."""
 
 
 class Assembler:
-    """The first write to a pixel wins, unless a later one replaces it. It keeps copies, never a view of a strip."""
+    """The first write to a pixel wins, unless a later one replaces it. It keeps copies, never a view of a strip.
 
-    def __init__(self, grid: TileGrid, limit_bytes: float, recent_bytes: float = 0) -> None:
+    Each tile comes in its window, which is the tile with its margin. That has glass beyond the slide's edge.
+    """
+
+    def __init__(
+        self, grid: TileGrid, limit_bytes: float, recent_bytes: float = 0, margin_px: tuple[int, int] = (0, 0)
+    ) -> None:
         """`recent_bytes` are for the latest finished tiles, so that a part of one can be replaced."""
         self._grid = grid
-        width, height = grid.tile_px
-        self._shape = (height, width, 3)
+        self._margin_px = margin_px
+        width, height = (side + 2 * margin for side, margin in zip(grid.tile_px, margin_px, strict=True))
+        self.shape = (height, width, 3)
         self._most_incomplete = int(limit_bytes // (height * width * 4))
         self._incomplete: dict[int, _Incomplete] = {}
         self._recent: OrderedDict[int, Pixels] = OrderedDict()
@@ -42,73 +64,159 @@ class Assembler:
     def incomplete(self) -> int:
         return len(self._incomplete)
 
-    def add(self, strip: Pixels, x: int, y: int, replace: bool = False) -> Iterator[tuple[int, Pixels]]:
-        """Yield the tiles that the strip completes. If it is refused, nothing of it has been taken."""
-        parts = [part for part in self._parts(strip, x, y) if replace or not self.finished[part[0]]]
-        self._check_room(parts)
-        for index, window, pixels in parts:
-            tile = self._incomplete.pop(index, None) or self._new_tile(index)
-            wanted = tile.missing[window]
-            if replace or wanted.all():
-                tile.pixels[window] = pixels
-            else:
-                np.copyto(tile.pixels[window], pixels, where=wanted[..., None])
-            wanted[...] = False
-            if tile.missing.any():
-                self._incomplete[index] = tile
-                continue
-            self.finished[index], self._recent[index] = True, tile.pixels
-            if len(self._recent) > self._most_recent:
-                self._recent.popitem(last=False)
-            yield index, tile.pixels
+    def tile_in(self, window: Pixels) -> Pixels:
+        across, down = self._margin_px
+        width, height = self._grid.tile_px
+        return window[down : down + height, across : across + width]
 
-    def take_incomplete(self) -> Iterator[tuple[int, Pixels | None, NDArray[np.bool_]]]:
-        """Yield each tile that is left, with glass where no strip came, and where that is.
+    def check(self, strip: Pixels, x: int, y: int, replace: bool = False) -> None:
+        """Raises the error for a strip that must not be added."""
+        slide_width, slide_height = self._grid.slide_px
+        if not (-strip.shape[1] < x < slide_width and -len(strip) < y < slide_height):
+            raise InputError(
+                f"A strip of {strip.shape[1]} × {len(strip)} pixels at ({x}, {y}) lies outside the slide's "
+                f"{slide_width} × {slide_height}. Give x and y in pixels from the slide's top left corner."
+            )
+        count = len(self._incomplete)
+        for part in self._parts(strip, x, y):
+            if replace or not self.finished[part.tile]:
+                count += self._stays_incomplete(part) - (part.tile in self._incomplete)
+        if count > self._most_incomplete:
+            raise ScanError(
+                f"This strip would leave {count:,} tiles incomplete, and the limit is {self._most_incomplete:,}. "
+                "Push neighbouring strips closer together in time, or raise ScanLimits.incomplete_mb."
+            )
+
+    def add(self, strip: Pixels, x: int, y: int, replace: bool = False) -> Iterator[Assembled]:
+        """Yield the tiles that the strip completes, and those still held whose margins it replaces."""
+        for part in self._parts(strip, x, y):
+            if self.finished[part.tile] and not replace:
+                continue
+            is_new_margin = self._is_new_margin(part)
+            window = self._renew_margin(part) if is_new_margin else self._write(part, replace)
+            if window is not None:
+                self._recent[part.tile] = window
+                if len(self._recent) > self._most_recent:
+                    self._recent.popitem(last=False)
+                yield Assembled(part.tile, window, is_new_margin)
+
+    def take_incomplete(self) -> Iterator[tuple[int, Pixels | None, Mask]]:
+        """Yield each tile that is left, with glass where no strip came, and where that is in the tile itself.
 
         A tile that was scanned again in part gets its earlier pixels there. If they are gone, it has no pixels.
         """
         self._recent.clear()
         while self._incomplete:
             index, tile = self._incomplete.popitem()
+            missing = tile.missing[self._own_place(index)]
+            if missing.all():
+                continue
             if tile.earlier is not None:
-                on_slide = np.s_[: len(tile.missing), : tile.missing.shape[1]]
-                np.copyto(tile.pixels[on_slide], tile.earlier[on_slide], where=tile.missing[..., None])
-                tile.missing[...] = False
+                np.copyto(tile.pixels, tile.earlier, where=tile.missing[..., None])
+                missing[...] = False
             is_lost = self.finished[index] and tile.earlier is None
             self.finished[index] = True
-            yield index, None if is_lost else tile.pixels, tile.missing
+            yield index, None if is_lost else tile.pixels, missing
+
+    def _write(self, part: _Part, replace: bool) -> Pixels | None:
+        """The window, if this completes it."""
+        index, place, pixels = part
+        tile = self._incomplete.pop(index, None) or self._new_tile(index)
+        wanted = tile.missing[place]
+        if replace or wanted.all():
+            tile.pixels[place] = pixels
+        else:
+            np.copyto(tile.pixels[place], pixels, where=wanted[..., None])
+        wanted[...] = False
+        if tile.missing[self._awaited(index)].any():
+            self._incomplete[index] = tile
+            return None
+        if self.finished[index] and tile.missing.any():
+            margin = self._held_margin(index, tile.pixels) if tile.earlier is None else tile.earlier
+            np.copyto(tile.pixels, margin, where=tile.missing[..., None])
+        self.finished[index] = True
+        return tile.pixels
+
+    def _is_new_margin(self, part: _Part) -> bool:
+        """Whether it touches only the margin of a finished tile."""
+        is_finished = self.finished[part.tile] and part.tile not in self._incomplete
+        return bool(is_finished and not _area(_common(part.place, self._own_place(part.tile))))
+
+    def _renew_margin(self, part: _Part) -> Pixels | None:
+        if part.tile not in self._recent:
+            return None
+        # The earlier window may still be waiting for a reader.
+        window = self._recent[part.tile].copy()
+        window[part.place] = part.pixels
+        return window
+
+    def _held_margin(self, index: int, window: Pixels) -> Pixels:
+        """For a rescan that comes long after: the neighbours that are held, and else the tile's mirror image."""
+        own = window[self._own_place(index)]
+        margin = mirrored_margin(mirrored(own, self._grid.tile_px), self._margin_px)
+        x, y, _, _ = self._grid.box(index)
+        for neighbour in (part.tile for part in self._parts(own, x, y) if part.tile in self._recent):
+            pixels = self._recent[neighbour][self._own_place(neighbour)]
+            for part in self._parts(pixels, *self._grid.box(neighbour)[:2]):
+                if part.tile == index:
+                    margin[part.place] = part.pixels
+        return margin
 
     def _new_tile(self, index: int) -> _Incomplete:
+        missing = np.zeros(self.shape[:2], bool)
+        missing[self._slide_place(index)] = True
+        return _Incomplete(np.full(self.shape, GLASS[0], np.uint8), missing, self._recent.pop(index, None))
+
+    def _stays_incomplete(self, part: _Part) -> bool:
+        if self._is_new_margin(part):
+            return False
+        awaited = self._awaited(part.tile)
+        given = _common(part.place, awaited)
+        tile = self._incomplete.get(part.tile)
+        if tile is None:
+            return _area(given) < _area(awaited)
+        return bool(np.count_nonzero(tile.missing[given]) < np.count_nonzero(tile.missing[awaited]))
+
+    def _awaited(self, index: int) -> Place:
+        """A rescan does not wait for its margin, which may never come again."""
+        return self._own_place(index) if self.finished[index] else self._slide_place(index)
+
+    def _own_place(self, index: int) -> Place:
+        """Where the tile itself lies on the slide."""
         _, _, width, height = self._grid.box(index)
-        blank = np.full(self._shape, GLASS[0], np.uint8)
-        return _Incomplete(blank, np.ones((height, width), bool), self._recent.pop(index, None))
+        across, down = self._margin_px
+        return slice(down, down + height), slice(across, across + width)
 
-    def _parts(self, strip: Pixels, x: int, y: int) -> Iterator[tuple[int, Window, Pixels]]:
-        """Each tile that the strip touches, where in the tile, and with which pixels."""
-        (width, height), (slide_width, slide_height) = self._grid.tile_px, self._grid.slide_px
-        left, top = max(x, 0), max(y, 0)
-        right, bottom = min(x + strip.shape[1], slide_width), min(y + len(strip), slide_height)
-        if left >= right or top >= bottom:
-            raise InputError(
-                f"A strip of {strip.shape[1]} × {len(strip)} pixels at ({x}, {y}) lies outside the slide's "
-                f"{slide_width} × {slide_height}. Give x and y in pixels from the slide's top left corner."
-            )
-        for row in range(top // height, (bottom - 1) // height + 1):
-            y0, y1 = max(top, row * height), min(bottom, (row + 1) * height)
-            for column in range(left // width, (right - 1) // width + 1):
-                x0, x1 = max(left, column * width), min(right, (column + 1) * width)
-                window = (slice(y0 - row * height, y1 - row * height), slice(x0 - column * width, x1 - column * width))
-                yield row * self._grid.columns + column, window, strip[y0 - y : y1 - y, x0 - x : x1 - x]
+    def _slide_place(self, index: int) -> Place:
+        x, y, _, _ = self._grid.box(index)
+        left, top = x - self._margin_px[0], y - self._margin_px[1]
+        slide_width, slide_height = self._grid.slide_px
+        rows = slice(max(0, -top), min(self.shape[0], slide_height - top))
+        return rows, slice(max(0, -left), min(self.shape[1], slide_width - left))
 
-    def _check_room(self, parts: list[tuple[int, Window, Pixels]]) -> None:
-        count = len(self._incomplete)
-        for index, window, pixels in parts:
-            if (tile := self._incomplete.get(index)) is None:
-                count += pixels.shape[1::-1] != self._grid.box(index)[2:]
-            else:
-                count -= np.count_nonzero(tile.missing[window]) == np.count_nonzero(tile.missing)
-        if count > self._most_incomplete:
-            raise ScanError(
-                f"This strip would leave {count:,} tiles incomplete, and the limit is {self._most_incomplete:,}. "
-                "Push neighbouring strips closer together in time, or raise ScanLimits.incomplete_mb."
-            )
+    def _parts(self, strip: Pixels, x: int, y: int) -> Iterator[_Part]:
+        columns = list(self._spans(0, x, strip.shape[1]))
+        for row, in_rows, from_rows in self._spans(1, y, len(strip)):
+            for column, in_columns, from_columns in columns:
+                yield _Part(row * self._grid.columns + column, (in_rows, in_columns), strip[from_rows, from_columns])
+
+    def _spans(self, axis: int, start: int, length: int) -> Iterator[tuple[int, slice, slice]]:
+        """Along x or y: each window that a strip touches, with their common span in the window and in the strip."""
+        side = self._grid.tile_px[axis]
+        margin = self._margin_px[axis]
+        slide_side = self._grid.slide_px[axis]
+        first, end = max(start, 0), min(start + length, slide_side)
+        for number in range(max(0, first - margin) // side, (min(slide_side, end + margin) - 1) // side + 1):
+            origin = number * side - margin
+            low, high = max(first, origin), min(end, origin + side + 2 * margin)
+            yield number, slice(low - origin, high - origin), slice(low - start, high - start)
+
+
+def _common(one: Place, other: Place) -> Place:
+    rows, columns = (slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
+    return rows, columns
+
+
+def _area(place: Place) -> int:
+    rows, columns = place
+    return int(max(0, rows.stop - rows.start) * max(0, columns.stop - columns.start))

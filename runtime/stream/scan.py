@@ -20,8 +20,17 @@ from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, S
 from dbx_edge.runtime.kinds import Answers
 from dbx_edge.runtime.results import ScoringRun, SlideResult
 from dbx_edge.runtime.scoring import Arrival
-from dbx_edge.runtime.slides import TILES_AT_ONCE, StageClock, Tile, TileState, examine, outside_tile, runs_up_to
-from dbx_edge.runtime.stream.assembler import Assembler
+from dbx_edge.runtime.slides import (
+    TILES_AT_ONCE,
+    StageClock,
+    Tile,
+    TileState,
+    Windows,
+    examine,
+    outside_tile,
+    runs_up_to,
+)
+from dbx_edge.runtime.stream.assembler import Assembled, Assembler
 from dbx_edge.runtime.stream.backlog import Backlog
 from dbx_edge.runtime.stream.held_tiles import HeldTiles
 from dbx_edge.runtime.stream.live_scores import LiveScores
@@ -117,9 +126,11 @@ class Scan:
         self._live = LiveScores(self._grid)
         self._told_percents = np.zeros(len(self._grid), np.float32)
         self._on_left_out = on_left_out
+        self._is_untold = np.zeros(len(self._grid), bool)
         self._calling = threading.Lock()
         rescan_mb = limits.backlog_mb / 4 if limits.rescan_mb is None else limits.rescan_mb
-        self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6)
+        self._windows = Windows(self._grid, self._tiling)
+        self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6, self._windows.margin_px)
         self._tickets = np.arange(len(self._grid)) - len(self._grid)
         """A backlog holds tickets: a tile's index, plus the grid's length for each time that it was scanned before.
         These are each tile's latest, and an earlier one is dropped."""
@@ -127,7 +138,7 @@ class Scan:
         spool = None if limits.spool is None else Path(limits.spool)
         # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
         overflow = spool if limits.spool_backlog else None
-        self._complete = Backlog((*self._grid.tile_px[::-1], 3), limits.backlog_mb * 1e6 / 2, overflow)
+        self._complete = Backlog(self._assembler.shape, limits.backlog_mb * 1e6 / 2, overflow)
         self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, overflow)
         self._held = None
         if run.first_pass:
@@ -171,6 +182,7 @@ class Scan:
             self._raise_failure()
             if self._closing:
                 raise ScanError("This scan is closed. Start another with Analyzer.scan.")
+            self._assembler.check(strip, x, y, replace)
             self._enqueue(self._assembler.add(strip, x, y, replace))
             self._stained += _count_stained(strip, x, y, self._grid.slide_px)
 
@@ -231,9 +243,9 @@ class Scan:
                 continue
             if missing.any():
                 padded.append(index)
-                if runs_up_to(pixels, missing):
+                if runs_up_to(self._assembler.tile_in(pixels), missing):
                     cut_short.append(index)
-            self._enqueue([(index, pixels)])
+            self._enqueue([Assembled(index, pixels)])
         self._complete.end()
         for reader in self._readers:
             reader.join()
@@ -258,12 +270,14 @@ class Scan:
         if self._held:
             self._held.discard()
 
-    def _enqueue(self, tiles: Iterable[tuple[int, Pixels]]) -> None:
-        for index, pixels in tiles:
+    def _enqueue(self, tiles: Iterable[Assembled]) -> None:
+        for index, window, is_new_margin in tiles:
             self._count(1)
             try:
-                self._tickets[index] += len(self._grid)
-                self._complete.put(int(self._tickets[index]), pixels)
+                with self._examining:
+                    self._tickets[index] += len(self._grid)
+                    self._is_untold[index] |= not is_new_margin
+                self._complete.put(int(self._tickets[index]), window)
             except BaseException as error:
                 # The tile is lost, so no result could be whole.
                 self._fail(error)
@@ -274,18 +288,28 @@ class Scan:
         at_once = min(TILES_AT_ONCE, 1 + self._complete.capacity // 16)
         while self._complete.wait_for_tile():
             taken = list(islice(iter(self._complete.take, None), at_once))
-            tiles = [(ticket % len(self._grid), pixels) for ticket, pixels in taken]
+            tiles = [(ticket % len(self._grid), self._assembler.tile_in(window)) for ticket, window in taken]
             wanted = [tile for tile in tiles if self._collector.wants(tile[0])]
             examined = iter(examine(self._grid, wanted, self._tiling, self._clock))
-            for (ticket, pixels), (index, _) in zip(taken, tiles, strict=True):
-                self._pass_on(ticket, next(examined) if self._collector.wants(index) else outside_tile(index, pixels))
+            for (ticket, window), (index, pixels) in zip(taken, tiles, strict=True):
+                tile = next(examined) if self._collector.wants(index) else outside_tile(index, pixels)
+                self._pass_on(ticket, self._with_margin(tile, window))
+
+    def _with_margin(self, tile: Tile, window: Pixels) -> Tile:
+        if not self._tiling.margin_px or tile.state is not TileState.TISSUE:
+            return tile
+        origin_px = self._grid.box(tile.index)[:2]
+        with self._clock.timing("resizing"):
+            return tile.in_window(self._windows.model_input(origin_px, window[self._windows.on_slide(origin_px)]))
 
     def _pass_on(self, ticket: int, tile: Tile) -> None:
         with self._examining:
             is_latest = self._tickets[tile.index] == ticket
+            is_news = is_latest and self._is_untold[tile.index]
             if is_latest:
                 self._collector.add_tile(tile)
-        if is_latest:
+                self._is_untold[tile.index] = False
+        if is_news:
             self._tell_if_left_out(tile)
         if is_latest and tile.state is TileState.TISSUE:
             self._tissue.wait_for_room()

@@ -66,29 +66,36 @@ rectangles = st.lists(
 )
 
 
-@given(rectangles=rectangles, tile_px=st.tuples(st.integers(3, 17), st.integers(3, 17)))
-def test_tiles_hold_each_pixels_first_write_and_come_as_soon_as_they_are_complete(rectangles, tile_px):
+@given(
+    rectangles=rectangles,
+    tile_px=st.tuples(st.integers(3, 17), st.integers(3, 17)),
+    margin_px=st.sampled_from([(0, 0), (2, 3), (7, 5)]),
+)
+def test_tiles_hold_each_pixels_first_write_and_come_as_soon_as_they_are_complete(rectangles, tile_px, margin_px):
     grid = TileGrid((40, 30), tile_px)
-    assembler, canvas, tiles = Assembler(grid, 1e9), np.full((30, 40), 255), {}
+    assembler = Assembler(grid, 1e9, margin_px=margin_px)
+    canvas = np.full((30, 40), 255)
+    tiles = {}
 
-    def part(index):
+    def part(index, across=0, down=0):
         x, y, width, height = grid.box(index)
-        return canvas[y : y + height, x : x + width]
+        return canvas[max(0, y - down) : y + height + down, max(0, x - across) : x + width + across]
 
     for value, (x, y, width, height) in enumerate(rectangles):
         strip = np.full((height, width, 3), value, np.uint8)
-        done = dict(assembler.add(strip, x, y))
+        done = {index: window for index, window, _ in assembler.add(strip, x, y)}
         strip[:] = 99
         assert not done.keys() & tiles.keys()
         tiles |= done
         window = canvas[max(y, 0) : y + height, max(x, 0) : x + width]
         window[window == 255] = value
-        assert tiles.keys() == {index for index in range(len(grid)) if (part(index) != 255).all()}
+        assert tiles.keys() == {index for index in range(len(grid)) if (part(index, *margin_px) != 255).all()}
     tiles |= {index: pixels for index, pixels, _ in assembler.take_incomplete()}
     assert tiles.keys() == {index for index in range(len(grid)) if (part(index) != 255).any()}
+    on_glass = np.pad(canvas, ((margin_px[1], 30), (margin_px[0], 30)), constant_values=255)
     for index, tile in tiles.items():
-        expected = np.full(tile_px[::-1], 255)
-        expected[: len(part(index)), : part(index).shape[1]] = part(index)
+        x, y, _, _ = grid.box(index)
+        expected = on_glass[y : y + tile_px[1] + 2 * margin_px[1], x : x + tile_px[0] + 2 * margin_px[0]]
         assert (tile == expected[..., None]).all()
 
 
