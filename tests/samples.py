@@ -208,6 +208,7 @@ def rescored(result, grid, probabilities, overview=None):
         states=np.where(is_tissue, TileState.TISSUE, TileState.GLASS).astype(np.uint8),
         tissue_shares=is_tissue.astype(np.float32),
         section_shares=None,
+        links=None,
         answers=Answers(probabilities, cellularity(result.manifest.classes, probabilities)),
         pictures=Pictures(result.pictures.overview if overview is None else overview, {}),
         audit=None,

@@ -25,6 +25,7 @@ from dbx_edge.runtime.slides import (
     is_another_stain,
     section_shares,
     seems_swapped,
+    tissue_links,
 )
 
 
@@ -71,6 +72,7 @@ class Collector:
         self._has_answer = np.zeros(len(grid), bool)
         self._shares = np.zeros(len(grid), np.float32)
         self._blocks = np.zeros(len(grid), np.uint64)
+        self._has_ink = np.zeros(len(grid), bool)
         self._sides = np.zeros(len(grid), np.uint8)
         self._hues: dict[int, Hues] = {}
         self._cells: dict[int, Cells] = {}
@@ -88,6 +90,7 @@ class Collector:
         self._scored_shares[tile.index] = tile.tissue_share * (tile.state is TileState.TISSUE)
         self._shares[tile.index] = tile.tissue_share
         self._blocks[tile.index] = _blocks_of(tile)
+        self._has_ink[tile.index] = tile.state is TileState.INK or tile.inked is not None
         self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
         if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and self.is_outlined(tile.index):
             self._hues[tile.index] = tile.hues
@@ -172,6 +175,7 @@ class Collector:
             cells = place_cells(by_tile, self.grid, self._manifest.tiling.size_um)
         galleries = self._gallery.tiles(indices, answers) | self._left_out.tiles(self._states)
         is_unseen = np.isin(self._states, (TileState.UNREADABLE, TileState.UNSCANNED, TileState.OUTSIDE_TISSUE))
+        blocks = np.where(is_unseen, np.uint64(WHOLE_TILE), self._blocks)
         return ScoredSlide(
             slide=name,
             grid=self.grid,
@@ -179,7 +183,9 @@ class Collector:
             provenance=provenance,
             states=self._states,
             tissue_shares=self._shares,
-            section_shares=section_shares(self.grid, np.where(is_unseen, np.uint64(WHOLE_TILE), self._blocks)),
+            section_shares=section_shares(self.grid, blocks),
+            # Tissue may go on under ink.
+            links=tissue_links(self.grid, np.where(self._has_ink, np.uint64(WHOLE_TILE), blocks)),
             answers=replace(answers, cells=None),
             cells=cells,
             pictures=Pictures(self._overview.pixels, galleries),

@@ -56,6 +56,8 @@ class OutlineEffects:
     tumour_outside: tuple[int, ...] = ()
     """The tiles of tumour or doubt that lie mostly beyond a drawn bed and any marked area."""
     is_outside_scored: bool = True
+    whole_doubt: Floats | None = None
+    """Each scored tile's doubt, with the part that lies beyond the outline or in a marked area."""
     uncorrected: "ScoredSlide | None" = None
     """The same tiles and cells as the model scored them, if a pathologist has overridden any."""
 
@@ -78,6 +80,8 @@ class ScoredSlide:
     pictures: Pictures
     section_shares: Floats | None = None
     """For each tile of the grid, how much of it is not open glass. None for scores from before release 0.4.0."""
+    links: NDArray[np.uint8] | None = None
+    """Each tile's `tissue_links`. None for scores of release 0.4.0 or before."""
     audit: Audit | None = None
     """None if the reference itself scored the slide, or the audit was turned off."""
     arrival: Arrival = Arrival()
