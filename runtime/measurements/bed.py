@@ -95,7 +95,7 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     )
     if roi and roi.is_bed:
         return replace(found, bed=measure_bed(tissue, roi.outline_px, roi), specks_in_drawn_bed=specks)
-    pieces = tissue.pieces()
+    pieces = tissue.pieces
     by_piece = _by_piece([region for region in invasive_regions if not region.is_speck], pieces)
     if not by_piece:
         return replace(found, specks=specks)
@@ -115,7 +115,7 @@ def beds_with_specks(tissue: Tissue, found: Findings, roi: Roi | None) -> list[T
     """The bed of each piece of tissue, if the specks outside the beds are tumour too. Empty if there are none."""
     if not found.specks:
         return []
-    by_piece = _by_piece(found.invasive_regions, tissue.pieces())
+    by_piece = _by_piece(found.invasive_regions, tissue.pieces)
     return [measure_bed(tissue, outline, roi) for outline in _beds_px(_invasive(tissue, roi), by_piece, roi)]
 
 

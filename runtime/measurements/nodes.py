@@ -18,7 +18,7 @@ def find_in_node(tissue: Tissue, roi: Roi | None) -> Findings:
     rest = tissue.without(outlined_px)
     regions = rest.regions()
     solid = [region for region in regions if not region.is_speck]
-    pieces = tissue.pieces()
+    pieces = tissue.pieces
 
     def deposit(outline_px: BaseGeometry) -> Deposit:
         overlaps = np.bincount(pieces, grid_shares(outline_px, tissue.grid) * (pieces > 0))

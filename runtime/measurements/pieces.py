@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime.measurements.bed import TumourBed
 from dbx_edge.runtime.measurements.roi import Roi
-from dbx_edge.runtime.measurements.tissue import Tissue, section_of, tile_areas_px
+from dbx_edge.runtime.measurements.tissue import Tissue, pieces_of, tile_areas_px
 from dbx_edge.runtime.scoring import ScoredSlide
-from dbx_edge.runtime.slides import Place, label, places_of, tiles_by_number
+from dbx_edge.runtime.slides import Place, places_of, tiles_by_number
 
 _SMALLEST_TILES = 2
 """Less tissue than this is a crumb, and gets no row unless it holds a bed."""
@@ -38,10 +38,9 @@ def measure_pieces(
     grid = slide.grid
     if grid.mpp is None:
         return []
-    section = section_of(slide)
-    numbers = label(section, diagonal=True).ravel()
+    numbers = tissue.pieces if tissue else pieces_of(slide)
     areas_mm2 = tile_areas_px(grid, roi) * grid.mpp[0] * grid.mpp[1] / 1e6
-    tissue_mm2 = areas_mm2 * (section.ravel() if slide.section_shares is None else slide.section_shares)
+    tissue_mm2 = areas_mm2 * (numbers > 0 if slide.section_shares is None else slide.section_shares)
     by_class = np.zeros((len(grid), class_shares.shape[1]))
     by_class[list(slide.scored)] = class_shares * areas_mm2[list(slide.scored), None]
     mean = tissue.mean_of_all(roi) if tissue else None

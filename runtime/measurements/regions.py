@@ -49,11 +49,23 @@ class Region:
     is_speck: bool
 
 
-def grow_regions(
-    grid: TileGrid, mpp: tuple[float, float], evidence: Map, cellularity: Map, rule: RegionRule
-) -> list[Region]:
+def number_regions(evidence: Map, rule: RegionRule, pieces: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+    """For each tile of the grid, the number of its region, or 0. No region spans two of the `pieces` of tissue."""
     numbers = label(evidence >= rule.growth, diagonal=True).ravel()
-    numbers *= np.isin(numbers, numbers[evidence.ravel() >= rule.seed])
+    if pieces is not None:
+        numbers = numbers * (pieces.max() + 1) + pieces * (numbers > 0)
+    return np.asarray(numbers * np.isin(numbers, numbers[evidence.ravel() >= rule.seed]))
+
+
+def grow_regions(
+    grid: TileGrid,
+    mpp: tuple[float, float],
+    evidence: Map,
+    cellularity: Map,
+    rule: RegionRule,
+    pieces: NDArray[np.int64] | None = None,
+) -> list[Region]:
+    numbers = number_regions(evidence, rule, pieces)
     in_regions = np.flatnonzero(numbers)
     squares = np.empty(len(grid), object)
     x, y, width, height = grid.boxes(in_regions).T

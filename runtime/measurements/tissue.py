@@ -22,7 +22,7 @@ from dbx_edge.runtime.measurements.regions import (
 )
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.scoring import ScoredSlide
-from dbx_edge.runtime.slides import TileGrid, TileState, label
+from dbx_edge.runtime.slides import TileGrid, TileState, number_pieces
 
 Mask = NDArray[np.bool_]
 
@@ -73,10 +73,11 @@ class Tissue:
     """The percentage of each tile that the model cannot call, and that no one has marked."""
     section_shares: Map | None = None
     """How much of each tile is not open glass. Without it, whole tiles count."""
+    links: NDArray[np.uint8] | None = None
 
     @classmethod
     def of(cls, slide: ScoredSlide, mpp: tuple[float, float], roi: Roi | None = None) -> "Tissue":
-        tissue = cls._as_scored(slide, mpp)
+        tissue = replace(cls._as_scored(slide, mpp), links=slide.links)
         if slide.section_shares is not None:
             tissue = replace(tissue, section_shares=slide.section_shares.reshape(tissue.solid.shape).astype(np.float64))
         if roi is None or not (roi.overrides or roi.in_situ_px.area):
@@ -133,10 +134,10 @@ class Tissue:
     def areas_mm2(self) -> NDArray[np.float64]:
         return tile_areas_mm2(self.grid, self.mpp)
 
-    @cached_property
+    @property
     def section(self) -> Mask:
         """Tissue, with the blank tiles that it encloses. Those are fat, or a lumen."""
-        return _with_enclosed(self.solid)
+        return self.pieces.reshape(self.solid.shape) > 0
 
     @cached_property
     def counted_shares(self) -> Map:
@@ -153,13 +154,14 @@ class Tissue:
     def tiles_of_cells(self) -> NDArray[np.int64]:
         return self.grid.tiles_at(self.tumour_cells_px)
 
+    @cached_property
     def pieces(self) -> NDArray[np.int64]:
         """For each tile of the grid, a number for its piece of tissue. Open glass lies between two pieces."""
-        return label(self.section, diagonal=True).ravel()
+        return number_pieces(self.solid, self.links)
 
     def regions(self) -> list[Region]:
         """What a pathologist has marked as tumour is never a speck."""
-        regions = grow_regions(self.grid, self.mpp, self.evidence, self.cellularity, self.rule)
+        regions = grow_regions(self.grid, self.mpp, self.evidence, self.cellularity, self.rule, self.pieces)
         if self.confirmed is None:
             return regions
         return [replace(r, is_speck=r.is_speck and not self.confirmed.flat[r.tiles].any()) for r in regions]
@@ -253,15 +255,10 @@ class Tissue:
         return np.where(held > 0, by_cells, percents * shares)
 
 
-def section_of(slide: ScoredSlide) -> Mask:
-    """As `Tissue.section`, for any model."""
+def pieces_of(slide: ScoredSlide) -> NDArray[np.int64]:
+    """As `Tissue.pieces`, for any model."""
     states = slide.states.reshape(slide.grid.rows, slide.grid.columns)
-    return _with_enclosed(_is_solid(states) | inked_tissue(slide))
-
-
-def _with_enclosed(solid: Mask) -> Mask:
-    blank = label(np.pad(~solid, 1, constant_values=True), diagonal=False)
-    return np.asarray((blank != blank[0, 0])[1:-1, 1:-1])
+    return number_pieces(_is_solid(states) | inked_tissue(slide), slide.links)
 
 
 def tile_areas_px(grid: TileGrid, roi: Roi | None) -> NDArray[np.float64]:

@@ -11,6 +11,8 @@ from PIL import Image
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.kinds import with_glass_filled
+from dbx_edge.runtime.results import result_of
+from dbx_edge.runtime.results.stored_scores import read_scores, write_scores
 from dbx_edge.runtime.slides import TileGrid, section_shares
 from figures.placements import GLASS, on_glass, oval, placements
 from tests.runtime.judged import SURE, judged
@@ -82,6 +84,15 @@ def test_each_core_has_its_own_row_in_reading_order_and_the_mean_that_it_has_alo
     alone = [analyzer.analyze(save_tiff(tmp_path / "b.tif", core)).mean_cellularity for core in placed]
     assert [float(row["mean_cellularity"]) for row in rows] == pytest.approx(alone, abs=2)
     assert [(int(row["minx"]) > 1400, int(row["miny"]) > 1400) for row in rows] == [(0, 0), (1, 0), (0, 1), (1, 1)]
+
+
+@pytest.mark.parametrize(("between", "pieces"), [((GLASS,) * 3, 2), ((14, 14, 18), 1)], ids=["glass", "ink"])
+def test_a_gap_within_two_tiles_parts_a_bed_also_in_stored_scores_and_ink_does_not(between, pieces, analyzer, tmp_path):
+    pixels = Phantom(1, even_cellularity=60).render((0, 0), (1536, 512), 0.5)
+    pixels[:, 592:944] = between
+    write_scores(analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels)), tmp_path / "scores.npz")
+    measured = result_of(read_scores(tmp_path / "scores.npz", "a.tif"), None).measurements
+    assert len(measured.pieces) == 1 + len(measured.other_beds) == pieces
 
 
 def test_ink_that_only_borders_tumour_free_tissue_hides_nothing(analyzer, tmp_path):
