@@ -90,7 +90,7 @@ class Collector:
         self._scored_shares[tile.index] = tile.tissue_share * (tile.state is TileState.TISSUE)
         self._shares[tile.index] = tile.tissue_share
         self._blocks[tile.index] = _blocks_of(tile)
-        self._has_ink[tile.index] = tile.state is TileState.INK or tile.inked is not None
+        self._has_ink[tile.index] = tile.state is TileState.INK or tile.has_ink
         self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
         if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and self.is_outlined(tile.index):
             self._hues[tile.index] = tile.hues

@@ -47,6 +47,7 @@ class Tile:
     """A bit for each of `SIDES` that its tissue runs up to."""
     blocks: int = 0
     """As `TissueFound.blocks`."""
+    has_ink: bool = False
     own: Pixels | None = None
     """The tile as it was scanned, if `pixels` has a margin, or has had ink beside its tissue erased."""
 
@@ -120,7 +121,7 @@ def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
         else:
             hues = _NO_HUES if any_stain else hues_of(look.stains, found.share)
             state = TileState.OTHER_STAIN if hues.is_other_stain else TileState.TISSUE
-    tile = Tile(index, state, look.pixels, found.share, hues, found.sides, found.blocks)
+    tile = Tile(index, state, look.pixels, found.share, hues, found.sides, found.blocks, found.has_ink)
     if state is TileState.TISSUE and found.has_ink and not never_ink:
         return replace(tile, pixels=without_ink(look.pixels, look.view, look.classes == Block.INK), own=look.pixels)
     return tile
