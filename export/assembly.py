@@ -19,6 +19,8 @@ from dbx_edge.runtime.progress import Reporter
 
 PROBES = 8
 PROBABILITY_TOLERANCE = 1e-4
+_SHARE_TOLERANCE = 0.005
+"""Where two classes of a map tie, the last digit moves a whole pixel."""
 _CENTRED_TOLERANCE = 5e-3
 _PROBES_FILE = "probes.npz"
 
@@ -46,10 +48,14 @@ def assemble(
         actual = run_graphs(backend, tiles, tuple(expected))
     difference = float(np.abs(kinds.read(actual).probabilities - kinds.read(expected).probabilities).max())
     error = max(centred_errors(bundle.manifest, actual, expected).values())
-    if not (difference <= PROBABILITY_TOLERANCE and error <= _CENTRED_TOLERANCE):
+    tolerance = _SHARE_TOLERANCE if kinds.gives_shares else PROBABILITY_TOLERANCE
+    if not (difference <= tolerance and error <= _CENTRED_TOLERANCE):
         raise ModelError(
             f"The FP32 graphs do not match {original} (probabilities differ by {difference:.1e}, centred error "
             f"{error:.1e}), so no bundle was written. Check the model's weights, or choose another encoder."
         )
-    reporter.note(f"FP32 probabilities are within {difference:.0e} of those from {original}.")
+    if kinds.probability_columns(kinds.example):
+        reporter.note(f"FP32 probabilities are within {difference:.0e} of those from {original}.")
+    else:
+        reporter.note(f"FP32 differs from {original} by {error:.0e} of the spread between the probes.")
     return bundle

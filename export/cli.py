@@ -61,7 +61,7 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
     metavar="NAME=KIND",
     multiple=True,
     callback=lambda _context, _option, given: given or None,
-    help="What one of its outputs is: classes:A,B, value or embedding. Default: what its shape tells.",
+    help="What one of its outputs is: classes:A,B, map:A,B, points:A, value or embedding. Default: what its shape tells.",
 )
 @click.option("--cellularity", metavar="X,Y,...", callback=_numbers, help="Each of those classes', in percent.")
 @click.option(
@@ -71,6 +71,11 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
 )
 @click.option("--tile-px", type=click.IntRange(8, 4096), help="Their side at that size. Default: its input's.")
 @click.option("--input-px", type=click.IntRange(8, 2048), help="What they are resized to, if its files do not say.")
+@click.option(
+    "--margin-px",
+    type=click.IntRange(0),
+    help="The rim of its input that it sees and the result does not use, so that maps have no seams. Default: 0.",
+)
 @click.option("--resize", type=click.Choice(["bilinear", "bicubic"]), help="Pillow's filter for that.")
 @click.option("--mean", type=float, nargs=3, help="Subtracted from red, green and blue, each from 0 to 1.")
 @click.option("--std", type=float, nargs=3, help="What they are then divided by.")

@@ -15,7 +15,9 @@ def describe(bundle: Bundle) -> str:
     tiling = manifest.tiling
     takes = "Whole images" if tiling.whole else f"Tiles of {tiling.size_um:g} µm"
     classes = ", ".join(tile_class.name for tile_class in manifest.classes)
-    lines.append(f"{takes}, resized to {tiling.input_px} px ({tiling.resize}). Classes: {classes}")
+    margin = f", of which {tiling.margin_px} on each side are margin" if tiling.margin_px else ""
+    calls = f" Classes: {classes}" if manifest.has_classes else ""
+    lines.append(f"{takes}, resized to {tiling.input_px} px ({tiling.resize}){margin}.{calls}")
     for encoder in manifest.encoders:
         terms = "random weights" if manifest.status == "untrained" else f"licence {encoder.licence}"
         lines.append(f"Encoder {encoder.name}: {encoder.parameters:,} parameters, {terms}")

@@ -11,6 +11,9 @@ Pixels: TypeAlias = NDArray[np.uint8]
 Tiles: TypeAlias = NDArray[np.uint8]
 """RGB images of one size, [N,H,W,3]."""
 
+Labels: TypeAlias = NDArray[np.uint8]
+"""The class of each place in a map."""
+
 Floats: TypeAlias = NDArray[np.float32]
 
 Mask: TypeAlias = NDArray[np.bool_]

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.kinds import softmax
+from dbx_edge.runtime.arrays import Floats, softmax
 
 # Held-out labels that are all called right would drive it to 0, and magnify every rounding error.
 TEMPERATURES = np.geomspace(0.5, 20, 400)

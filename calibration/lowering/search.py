@@ -12,8 +12,7 @@ from dbx_edge.calibration.lowering.int8_graph import UNQUANTISED, QuantisedGraph
 from dbx_edge.calibration.lowering.quantiser import QuantisedLayer
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath, GateRecord
 from dbx_edge.runtime.execution import CENTRED_ERROR_LIMIT, centred_errors
-from dbx_edge.runtime.kinds import Kinds
-from dbx_edge.runtime.scoring import agreement
+from dbx_edge.runtime.kinds import PROBABILITY_DIFFERENCE, Kinds
 
 FLOAT_SHARES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8)
 """The share of the quantisable work that each step leaves in float."""
@@ -105,7 +104,7 @@ def _shares_of_limits(run: GateRun, path: ExecutionPath, files: Mapping[str, Pat
     for encoder, error in centred_errors(manifest, int8, reference).items():
         mixed = reference | {name: int8[name] for graph in manifest.branch(encoder) for name in graph.output_names}
         difference = float(np.abs(kinds.read(mixed).probabilities - reference_probabilities).mean())
-        worst = np.max([difference / agreement.PROBABILITY_DIFFERENCE, error / CENTRED_ERROR_LIMIT["int8"]])
+        worst = np.max([difference / PROBABILITY_DIFFERENCE, error / CENTRED_ERROR_LIMIT["int8"]])
         shares[encoder] = float(np.nan_to_num(worst, nan=1e3, posinf=1e3))
     return shares
 

@@ -14,7 +14,7 @@ from onnxscript import optimizer
 from dbx_edge.calibration.graphs.onnx_files import OPSET
 from dbx_edge.export.foreign.batch import free_batch
 from dbx_edge.export.foreign.nodes import OURS, add_constant, add_node
-from dbx_edge.export.foreign.outputs import BOTH_SIGNS, Reading
+from dbx_edge.export.foreign.outputs import Reading
 from dbx_edge.runtime.bundle import TILES
 from dbx_edge.runtime.errors import ModelError
 
@@ -171,7 +171,7 @@ def wrap(model: ir.Model, scaling: NDArray[np.float32], readings: Sequence[Readi
 
 
 def _as_read(graph: ir.Graph, value: ir.Value, reading: Reading) -> ir.Value:
-    """Classes become logits."""
+    """Classes become logits, points become heat from 0 to 1, and channels come first."""
     # The original may have the very name that ours is to get.
     value.name = f"dbx_original_{reading.position}"
     if reading.ending in ("probabilities", "one probability"):
@@ -179,9 +179,18 @@ def _as_read(graph: ir.Graph, value: ir.Value, reading: Reading) -> ir.Value:
         assert last is not None and last.inputs[0] is not None
         value = last.inputs[0]
     value = add_node(graph, "Cast", value, to=_FLOAT)
-    value = add_node(graph, "Flatten", value, axis=1)
-    if reading.ending in ("one logit", "one probability"):
-        value = add_node(graph, "Mul", value, add_constant(graph, BOTH_SIGNS))
+    if reading.layout is None:
+        value = add_node(graph, "Flatten", value, axis=1)
+    elif reading.layout == "channels last":
+        value = add_node(graph, "Transpose", value, perm=[0, 3, 1, 2])
+    elif reading.layout == "no channels":
+        value = add_node(graph, "Unsqueeze", value, add_constant(graph, np.array([1], np.int64)))
+    if reading.ending == "one share":
+        value = add_node(graph, "Sub", value, add_constant(graph, np.array(0.5, np.float32)))
+    if reading.ending in ("one logit", "one probability", "one share"):
+        value = add_node(graph, "Mul", value, add_constant(graph, reading.both_signs))
+    if reading.ending == "logits of heat":
+        value = add_node(graph, "Sigmoid", value)
     value.name = reading.output.name
     value.shape = ir.Shape(["N", *reading.output.shape])
     value.type = ir.TensorType(_FLOAT)

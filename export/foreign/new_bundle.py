@@ -10,11 +10,12 @@ import numpy as np
 from dbx_edge.calibration.graphs.flops import count_flops
 from dbx_edge.calibration.graphs.onnx_files import save_graph
 from dbx_edge.export.assembly import assemble, probe_tiles
-from dbx_edge.export.foreign import graph
+from dbx_edge.export.foreign import graph, maps
 from dbx_edge.export.foreign.batch import in_batches
 from dbx_edge.export.foreign.outputs import Reading, read_outputs
 from dbx_edge.export.foreign.slips import refuse_slips
 from dbx_edge.export.foreign.sources import Foreign
+from dbx_edge.export.foreign.stated import giver_of_classes, kinds_of, shown
 from dbx_edge.models.encoder_spec import licence_limit
 from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.bundle import TILES, Bundle, EncoderOrigin, Fusion, Graph
@@ -34,19 +35,24 @@ def write_bundle(model: Foreign, folder: Path, reporter: Reporter) -> Bundle:
     scaling = np.array([np.multiply(model.mean, 255), 1 / np.multiply(model.std, 255)], np.float32)
     reporter.note(f"Converting {model.name}")
     with tempfile.TemporaryDirectory() as scratch:
-        plain, originals = _original(model, (tiles - scaling[0]) * scaling[1], Path(scratch))
+        images = (np.concatenate([tiles, maps.shifted(tiles)]) - scaling[0]) * scaling[1]
+        plain, answers = _original(model, images, Path(scratch))
+        originals = {name: own[: len(tiles)] for name, own in answers.items()}
+        shifted = {name: own[len(tiles) :] for name, own in answers.items()}
+        kinds = kinds_of({name: own.shape[1:] for name, own in originals.items()}, model.outputs, model.classes)
+        giver = giver_of_classes(list(kinds.values()))
+        classes = model.tile_classes(giver.classes if giver else ())
         operators = list(graph.last_operators(plain).values())
-        readings = read_outputs(originals, operators, model.outputs, len(model.classes))
+        readings = read_outputs(originals, shifted, operators, kinds, model.tiling)
         parameters, ours = _write_graphs(plain, scaling, readings, tiles, folder)
-        (logits,) = (own for reading, own in zip(readings, ours, strict=True) if reading.output.kind == "classes")
-        refuse_slips(model, plain, logits)
+        refuse_slips(model, plain, list(zip(readings, ours, strict=True)))
     expected = _expected(list(originals.values()), readings, ours)
     terms = {"licence": model.licence, "restriction": licence_limit(model.licence)}
     facts = {
         "model_id": model.identity(),
         "name": model.name,
         "status": "trained",
-        "classes": model.classes,
+        "classes": classes,
         "tiling": model.tiling,
         "fusion": Fusion(temperature=1),
         "encoders": [EncoderOrigin(graph=GRAPH, name=model.name, revision=None, parameters=parameters, **terms)],
@@ -54,6 +60,7 @@ def write_bundle(model: Foreign, folder: Path, reporter: Reporter) -> Bundle:
         "files": {},
     }
     outputs = tuple(reading.output for reading in readings)
+    reporter.note(f"It gives {'; '.join(f'{own.name}: {own.kind} {shown(own.shape)}' for own in outputs)}.")
     flops = count_flops(folder / "fp32" / f"{GRAPH}.onnx")
     graphs = [Graph(name=GRAPH, source=TILES, outputs=outputs, parameters=parameters, flops=flops)]
     return assemble(folder, facts, graphs, {TILES: tiles, **expected}, "the original", reporter)

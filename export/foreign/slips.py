@@ -1,11 +1,12 @@
 """Refuses a model that would run, but is fed or read otherwise than in its training."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from dbx_edge.export.foreign.graph import divides_by_255
-from dbx_edge.export.foreign.outputs import are_probabilities
+from dbx_edge.export.foreign.outputs import Reading, are_probabilities
 from dbx_edge.export.foreign.sources import Foreign
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import InputError, ModelError
@@ -16,9 +17,9 @@ _WILD_LOGITS = 200
 """A trained classifier's classes lie some tens apart at most."""
 
 
-def refuse_slips(model: Foreign, plain: Path, logits: Floats) -> None:
-    """`logits` are the probes', without a last softmax."""
-    if are_probabilities(logits):
+def refuse_slips(model: Foreign, plain: Path, answers: Sequence[tuple[Reading, Floats]]) -> None:
+    """`answers` are the probes', in our terms, so without a last softmax."""
+    if any(reading.ending == "probabilities" and are_probabilities(own) for reading, own in answers):
         raise ModelError(
             f"{model.name} applies softmax twice, which flattens its answers. Export it with one, or none."
         )
@@ -28,7 +29,8 @@ def refuse_slips(model: Foreign, plain: Path, logits: Floats) -> None:
             f"{model.name} divides its input by 255, so it takes pixels from 0 to 255. "
             "Pass --mean 0 0 0 --std 0.00392157 0.00392157 0.00392157."
         )
-    gap = float(np.median(np.ptp(logits, axis=1)))
+    logits = [own for reading, own in answers if reading.output.kind in ("classes", "map")]
+    gap = max((float(np.median(np.ptp(own, axis=1))) for own in logits), default=0)
     if gets_bytes and gap > _WILD_LOGITS:
         raise InputError(
             f"With pixels from 0 to 255, the logits of {model.name} lie {gap:,.0f} apart, so it seems to take them "

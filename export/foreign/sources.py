@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from dbx_edge.export.foreign.outputs import StatedOutput
+from dbx_edge.export.foreign.stated import StatedOutput, giver_of_classes, with_other
 from dbx_edge.models.checkpoint import ENCODER_CONFIG, ENCODER_WEIGHTS
 from dbx_edge.runtime.bundle import PAPER_CLASSES, TileClass, Tiling
 from dbx_edge.runtime.errors import InputError, ModelError
@@ -29,6 +29,7 @@ class InputSettings:
     mpp: float | None = None
     tile_px: int | None = None
     input_px: int | None = None
+    margin_px: int | None = None
     resize: str | None = None
     mean: Triple | None = None
     std: Triple | None = None
@@ -44,7 +45,9 @@ class Foreign:
     kind: Kind
     name: str
     weights: Path
-    classes: tuple[TileClass, ...]
+    classes: tuple[str, ...]
+    """Those that the user or its files name. Its outputs decide whose they are."""
+    cellularity: tuple[float, ...] | None
     tiling: Tiling
     mean: Triple
     std: Triple
@@ -57,8 +60,25 @@ class Foreign:
             from dbx_edge.export.foreign.graph import external_files
 
             files += external_files(self.weights)
-        facts = ([sha256(file) for file in files], self.classes, self.tiling, self.mean, self.std, *self.outputs)
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+        classes = self.tile_classes(self.classes) if len(self.classes) > 1 else (self.classes, self.cellularity)
+        facts = ([sha256(file) for file in files], classes, self.tiling, self.mean, self.std, *self.outputs)
+        margin = str(self.tiling.margin_px or "")
+        return hashlib.sha256((repr(facts) + margin).encode()).hexdigest()
+
+    def tile_classes(self, names: tuple[str, ...]) -> tuple[TileClass, ...]:
+        """Without names, the one class of a model that calls no tile anything."""
+        percents = self.cellularity
+        if percents is not None and not names:
+            raise InputError("--cellularity needs an output that gives classes or a map. Leave it out.")
+        if percents is not None and len(percents) != len(names):
+            raise InputError(
+                f"--cellularity has {len(percents)} values for {len(names)} classes. Give one for each of "
+                f"{', '.join(names)}."
+            )
+        usual = {tile_class.name: tile_class.cellularity for tile_class in PAPER_CLASSES}
+        values = percents or [usual[name] if usual.keys() == set(names) else None for name in names]
+        classes = tuple(TileClass(name=name, cellularity=value) for name, value in zip(names, values, strict=True))
+        return classes or (TileClass(name="tissue"),)
 
 
 def is_foreign(source: Path) -> bool:
@@ -68,14 +88,17 @@ def is_foreign(source: Path) -> bool:
 def open_foreign(source: Path, said: InputSettings) -> Foreign:
     kind, weights, own = _from_folder(source) if source.is_dir() else _from_file(source)
     outputs = tuple(map(StatedOutput.parse, said.outputs or ()))
-    listed = next((output.classes for output in outputs if output.classes), None)
-    if listed and said.classes not in (None, listed):
+    giver = giver_of_classes(outputs)
+    listed = giver.classes if giver and giver.classes else None
+    if listed and said.classes and with_other(said.classes) != listed:
         raise InputError("--classes and --output name different classes. Give them once.")
     settings = said.over(InputSettings(classes=listed).over(own))
-    if missing := [name for name in ("classes", "mpp", "mean", "std") if getattr(settings, name) is None]:
+    missing = [name for name in ("mpp", "mean", "std") if getattr(settings, name) is None]
+    if missing:
         raise InputError(f"{source} does not say how it is fed. Pass {' and '.join(f'--{name}' for name in missing)}.")
-    assert settings.classes is not None and settings.mpp is not None and settings.mean and settings.std
-    if (tile_px := settings.tile_px or settings.input_px) is None:
+    assert settings.mpp is not None and settings.mean and settings.std
+    tile_px = settings.tile_px or settings.input_px
+    if tile_px is None:
         raise InputError(
             f"{source} does not state its tiles' size. Pass --tile-px with the size that it was trained on."
         )
@@ -88,26 +111,24 @@ def open_foreign(source: Path, said: InputSettings) -> Foreign:
         raise InputError("--mean and --std are for pixels from 0 to 1, and --std is above 0. Divide them by 255.")
     if settings.cellularity and max(settings.cellularity) <= 1:
         raise InputError("--cellularity is in percent. Give 80 for 0.8.")
+    classes = settings.classes or ()
+    if "" in classes or len(set(classes)) != len(classes):
+        raise InputError("Give --classes two or more different names, in the order of the model's outputs.")
+    margin_px = settings.margin_px or 0
+    widest_px = min(2 * input_px // 5, (input_px - 8) // 2)
+    if margin_px > widest_px:
+        raise InputError(f"--margin-px {margin_px} leaves too little of {input_px} px. Give at most {widest_px}.")
     try:
         sizes = {"size_um": round(tile_px * settings.mpp, 6), "size_px": tile_px, "input_px": input_px}
-        tiling = Tiling.model_validate(sizes | {"resize": settings.resize or "bilinear"})
-        classes = _classes(settings.classes, settings.cellularity)
+        tiling = Tiling.model_validate(sizes | {"resize": settings.resize or "bilinear", "margin_px": margin_px})
     except ValidationError as invalid:
         first = invalid.errors()[0]
         raise InputError(f"{source} has an unusable {first['loc'][0]}: {first['msg']}. Check its options.") from invalid
     name = source.resolve().name if source.is_dir() else source.stem
     licence = settings.licence or "unknown"
-    return Foreign(kind, name, weights, classes, tiling, settings.mean, settings.std, licence, outputs)
-
-
-def _classes(names: tuple[str, ...], percents: tuple[float, ...] | None) -> tuple[TileClass, ...]:
-    if len(set(names)) != len(names) or len(names) < 2:
-        raise InputError("Give --classes two or more different names, in the order of the model's outputs.")
-    if percents is not None and len(percents) != len(names):
-        raise InputError(f"--cellularity has {len(percents)} values for {len(names)} classes. Give one for each.")
-    usual = {tile_class.name: tile_class.cellularity for tile_class in PAPER_CLASSES}
-    values = percents or [usual[name] if usual.keys() == set(names) else None for name in names]
-    return tuple(TileClass(name=name, cellularity=value) for name, value in zip(names, values, strict=True))
+    return Foreign(
+        kind, name, weights, classes, settings.cellularity, tiling, settings.mean, settings.std, licence, outputs
+    )
 
 
 def _from_file(file: Path) -> tuple[Kind, Path, InputSettings]:
@@ -167,8 +188,7 @@ def _wsinfer(config: dict[str, Any]) -> InputSettings:
         raise ValueError("its input is not square")
     names = tuple(map(str, config["class_names"]))
     return InputSettings(
-        # A single output is a sigmoid's logit.
-        classes=(f"not {names[0]}", *names) if len(names) == 1 else names,
+        classes=with_other(names),
         mpp=float(config["spacing_um_px"]),
         tile_px=int(config["patch_size_pixels"]),
         input_px=int(sides.pop()),

@@ -6,9 +6,10 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
+from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.bundle.schema import Doubt, InnerPath, Record, Status, TileClass, Tiling, json_hash
 
-BUNDLE_FORMAT = 4
+BUNDLE_FORMAT = 5
 TILES = "tiles"
 """The source of a graph that takes pixels."""
 FITTED_TILES = "fitted_tiles.json"
@@ -31,10 +32,23 @@ class Output(Record):
     kind: str
     shape: tuple[PositiveInt, ...]
     """Of one tile's part, so without the first axis."""
+    classes: tuple[str, ...] = ()
+    """The names of a map's or a heat map's channels. Our cell models give none."""
+    rim_px: int = Field(default=0, ge=0)
+    """How many of its pixels, on each side, lie in the tile's margin."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def kept_px(self) -> int:
+        """A map's side without its rim."""
+        return self.shape[-1] - 2 * self.rim_px
+
+    def without_rim(self, maps: Floats) -> Floats:
+        kept = slice(self.rim_px, self.rim_px + self.kept_px)
+        return maps[..., kept, kept]
 
 
 class Graph(Record):
@@ -174,7 +188,8 @@ class Manifest(Record):
     date: str | None = None
     """The day in UTC on which the bundle was last changed. Format 1 has none."""
     status: Status
-    classes: tuple[TileClass, ...] = Field(min_length=2)
+    classes: tuple[TileClass, ...] = Field(min_length=1)
+    """A model that calls no tile anything has one, `tissue`."""
     cutoffs: tuple[float, ...] | None = None
     """The highest percentage of each class but the last, if the labels were percentages."""
     limits: tuple[str, ...] = ()
@@ -226,6 +241,10 @@ class Manifest(Record):
 
     def outputs_of(self, kind: str) -> tuple[Output, ...]:
         return tuple(output for output in self.outputs if output.kind == kind)
+
+    @property
+    def has_classes(self) -> bool:
+        return len(self.classes) > 1
 
     @property
     def has_cellularity(self) -> bool:

@@ -190,6 +190,8 @@ class SlideWorker:
         staying = folder.model_hashes(earlier)
         if self._settings.embeddings and EMBEDDINGS not in staying:
             return None
+        if any(own.file not in staying for own in earlier.maps.values()):
+            return None
         for notice in outline.notices if outline else ():
             self._reporter.note(notice)
         return result_of(scores, outline), staying

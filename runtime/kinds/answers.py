@@ -7,13 +7,13 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Indices, Mask
+from dbx_edge.runtime.arrays import Floats, Indices, Labels, Mask
 from dbx_edge.runtime.slides import TileGrid
 
 CELL_CLASSES = ("tumour", "benign", "lymphocyte", "stroma")
 CELL = np.dtype([("x", np.float32), ("y", np.float32), ("class", np.uint8), ("score", np.float32)])
 Cells: TypeAlias = NDArray[np.void]
-"""Records of `CELL`. `class` is a position in `CELL_CLASSES`, and `score` how sure it is that there is a nucleus."""
+"""Records of `CELL`. `class` is a position in `Kinds.cell_classes`, and `score` how sure the find is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +29,14 @@ class Answers:
     cells: Sequence[Cells] | None = None
     """With x and y as shares of the tile's side."""
     embeddings: Floats | None = None
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    """For each map, the class of each place, [tiles,side,side]."""
 
     def with_measures(self, measures: Mapping[str, Floats]) -> "Answers":
         return replace(self, measures={**self.measures, **measures})
 
     def rows(self, chosen: Mask | Indices) -> "Answers":
-        """Those tiles' numbers, without cells and embeddings."""
+        """Those tiles' numbers, without cells, labels and embeddings."""
         return Answers(
             probabilities=self.probabilities[chosen],
             cellularity=None if self.cellularity is None else self.cellularity[chosen],

@@ -1,4 +1,4 @@
-"""The kind `map`: how much of each place in the tile is tumour, from 0 to 1, [N,1,H,W].
+"""The kind `map` without names: how much of each place in the tile is tumour, from 0 to 1, [N,1,H,W].
 
 Its mean is the tile's cellularity, and the tile's classes follow from that.
 """

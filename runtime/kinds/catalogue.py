@@ -1,6 +1,6 @@
 """The list of kinds, and those of one model taken together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,11 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Indices, Mask, Outputs
-from dbx_edge.runtime.bundle import GateFigures, Manifest
+from dbx_edge.runtime.bundle import GateFigures, Manifest, Output
 from dbx_edge.runtime.errors import BundleError
-from dbx_edge.runtime.kinds import area_map, classes, embedding, malignancy, points, value
-from dbx_edge.runtime.kinds.answers import Answers, SlideAnswers
-from dbx_edge.runtime.kinds.contract import LEAST_CERTAIN, MOST_CELLULAR, Kind, Mark, Ranks, Surroundings
+from dbx_edge.runtime.kinds import area_map, classes, embedding, label_map, malignancy, named_points, points, value
+from dbx_edge.runtime.kinds.answers import Answers, Cells, SlideAnswers
+from dbx_edge.runtime.kinds.contract import (
+    LEAST_CERTAIN,
+    MOST_CELLULAR,
+    MOST_MIXED,
+    Kind,
+    Mark,
+    Ranks,
+    Shading,
+    Surroundings,
+)
 from dbx_edge.runtime.slides import TileGrid
 
 KINDS: dict[str, type[Kind]] = {
@@ -25,7 +34,10 @@ KINDS: dict[str, type[Kind]] = {
 }
 """By the name that a manifest uses. They read a batch in this order, so each may build on those above it."""
 
-KIND_FILES = tuple(name for kind in KINDS.values() for name in kind.files)
+WITH_NAMED_CHANNELS: dict[str, type[Kind]] = {"map": label_map.LabelMap, "points": named_points.NamedPoints}
+"""These read the outputs that name their own classes. Our cell models' channels have fixed meanings instead."""
+
+KIND_FILES = tuple({name: None for kind in (*KINDS.values(), *WITH_NAMED_CHANNELS.values()) for name in kind.files})
 
 
 class Kinds:
@@ -39,13 +51,21 @@ class Kinds:
                     f"only {', '.join(KINDS)}. Upgrade dbx-edge."
                 )
         self._manifest = manifest
-        self._kinds = [
-            kind(manifest, manifest.outputs_of(name)) for name, kind in KINDS.items() if manifest.outputs_of(name)
-        ]
+        given = (manifest.outputs_of(name) for name in KINDS)
+        self._kinds = [_kind_of(outputs)(manifest, outputs) for outputs in given if outputs]
         if self.example.probabilities.shape[1] != len(manifest.classes):
             raise BundleError(f"No output of {manifest.name} gives a tile's class. Export it with classes or a map.")
         self.needs_neighbours = any(kind.needs_neighbours for kind in self._kinds)
         self.allows_student = all(kind.allows_student for kind in self._kinds)
+        self.only_embeds = all(kind.is_only_an_embedding for kind in self._kinds)
+        self.gives_shares = any(kind.gives_shares for kind in self._kinds)
+        self.cell_classes = tuple(name for kind in self._kinds for name in kind.cell_classes)
+        self.knows_tumour_cells = any(isinstance(kind, points.Points) for kind in self._kinds)
+        """Whether its cells are of `CELL_CLASSES`, whose meanings the measurements rely on."""
+        self.finds_cells_twice = any(kind.finds_cells_twice for kind in self._kinds)
+        self.share_names = {name: own for kind in self._kinds for name, own in kind.share_names.items()}
+        self.maps = tuple(output for output in manifest.outputs if output.name in self.share_names)
+        """The outputs that give labels."""
         self.second_look = next((kind for kind in self._kinds if kind.is_second_look), None)
 
     @cached_property
@@ -67,17 +87,27 @@ class Kinds:
     def wanted(self, embeds: bool = False) -> list[str]:
         """The outputs that `read` needs."""
         fetched = [kind for kind in self._kinds if embeds or not kind.is_only_an_embedding]
-        return [output.name for kind in fetched for output in kind.outputs]
+        return [output.name for kind in fetched or self._kinds for output in kind.outputs]
 
     def read(self, outputs: Outputs, embeds: bool = False) -> Answers:
         """Each tile's answer by itself."""
         tiles = len(next(iter(outputs.values())))
-        answers = Answers(np.empty((tiles, 0), np.float32))
+        answers = Answers(np.ones((tiles, 0 if self._manifest.has_classes else 1), np.float32))
         for kind in self._kinds:
             answers = kind.read(outputs, answers)
         if not embeds:
             return answers
         return replace(answers, embeddings=np.hstack([part for own in self._kinds for part in own.embeddings(outputs)]))
+
+    def on_grid(self, answers: Answers, indices: Indices, grid: TileGrid) -> Answers:
+        for kind in self._kinds:
+            answers = kind.on_grid(answers, indices, grid)
+        return answers
+
+    def counted(self, answers: Answers, cells: Cells, scored: Indices, grid: TileGrid) -> Answers:
+        for kind in self._kinds:
+            answers = kind.counted(answers, cells, scored, grid)
+        return answers
 
     def in_context(self, answers: Answers, indices: Indices, surroundings: Surroundings) -> Answers:
         for kind in self._kinds:
@@ -101,6 +131,16 @@ class Kinds:
     def faults(self, figures: GateFigures) -> list[str]:
         return [fault for kind in self._kinds for fault in kind.faults(figures)]
 
+    def described(self, figures: GateFigures) -> dict[str, str]:
+        return {title: text for kind in self._kinds for title, text in kind.described(figures).items()}
+
+    def probability_columns(self, answers: Answers) -> dict[str, Floats]:
+        """There are none if they would only repeat a map's shares, or the model has no classes."""
+        if self.gives_shares or not self._manifest.has_classes:
+            return {}
+        names = (f"prob_{tile_class.name}" for tile_class in self._manifest.classes)
+        return dict(zip(names, answers.probabilities.T, strict=True))
+
     def columns(self, answers: Answers) -> dict[str, list[str]]:
         return {name: column for kind in self._kinds for name, column in kind.columns(answers).items()}
 
@@ -111,9 +151,16 @@ class Kinds:
         """Those that some tile has."""
         return [mark for kind in self._kinds for mark in kind.marks(answers) if mark.tiles.any()]
 
+    def shading(self, answers: Answers) -> Shading | None:
+        """None if the model has classes, which then colour the tiles."""
+        if self._manifest.has_classes:
+            return None
+        return next(filter(None, (kind.shading(answers) for kind in self._kinds)), None)
+
     def ranks(self, answers: Answers) -> Ranks:
         ranks = {} if answers.cellularity is None else {MOST_CELLULAR: -answers.cellularity}
-        ranks[LEAST_CERTAIN] = classes.margins(answers.probabilities)
+        if self._manifest.has_classes:
+            ranks[MOST_MIXED if self.gives_shares else LEAST_CERTAIN] = classes.margins(answers.probabilities)
         for kind in self._kinds:
             ranks = kind.ranks(answers, ranks)
         return ranks
@@ -123,3 +170,9 @@ class Kinds:
 
     def _blank_outputs(self) -> Outputs:
         return {output.name: np.zeros((1, *output.shape), np.float32) for output in self._manifest.outputs}
+
+
+def _kind_of(outputs: Sequence[Output]) -> type[Kind]:
+    """For outputs of one kind."""
+    name = outputs[0].kind
+    return WITH_NAMED_CHANNELS.get(name, KINDS[name]) if any(own.classes for own in outputs) else KINDS[name]

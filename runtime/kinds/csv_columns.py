@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Column: TypeAlias = NDArray[np.uint8]
-"""A row of ASCII for each value, padded with zeros, which are not written."""
+"""A row of UTF-8 for each value, padded with zeros, which are not written."""
 
 
 def decimals(values: NDArray[np.float32], places: int) -> Column:
@@ -25,7 +25,7 @@ def decimals(values: NDArray[np.float32], places: int) -> Column:
 
 
 def words(names: Sequence[str], positions: NDArray[Any]) -> Column:
-    return np.array(names, "S").view(np.uint8).reshape(len(names), -1).take(positions, axis=0)
+    return np.array([name.encode() for name in names]).view(np.uint8).reshape(len(names), -1).take(positions, axis=0)
 
 
 def lines(columns: Sequence[Column]) -> bytes:

@@ -6,7 +6,10 @@ from dbx_edge.runtime.kinds.contract import Kind
 
 class Embedding(Kind):
     is_only_an_embedding = True
-    allows_student = True
+
+    @property
+    def allows_student(self) -> bool:
+        return True
 
     def check(self) -> None:
         self.require(all(len(output.shape) == 1 for output in self.outputs), "an embedding is one vector a tile")

@@ -15,8 +15,11 @@ _CUT_UM = 3.0
 """A nucleus that a seam cuts is found no farther than this from it."""
 
 
-def place_cells(by_tile: Mapping[int, Cells], grid: TileGrid, tile_um: float) -> Cells:
-    """All the cells in level-0 pixels, in the order of their tiles. Those beyond the slide's edge are dropped."""
+def place_cells(by_tile: Mapping[int, Cells], grid: TileGrid, tile_um: float, has_twins: bool = True) -> Cells:
+    """All the cells in level-0 pixels, in the order of their tiles. Those beyond the slide's edge are dropped.
+
+    `has_twins` is whether two tiles may have found one nucleus.
+    """
     indices = sorted(by_tile)
     # numpy would compare the fields of every array that it joins.
     cells = np.frombuffer(bytearray().join(by_tile[index].tobytes() for index in indices), CELL)
@@ -28,6 +31,8 @@ def place_cells(by_tile: Mapping[int, Cells], grid: TileGrid, tile_um: float) ->
         cells[name] = (place + cells[name]) * grid.tile_px[axis]
         # By a margin, so that no position rounds up to the slide's size.
         kept &= cells[name] < grid.slide_px[axis] - 0.1
+    if not has_twins:
+        return cells[kept]
     near = near[kept[near]]
     points_um = np.column_stack([cells["x"][near], cells["y"][near]]) / grid.tile_px * tile_um
     first, second = _pairs_across_seams(points_um, tiles[near], grid, tile_um)

@@ -10,15 +10,15 @@ import numpy as np
 from dbx_edge.runtime.arrays import Floats, Outputs
 from dbx_edge.runtime.bundle import GateFigures
 from dbx_edge.runtime.kinds.answers import Answers
-from dbx_edge.runtime.kinds.contract import Kind, Ranks
+from dbx_edge.runtime.kinds.contract import Kind, Ranks, Shading
 
 CENTRED_ERROR = 0.15
 """A faster precision's error may be this share of the spread between the tiles. That keeps a correlation of 0.99."""
 
-_TAKEN_PREFIXES = ("prob_", "corrected_", "malignancy")
+_TAKEN_PREFIXES = ("prob_", "share_", "corrected_", "malignancy")
 _TAKEN_NAMES = (
     *("minx", "miny", "width", "height"),
-    *("cellularity", "model_cellularity", "doubtful", "epithelium"),
+    *("cellularity", "model_cellularity", "doubtful", "epithelium", "cells"),
     *("roi_share", "in_situ_share", "tissue_share", "scored_by", "by_student", "demonstration"),
 )
 """The columns and measures of the writers and the other kinds. A value of such a name would replace them."""
@@ -47,9 +47,16 @@ class Value(Kind):
                 faults.append(f"{name} differs by {error:.1%} of its spread, above {CENTRED_ERROR:.0%}")
         return faults
 
+    def described(self, figures: GateFigures) -> dict[str, str]:
+        errors = {name: figures.get(_figure_name(name)) for name in self._names}
+        return {f"Error of {name}": f"{error:.1%} of its spread" for name, error in errors.items() if error is not None}
+
     def columns(self, answers: Answers) -> dict[str, list[str]]:
         # Significant digits, since the unit is not known.
         return {name: [f"{value:.7g}" for value in answers.measures[name].tolist()] for name in self._names}
+
+    def shading(self, answers: Answers) -> Shading | None:
+        return Shading(self._names[0], answers.measures[self._names[0]])
 
     def ranks(self, answers: Answers, usual: Ranks) -> Ranks:
         ranks = dict(usual)

@@ -24,3 +24,4 @@ from dbx_edge.runtime.measurements.roi import Roi, read_roi, roi_of
 from dbx_edge.runtime.measurements.scale_check import scale_mismatch
 from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, audit_weights, class_shares, measure_slide
 from dbx_edge.runtime.measurements.stops import find_stops
+from dbx_edge.runtime.measurements.tissue import tile_areas_px

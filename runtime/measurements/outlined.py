@@ -12,7 +12,7 @@ from dbx_edge.runtime.kinds import BENIGN, DOUBTFUL, TUMOUR
 from dbx_edge.runtime.measurements.areas import are_inside, grid_shares, only_areas
 from dbx_edge.runtime.measurements.roi import Roi, read_roi
 from dbx_edge.runtime.measurements.tissue import Tissue
-from dbx_edge.runtime.scoring import Arrival, OutlineEffects, Pictures, ScoredSlide, needed_tiles
+from dbx_edge.runtime.scoring import Arrival, OutlineEffects, ScoredSlide, needed_tiles
 from dbx_edge.runtime.slides import TileState
 
 _UNSEEN = (TileState.OUTSIDE, TileState.OUTSIDE_TISSUE)
@@ -52,7 +52,7 @@ def outlined(scores: ScoredSlide, roi: Roi | None) -> ScoredSlide:
     cells = slide.cells
     tumour, _ = Tissue.of(slide, slide.grid.mpp).corrected_inside(roi.outline_px, roi.shares, roi)
     percents = np.where(roi.overridden[scored] > 0, tumour[scored] / roi.shares[scored], slide.cellularity)
-    if cells is not None:
+    if cells is not None and slide.kinds.knows_tumour_cells:
         cells = cells.copy()
         cells["class"][(cells["class"] == TUMOUR) & are_inside(cells, roi.healthy_px)] = BENIGN
     answers = replace(slide.answers, cellularity=percents.clip(0, 100).astype(np.float32))
@@ -127,7 +127,7 @@ def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
         tissue_shares=scores.tissue_shares * within,
         answers=answers.rows(within[list(scores.scored)]),
         cells=cells,
-        pictures=Pictures(scores.pictures.overview, galleries),
+        pictures=replace(scores.pictures, galleries=galleries),
         outline=OutlineEffects(cells_outside, _tumour_outside(scores, roi), is_outside_scored),
         arrival=_losses_inside(scores, roi),
     )

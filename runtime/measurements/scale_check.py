@@ -49,7 +49,7 @@ class ScaleMismatch:
 def scale_mismatch(slide: ScoredSlide) -> ScaleMismatch | None:
     """None unless the true pixel size seems to be half or twice the stated one. Cells outside an outline count too."""
     mpp = slide.grid.mpp
-    if slide.arrival.is_mpp_confirmed:
+    if slide.arrival.is_mpp_confirmed or not slide.kinds.knows_tumour_cells:
         return None
     parts = [part for part in (slide.cells, slide.outline.cells_outside) if part is not None]
     if mpp is None or sum(map(len, parts)) < _FEWEST_CELLS:

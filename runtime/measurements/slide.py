@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.kinds import CELL_CLASSES, Cells
+from dbx_edge.runtime.kinds import Cells
 from dbx_edge.runtime.measurements.areas import are_inside
 from dbx_edge.runtime.measurements.bed import Findings, TumourBed, beds_with_specks, find_tumour, measure_bed
 from dbx_edge.runtime.measurements.doubt import Finding, PlaceToCheck, finding_of, places_to_check
@@ -108,7 +108,7 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
         pieces=tuple(measure_pieces(slide, roi, tissue, by_class, models_beds)),
         other_beds=tuple(other_beds),
         beds_with_specks=tuple(speckled),
-        cell_counts=None if slide.cells is None else _count_cells(slide.cells, bed),
+        cell_counts=None if slide.cells is None else _count_cells(slide.cells, slide.kinds.cell_classes, bed),
         gaps=gaps,
         finding=finding_of(findings, to_check) if findings and (slide.scored or to_check) else None,
         to_check=tuple(to_check),
@@ -121,8 +121,11 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
 
 
 def class_shares(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:
-    """How much of each scored tile is in each class, [tiles,classes]. Only a correction divides a tile."""
-    shares = np.eye(len(slide.manifest.classes))[slide.probabilities.argmax(axis=1)]
+    """How much of each scored tile is in each class, [tiles,classes]. A map or a correction divides a tile."""
+    if slide.kinds.gives_shares:
+        shares = slide.probabilities.astype(np.float64)
+    else:
+        shares = np.eye(len(slide.manifest.classes))[slide.probabilities.argmax(axis=1)]
     scored = list(slide.scored)
     if roi and roi.overrides:
         shares *= 1 - roi.overridden[scored, None]
@@ -170,14 +173,13 @@ def _weights(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:
     return np.asarray(areas * (1 - roi.overridden if roi else 1) / (areas.sum() or 1))
 
 
-def _count_cells(cells: Cells, bed: TumourBed | None) -> CellCounts:
+def _count_cells(cells: Cells, classes: tuple[str, ...], bed: TumourBed | None) -> CellCounts:
     def by_class(some: Cells) -> dict[str, int]:
-        return dict(zip(CELL_CLASSES, np.bincount(some["class"], minlength=len(CELL_CLASSES)).tolist(), strict=True))
+        return dict(zip(classes, np.bincount(some["class"], minlength=len(classes)).tolist(), strict=True))
 
     if bed is None:
         return CellCounts(by_class(cells), None, None)
     inside = by_class(cells[are_inside(cells, bed.outline_px)])
     area_mm2 = bed.area_mm2 - bed.uncounted_mm2
-    return CellCounts(
-        by_class(cells), inside, None if bed.mean_cellularity is None else inside["lymphocyte"] / area_mm2
-    )
+    has_density = bed.mean_cellularity is not None and "lymphocyte" in inside
+    return CellCounts(by_class(cells), inside, inside["lymphocyte"] / area_mm2 if has_density else None)

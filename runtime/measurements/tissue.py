@@ -112,7 +112,9 @@ class Tissue:
         cellularity[states == TileState.TISSUE] = slide.cellularity
         solid = _is_solid(states) | inked_tissue(slide)
         hidden = np.isin(states, (*UNSCORED_TISSUE, TileState.INK))
-        if slide.cells is None:
+        if slide.kinds.gives_shares:
+            return cls(slide.grid, mpp, solid, hidden, cellularity, cellularity, BY_CELLULARITY)
+        if slide.cells is None or not slide.kinds.knows_tumour_cells:
             percents = np.array([tile_class.cellularity for tile_class in slide.manifest.classes])
             evidence[states == TileState.TISSUE] = slide.probabilities[:, percents > percents.min()].sum(axis=1)
             return cls(slide.grid, mpp, solid, hidden, evidence, cellularity, BY_PROBABILITY)
@@ -231,7 +233,7 @@ class Tissue:
         An outline follows the tumour's edge, so a tile that it crosses has most of its tumour inside. Its cells
         show how much. Without cells, its inner part is taken to be as full as the tiles beside it, if it holds enough.
         """
-        if self.rule is BY_CELLULARITY:
+        if len(self.tumour_cells_px):
             return self._inside_by_cells(outline_px, shares)
         return self._inside_by_neighbours(shares)
 

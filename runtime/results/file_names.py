@@ -1,5 +1,7 @@
 """The names in an output folder."""
 
+import re
+
 from dbx_edge.runtime.kinds import KIND_FILES
 
 TABLE = "slides.csv"
@@ -39,4 +41,12 @@ RESULT_FILES = (
     DICOM_REPORT,
     DICOM_CELLS,
 )
-"""All that a slide's folder can get from dbx-edge."""
+"""All that a slide's folder can get from dbx-edge, but for its maps."""
+
+
+def label_image(map_name: str) -> str:
+    return f"{map_name}.ome.tif"
+
+
+def is_label_image(name: str) -> bool:
+    return re.fullmatch(r"[a-z][a-z0-9_]*\.ome\.tif", name) is not None

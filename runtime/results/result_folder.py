@@ -30,6 +30,7 @@ from dbx_edge.runtime.results.file_names import (
     SUMMARY,
     THUMBNAIL,
     TILES_TABLE,
+    is_label_image,
 )
 from dbx_edge.runtime.results.stored_scores import read_scores
 from dbx_edge.runtime.results.summary import RESULT_FORMAT, Summary
@@ -90,7 +91,7 @@ class ResultFolder:
     def is_whole(self, summary: Summary) -> bool:
         """Whether the files are still those that the summary was written for."""
         try:
-            return bool(summary.files) and summary.files == _hashes(self.path, summary.files.keys() & RESULT_FILES)
+            return bool(summary.files) and summary.files == _hashes(self.path, summary.files.keys() & _names(summary))
         except OSError:
             return False
 
@@ -104,7 +105,8 @@ class ResultFolder:
 
     def model_hashes(self, summary: Summary) -> dict[str, str]:
         """Of the undamaged files that no outline changes."""
-        return {name: summary.files[name] for name in (SCORES, EMBEDDINGS) if self.holds(summary, name)}
+        names = (SCORES, EMBEDDINGS, *filter(is_label_image, summary.files))
+        return {name: summary.files[name] for name in names if self.holds(summary, name)}
 
     def write(
         self,
@@ -141,7 +143,8 @@ class ResultFolder:
                 text = json.dumps(summary.model_dump(), indent=2) + "\n"
                 (scratch / SUMMARY).write_text(text, encoding="utf-8", newline="\n")
                 flush_to_disk(scratch / SUMMARY)
-                ours = (self.path / name for name in RESULT_FILES if name not in staying)
+                names = dict.fromkeys((*_names(self.read()), *_names(summary)))
+                ours = (self.path / name for name in names if name not in staying)
                 going = [file for file in ours if os.path.lexists(file)]
                 kept = None
                 if keep_in and not all(self._is_same(file, summary) for file in going):
@@ -217,6 +220,11 @@ def tagged(name: str, tag: str) -> str:
     return f"{os.fsencode(name)[:230].decode(errors='ignore')}~{tag}"
 
 
+def _names(summary: Summary | None) -> tuple[str, ...]:
+    """Of the files that a result may have. An image that it does not list is the user's."""
+    return (*RESULT_FILES, *filter(is_label_image, summary.files if summary else ()))
+
+
 def _for_writing(slide: ScoredSlide, summary: Summary) -> SlideAnswers:
     model_cells = (slide.uncorrected or slide).cells if summary.corrections else None
     return SlideAnswers(slide.grid, np.array(slide.scored, np.int64), slide.answers, slide.cells, model_cells)
@@ -231,7 +239,8 @@ def _write_all(folder: Path, writers: Mapping[str, Writer]) -> dict[str, str]:
         return sha256(folder / name)
 
     with ThreadPoolExecutor(2, "dbx-writer") as pool:
-        beside = {name: pool.submit(write, name) for name in writers if name in (HEATMAP, *KIND_FILES)}
+        slowest = (name for name in writers if name in (HEATMAP, *KIND_FILES) or is_label_image(name))
+        beside = {name: pool.submit(write, name) for name in slowest}
         hashes = {name: write(name) for name in writers if name not in beside}
         return hashes | {name: hashing.result() for name, hashing in beside.items()}
 

@@ -46,6 +46,8 @@ class ScoringRun:
         self.roi = roi
         self.models = models
         self._started = started
+        if models.kinds.only_embeds:
+            options = replace(options, embeddings=True)
         self._options = options
         if options.embeddings:
             check_can_embed(models.manifest, models.student is not None)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from imagecodecs import png_decode, png_encode
 from PIL import Image
 from pydantic import TypeAdapter
 
@@ -19,6 +20,7 @@ from dbx_edge.runtime.scoring import Arrival, Audit, GalleryTile, Pictures, Samp
 from dbx_edge.runtime.slides import TileGrid
 
 _MEASURE = "measure_"
+_MAP = "map_"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def write_scores(scores: ScoredSlide, path: Path) -> None:
     }
     arrays |= {_MEASURE + name: values for name, values in scores.answers.measures.items()}
     arrays |= {f"tile_{tile.index}": _jpeg(tile.pixels) for tiles in galleries.values() for tile in tiles}
+    arrays |= {_MAP + name: np.frombuffer(png_encode(own), np.uint8) for name, own in scores.pictures.maps.items()}
     if scores.audit:
         arrays |= _audit_arrays(scores.audit)
     np.savez(path, allow_pickle=False, **{name: held for name, held in arrays.items() if held is not None})
@@ -82,6 +85,7 @@ def read_scores(path: Path, slide: str) -> ScoredSlide | None:
         return None
     measures = {name.removeprefix(_MEASURE): values for name, values in held.items() if name.startswith(_MEASURE)}
     galleries = {title: tuple(GalleryTile(n, _pixels(held[f"tile_{n}"])) for n in own) for title, own in shown.items()}
+    maps = {name.removeprefix(_MAP): png_decode(png.tobytes()) for name, png in held.items() if name.startswith(_MAP)}
     return ScoredSlide(
         slide=slide,
         **vars(facts),
@@ -91,7 +95,7 @@ def read_scores(path: Path, slide: str) -> ScoredSlide | None:
         links=held.get("links"),
         answers=Answers(held["probabilities"], held.get("cellularity"), measures),
         cells=held.get("cells"),
-        pictures=Pictures(_pixels(held["overview"]), galleries),
+        pictures=Pictures(_pixels(held["overview"]), galleries, maps),
         audit=_audit(audit_facts, held) if audit_facts else None,
     )
 

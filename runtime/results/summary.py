@@ -10,11 +10,12 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from dbx_edge.runtime.bundle import GateFigures, GateStatus, Status, Verdict
 from dbx_edge.runtime.measurements import CellCounts, Finding, Measurements, Reason
 from dbx_edge.runtime.progress import timestamp
+from dbx_edge.runtime.results.map_summary import MapSummary, map_summaries
 from dbx_edge.runtime.results.notices import DEMONSTRATION, faults, slide_notices
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import TileState
 
-RESULT_FORMAT = 3
+RESULT_FORMAT = 4
 FINDING_WORDS = {"tumour": "Tumour", "doubtful": "Doubtful", "no_tumour": "No tumour found"}
 MOST_PLACES = 100
 """Of each state, in `left_out`."""
@@ -146,6 +147,8 @@ class AuditSummary(_Part):
     mean_cellularity_interval: list[float] | None
     bed_cellularity_interval: list[float] | None
     class_fraction_intervals: dict[str, list[float]] | None = None
+    of_kinds: dict[str, float | None] = {}
+    """Such as each class's Dice, named as in the gate's figures."""
     reference_took_over: bool
     reasons: list[str]
 
@@ -168,7 +171,7 @@ class Timings(_Part):
 class Summary(_Part):
     """A field that an earlier version did not write has a default."""
 
-    format: Literal[1, 2, 3] = 3
+    format: Literal[1, 2, 3, 4] = 4
     status: Literal["complete", "partial"]
     cause: str | None = None
     finding: Finding | None = None
@@ -191,6 +194,7 @@ class Summary(_Part):
     section_mm2: float | None = None
     class_fractions: dict[str, float | None]
     class_areas_mm2: dict[str, float] | None = None
+    maps: dict[str, MapSummary] = {}
     probabilities: dict[str, float] | None = None
     mean_cellularity: float | None
     tumour_bed: BedSummary | None = None
@@ -277,6 +281,7 @@ class Summary(_Part):
             "section_mm2": measured.section_mm2,
             "class_fractions": fractions,
             "class_areas_mm2": None if area is None else {k: area * (share or 0) for k, share in fractions.items()},
+            "maps": map_summaries(slide, measured.roi),
             "mean_cellularity": measured.mean_cellularity,
             "tumour_bed": measured.bed,
             "separate_foci": found.separate_foci if found else None,
@@ -356,6 +361,7 @@ def _audit(slide: ScoredSlide, measured: Measurements) -> dict[str, object] | No
         "mean_cellularity_interval": measured.mean_interval,
         "bed_cellularity_interval": measured.bed_interval,
         "class_fraction_intervals": by_class or None,
+        "of_kinds": audit.figures.model_extra,
         "reference_took_over": audit.is_all_reference,
         "reasons": audit.faults,
     } | audit.figures.model_dump(include={"tiles", "agreement", "clear_agreement", "tile_error"})

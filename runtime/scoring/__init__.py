@@ -9,6 +9,7 @@ from dbx_edge.runtime.scoring.audit.sampling import HALF_WIDTH, SampledErrors, S
 from dbx_edge.runtime.scoring.collector import Collector, needed_tiles
 from dbx_edge.runtime.scoring.embeddings import Embeddings, check_can_embed
 from dbx_edge.runtime.scoring.gallery import GalleryTile
+from dbx_edge.runtime.scoring.label_maps import SlideMap
 from dbx_edge.runtime.scoring.loaded_models import LoadedModels
 from dbx_edge.runtime.scoring.loose_tiles import predict
 from dbx_edge.runtime.scoring.overview import on_slide_only

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from dbx_edge.runtime.bundle import GateFigures
-from dbx_edge.runtime.kinds import CLEAR_MARGIN, Answers, Kinds, margins
+from dbx_edge.runtime.kinds import CLEAR_MARGIN, PROBABILITY_DIFFERENCE, Answers, Kinds, margins
 
 CLEAR_AGREEMENT = 0.99
 AGREEMENT = 0.95
-PROBABILITY_DIFFERENCE = 0.02
 CELLULARITY_SHIFT = 1.0
 
 

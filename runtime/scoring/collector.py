@@ -12,6 +12,7 @@ from dbx_edge.runtime.execution import Provenance
 from dbx_edge.runtime.kinds import Answers, AnswerSheet, Cells, Kinds, Surroundings, place_cells
 from dbx_edge.runtime.scoring.embeddings import Embeddings
 from dbx_edge.runtime.scoring.gallery import Gallery, LeftOutGallery
+from dbx_edge.runtime.scoring.label_maps import SlideMap
 from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.scoring.scored_slide import Arrival, Pictures, ScoredSlide
 from dbx_edge.runtime.slides import (
@@ -66,6 +67,7 @@ class Collector:
             self._states[~self._wanted] = TileState.OUTSIDE
         self._overview = Overview(grid)
         self._gallery = Gallery(self.kinds, manifest.tiling)
+        self._maps = tuple(SlideMap(output, grid, self._overview.pixels.shape[:2]) for output in self.kinds.maps)
         self._left_out = LeftOutGallery()
         self._sheet = AnswerSheet(self.kinds.example, len(grid))
         self._scored_shares = np.zeros(len(grid), np.float32)
@@ -121,7 +123,10 @@ class Collector:
 
     def add_answers(self, indices: Sequence[int], answers: Answers) -> None:
         """Of a tile that is scored twice, the later answer holds."""
+        answers = self.kinds.on_grid(answers, np.array(indices, np.int64), self.grid)
         self.revise(indices, answers)
+        for held in self._maps:
+            held.add(indices, answers.labels[held.output.name])
         self._gallery.add(indices, answers)
         if self.embeddings and answers.embeddings is not None:
             self.embeddings.add(indices, answers.embeddings)
@@ -172,7 +177,10 @@ class Collector:
         cells = None
         if self.kinds.example.cells is not None:
             by_tile = dict(zip(indices.tolist(), answers.cells, strict=True)) if answers.cells else {}
-            cells = place_cells(by_tile, self.grid, self._manifest.tiling.size_um)
+            cells = place_cells(by_tile, self.grid, self._manifest.tiling.step_um, self.kinds.finds_cells_twice)
+            answers = self.kinds.counted(answers, cells, indices, self.grid)
+        for held in self._maps:
+            held.keep_only(self.scored)
         galleries = self._gallery.tiles(indices, answers) | self._left_out.tiles(self._states)
         is_unseen = np.isin(self._states, (TileState.UNREADABLE, TileState.UNSCANNED, TileState.OUTSIDE_TISSUE))
         blocks = np.where(is_unseen, np.uint64(WHOLE_TILE), self._blocks)
@@ -188,7 +196,8 @@ class Collector:
             links=tissue_links(self.grid, np.where(self._has_ink, np.uint64(WHOLE_TILE), blocks)),
             answers=replace(answers, cells=None),
             cells=cells,
-            pictures=Pictures(self._overview.pixels, galleries),
+            pictures=Pictures(self._overview.pixels, galleries, {own.output.name: own.overview for own in self._maps}),
+            maps=self._maps,
             arrival=replace(arrival or Arrival(), seems_swapped=seems_swapped(self._all_hues())),
         )
 

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Indices, Mask, Pixels
+from dbx_edge.runtime.arrays import Floats, Indices, Labels, Mask, Pixels
 from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.execution import Provenance
 from dbx_edge.runtime.kinds import DOUBTFUL, MALIGNANCY, Answers, Cells, Kinds
 from dbx_edge.runtime.scoring.audit.record import Audit
 from dbx_edge.runtime.scoring.gallery import GalleryTile
+from dbx_edge.runtime.scoring.label_maps import SlideMap
 from dbx_edge.runtime.slides import TileGrid, TileState
 
 
@@ -46,6 +47,8 @@ class Timing:
 class Pictures:
     overview: Pixels
     galleries: Mapping[str, tuple[GalleryTile, ...]]
+    maps: Mapping[str, Labels] = field(default_factory=dict)
+    """Each map's labels at the overview's size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,8 @@ class ScoredSlide:
     """Each tile's `tissue_links`. None for scores of release 0.4.0 or before."""
     audit: Audit | None = None
     """None if the reference itself scored the slide, or the audit was turned off."""
+    maps: tuple[SlideMap, ...] = ()
+    """Empty for scores that were read back, whose maps are in their own files."""
     arrival: Arrival = Arrival()
     timing: Timing = Timing()
     outline: OutlineEffects = OutlineEffects()

@@ -4,7 +4,6 @@ import numpy as np
 from PIL import Image
 
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.kinds import CELL_CLASSES
 from dbx_edge.runtime.results import encoded
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import Slide
@@ -54,7 +53,9 @@ def cell_places(slide: ScoredSlide, left: int, top: int, right: int, bottom: int
     if len(cells) > _MOST_CELLS:
         raise InputError(f"That box holds over {_MOST_CELLS:,} cells. Ask for a smaller one.")
     points = np.column_stack([cells["x"], cells["y"]]) * slide.grid.mpp
-    return {name: points[cells["class"] == at].round(1).ravel().tolist() for at, name in enumerate(CELL_CLASSES)}
+    return {
+        name: points[cells["class"] == at].round(1).ravel().tolist() for at, name in enumerate(slide.kinds.cell_classes)
+    }
 
 
 def _source_level(slide: Slide, factor: float) -> int:

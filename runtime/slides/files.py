@@ -162,8 +162,20 @@ def _walk(folder: Path, skip: Path | None, unlisted: dict[Path, str]) -> Iterato
         seen |= targets.keys()
         stores = {name for name in folders if _is_zarr_slide(Path(here, name))}
         folders[:] = [name for name in folders if name not in stores]
-        others = set(names) - _RESULT_FILES if "tiles.csv" in names else set(names)
+        others = set(names) - _written_by_us(Path(here), names)
         yield from (Path(here, name) for name in sorted(others | stores) if not name.startswith("."))
+
+
+def _written_by_us(folder: Path, names: list[str]) -> frozenset[str]:
+    """A slide may have been saved into its own folder, so a map is told from it by the summary."""
+    if "tiles.csv" not in names:
+        return frozenset()
+    images = [name for name in names if name.endswith(".ome.tif")]
+    try:
+        summary = (folder / "summary.json").read_text(encoding="utf-8", errors="replace") if images else ""
+    except OSError:
+        summary = ""
+    return _RESULT_FILES.union(name for name in images if f'"file": "{name}"' in summary)
 
 
 def _is_slide(file: Path) -> bool:

@@ -5,7 +5,7 @@ from dbx_edge.runtime.system import extras
 from dbx_edge.runtime.system.extras import silence_telemetry
 from dbx_edge.runtime.system.memory import release_freed_memory
 from dbx_edge.runtime.system.shell import command_line
-from dbx_edge.runtime.system.spool import Spool
+from dbx_edge.runtime.system.spool import Spool, SpoolFile
 from dbx_edge.runtime.system.stamps import file_stamp
 from dbx_edge.runtime.system.startup import launch
 from dbx_edge.runtime.system.storage import (

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, ScanLimits
+from dbx_edge.runtime.arrays import softmax
 from dbx_edge.runtime.bundle.schema import PAPER_CLASSES, TileClass
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.kinds import Answers, cellularity, softmax
+from dbx_edge.runtime.kinds import Answers, cellularity
 from dbx_edge.runtime.scoring import FirstPass, LoadedModels, SlideWeights, conclude_audit
 from dbx_edge.runtime.scoring.loaded_models import Loaded
 from dbx_edge.runtime.stream.held_tiles import HeldTiles

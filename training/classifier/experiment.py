@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn import functional
 
 from dbx_edge.calibration.gating.temperature import fit_temperature
-from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.kinds import cellularity, softmax
+from dbx_edge.runtime.arrays import Floats, softmax
+from dbx_edge.runtime.kinds import cellularity
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.training.augmentation.views import Views
 from dbx_edge.training.classifier.loop import Learner, Task, entry_for

@@ -96,7 +96,9 @@ def _class_columns(summary: Summary) -> Row:
         row: Row = {"class": max(probabilities, key=probabilities.__getitem__)}
         return row | {f"prob_{name}": probability for name, probability in probabilities.items()}
     if summary.mpp:
-        return {f"fraction_{name}": share for name, share in summary.class_fractions.items()}
+        first_map = next(iter(summary.maps.values()), None)
+        areas = {f"area_mm2_{name}": area for name, area in first_map.area_mm2.items()} if first_map else {}
+        return {**{f"fraction_{name}": share for name, share in summary.class_fractions.items()}, **areas}
     return {}
 
 
@@ -126,6 +128,7 @@ def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
 
     columns = ["slide", "status", *_FIGURES, *starting("fraction_"), *_LATER, "separate_foci", "roi"]
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
+    columns += starting("area_mm2_")
     return [*columns, "path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW, "finding", "places_to_check"]
 
 

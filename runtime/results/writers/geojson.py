@@ -55,7 +55,7 @@ def _tiles(slide: ScoredSlide, measured: Measurements, summary: Summary) -> Iter
     classes = [
         {"name": name, "color": colour} for name, colour in zip(names, class_colours(slide).tolist(), strict=True)
     ]
-    columns = {f"prob_{name}": values for name, values in zip(names, slide.probabilities.T, strict=True)}
+    columns = slide.kinds.probability_columns(slide.answers)
     columns |= {} if slide.cellularity is None else {"cellularity": slide.cellularity}
     columns |= dict(sorted(slide.answers.measures.items()))
     columns |= {"by_student": slide.by_student.astype("f4")} if slide.is_screened else {}

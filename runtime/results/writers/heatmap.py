@@ -2,6 +2,7 @@
 
 import textwrap
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 import imagecodecs
@@ -11,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.measurements import Measurements
 from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
-from dbx_edge.runtime.results.writers.colours import LEFT_OUT, ramp, tile_colours
+from dbx_edge.runtime.results.writers.colours import LEFT_OUT, class_colours, heat, ramp
 from dbx_edge.runtime.results.writers.pages import encoded
 from dbx_edge.runtime.scoring import ScoredSlide
 
@@ -29,15 +30,15 @@ _ALERT = (175, 30, 30)
 def overlay(slide: ScoredSlide, overview: Image.Image) -> Image.Image:
     """An overview of the whole grid in grey, with each scored tile in its colour."""
     grid = slide.grid
-    colours = np.zeros((len(grid), 4), np.uint8)
-    colours[list(slide.scored), :3] = tile_colours(slide)
-    colours[list(slide.scored), 3] = round(255 * _OPACITY)
+    scores = heat(slide)
+    scores[..., 3] = np.minimum(scores[..., 3], round(255 * _OPACITY))
+    left_out = np.zeros((grid.rows, grid.columns, 4), np.uint8)
     for state, (_, colour) in LEFT_OUT.items():
-        colours[slide.states == state] = (*colour, 230)
+        left_out[slide.states.reshape(grid.rows, grid.columns) == state] = (*colour, 230)
     picture = overview.convert("L").convert("RGB")
-    layer = Image.fromarray(colours.reshape(grid.rows, grid.columns, 4))
-    layer = layer.resize(picture.size, Image.Resampling.NEAREST)
-    picture.paste(layer, mask=layer)
+    for colours in (scores, left_out):
+        layer = Image.fromarray(colours).resize(picture.size, Image.Resampling.NEAREST)
+        picture.paste(layer, mask=layer)
     return picture
 
 
@@ -131,23 +132,42 @@ def _draw_scale_bar(pen: ImageDraw.ImageDraw, x: int, y: int, um_per_px: float, 
 
 
 def _draw_legend(pen: ImageDraw.ImageDraw, x: int, y: int, slide: ScoredSlide) -> None:
+    shading = slide.kinds.shading(slide.answers)
+    if shading:
+        _draw_ramp(pen, x, y, shading.ticks)
+        meaning = f"{shading.name} in each tile"
+    elif slide.cellularity is not None:
+        _draw_ramp(pen, x, y, [f"{percent}%" for percent in range(0, 101, 25)])
+        meaning = "Cellularity"
+    else:
+        names = (_printable(tile_class.name) for tile_class in slide.manifest.classes)
+        entries = [(name, tuple(colour)) for name, colour in zip(names, class_colours(slide).tolist(), strict=True)]
+        _draw_swatches(pen, x, y, entries, rows=2)
+        meaning = "Class"
+    of_what = "" if shading or slide.kinds.gives_shares else " of each tile"
+    pen.text((x, y + 2 * _LINE), f"{meaning}{of_what}. Grey and white were not scored.", _INK)
+
+
+def _draw_ramp(pen: ImageDraw.ImageDraw, x: int, y: int, labels: list[str]) -> None:
     for offset, colour in enumerate(ramp(np.linspace(0, 1, _LEGEND, dtype=np.float32)).tolist()):
         pen.line((x + offset, y, x + offset, y + 14), tuple(colour))
-    labels = [f"{percent}%" for percent in range(0, 101, 25)]
-    if slide.cellularity is None:
-        labels = [_printable(tile_class.name) for tile_class in slide.manifest.classes]
     for position, label in enumerate(labels):
         pen.text((x + _LEGEND * position / (len(labels) - 1), y + 18), label, _INK, anchor="ma")
-    meaning = "Class" if slide.cellularity is None else "Cellularity"
-    pen.text((x, y + 2 * _LINE), f"{meaning} of each tile. Grey and white were not scored.", _INK)
+
+
+def _draw_swatches(
+    pen: ImageDraw.ImageDraw, x: float, y: int, entries: Sequence[tuple[str, tuple[int, ...]]], rows: int = 1
+) -> None:
+    for start in range(0, len(entries), rows):
+        column = entries[start : start + rows]
+        for row, (text, colour) in enumerate(column):
+            top = y + row * _LINE
+            pen.rectangle((x, top + 3, x + 14, top + 17), colour)
+            pen.text((x + 20, top), text, _INK)
+        x += 40 + max(pen.textlength(text) for text, _ in column)
 
 
 def _draw_other_colours(pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide) -> None:
     entries = [(mark.name, mark.colour, int(mark.tiles.sum())) for mark in slide.kinds.marks(slide.answers)]
     entries += [(name, colour, len(slide.tiles_in(state))) for state, (name, colour) in LEFT_OUT.items()]
-    for name, colour, count in entries:
-        if count:
-            pen.rectangle((x, y + 3, x + 14, y + 17), colour)
-            text = f"{name}: {count:,}"
-            pen.text((x + 20, y), text, _INK)
-            x += 40 + pen.textlength(text)
+    _draw_swatches(pen, x, y, [(f"{name}: {count:,}", colour) for name, colour, count in entries if count])

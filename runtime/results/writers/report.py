@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.kinds import BENIGN, CELL_CLASSES, CELL_COLOURS, MOST_CELLULAR, dot_paths
+from dbx_edge.runtime.bundle import Output
+from dbx_edge.runtime.kinds import BENIGN, MOST_CELLULAR, dot_paths
 from dbx_edge.runtime.measurements import Measurements, find_stops
 from dbx_edge.runtime.patients import Case
 from dbx_edge.runtime.results.notices import faults
@@ -23,8 +24,10 @@ from dbx_edge.runtime.results.writers.colours import (
     LEFT_OUT,
     RAMP,
     area_colour,
+    cell_colours,
     class_colours,
-    tile_colours,
+    heat,
+    label_colours,
 )
 from dbx_edge.runtime.results.writers.pages import data_url, encoded, render
 from dbx_edge.runtime.scoring import ScoredSlide, on_slide_only
@@ -85,11 +88,9 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
     grid = slide.grid
     scale = np.array(slide.grid.mpp or (1, 1))
     states = np.where(slide.states == TileState.OUTSIDE_TISSUE, TileState.OUTSIDE, slide.states).astype(np.uint8)
-    heat = np.zeros((len(grid), 4), np.uint8)
-    for layer in (beneath, slide):
-        heat[list(layer.scored)] = np.pad(tile_colours(layer), ((0, 0), (0, 1)), constant_values=255)
-    painted = np.array([_LEFT_OUT.get(state, ("", (0, 0, 0, 0)))[1] for state in TileState], np.uint8)[states]
-    is_glass = (states == TileState.GLASS)[:, None]
+    painted = np.array([_LEFT_OUT.get(state, ("", (0, 0, 0, 0)))[1] for state in TileState], np.uint8)
+    painted = painted[states].reshape(grid.rows, grid.columns, 4)
+    is_glass = (states == TileState.GLASS).reshape(grid.rows, grid.columns, 1)
     found = measured.findings
     bed = measured.bed
     apart: list[BaseGeometry] = []
@@ -103,6 +104,8 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "columns": grid.columns,
         "hasScale": slide.grid.mpp is not None,
         "classes": [tile_class.model_dump() for tile_class in slide.manifest.classes],
+        "areShares": slide.kinds.gives_shares,
+        "shading": _shades(slide),
         "stateNames": {int(state): name for state, (name, _) in _LEFT_OUT.items()},
         "states": _packed(states),
         "scored": _packed(np.array(slide.scored, "<u4")),
@@ -128,9 +131,15 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "proof": _proof,
         "data": data,
         "span": (scale * grid.tile_px * (grid.columns, grid.rows)).tolist(),
-        "heat": _layer(slide, heat),
-        "glass": _layer(slide, painted * is_glass),
-        "left_out": _layer(slide, painted * ~is_glass),
+        "heat": _layer(heat(slide, beneath)),
+        "maps": {output.name: _map_layer(slide, output) for output in slide.kinds.maps},
+        "shading": slide.kinds.shading(slide.answers),
+        "shades": RAMP.tolist(),
+        "has_classes": slide.manifest.has_classes,
+        "gate_of_kinds": slide.kinds.described(summary.gate.figures) if summary.gate.figures else {},
+        "audit_of_kinds": slide.kinds.described(slide.audit.figures) if slide.audit else {},
+        "glass": _layer(painted * is_glass),
+        "left_out": _layer(painted * ~is_glass),
         "kinds": [(name, colour[:3], int(np.sum(states == state))) for state, (name, colour) in _LEFT_OUT.items()],
         "state_names": {state.word: name for state, (name, _) in LEFT_OUT.items()},
         "finding": FINDING_WORDS.get(summary.finding or ""),
@@ -139,7 +148,7 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "marks": slide.kinds.marks(slide.answers),
         "faults": len(faults(slide, measured)),
         "ramp": RAMP.tolist() if slide.cellularity is not None else None,
-        "cell_colours": dict(zip(CELL_CLASSES, CELL_COLOURS, strict=True)),
+        "cell_colours": cell_colours(slide.kinds.cell_classes),
         "class_colours": class_colours(slide).tolist(),
         "outline": _path(bed.outline_px if bed else measured.roi.outline_px if measured.roi else None, scale),
         "diameters": (bed.diameters_px * scale).tolist() if bed else [],
@@ -169,6 +178,11 @@ def _proof(interval: list[float]) -> str:
     return f"A random sample shows that the full model would give {low if low == high else f'{low} to {high}'}%."
 
 
+def _shades(slide: ScoredSlide) -> dict[str, object] | None:
+    shading = slide.kinds.shading(slide.answers)
+    return {"name": shading.name, "values": [f"{value:.4g}" for value in shading.values.tolist()]} if shading else None
+
+
 def _hundredths(slide: ScoredSlide | None) -> str | None:
     return (
         None if slide is None or slide.cellularity is None else _packed(np.rint(slide.cellularity * 100).astype("<u2"))
@@ -179,11 +193,17 @@ def _packed(values: NDArray[Any]) -> str:
     return base64.b64encode(values.tobytes()).decode()
 
 
-def _layer(slide: ScoredSlide, colours: NDArray[np.uint8]) -> str:
+def _map_layer(slide: ScoredSlide, output: Output) -> dict[str, object]:
+    colours = label_colours(output.classes)
+    picture = _layer(colours[slide.pictures.maps[output.name]])
+    return {"picture": picture, "colours": dict(zip(output.classes, colours[:, :3].tolist(), strict=False))}
+
+
+def _layer(colours: NDArray[np.uint8]) -> str:
     """Enlarged, since some PDF viewers blur a picture of one pixel a tile."""
-    rows, columns = slide.grid.rows, slide.grid.columns
+    rows, columns = colours.shape[:2]
     times = int(np.clip(_LAYER_PX // max(rows, columns), 1, 16))
-    picture = Image.fromarray(colours.reshape(rows, columns, 4))
+    picture = Image.fromarray(colours)
     return data_url(encoded(picture.resize((columns * times, rows * times), Image.Resampling.NEAREST)))
 
 
@@ -199,7 +219,7 @@ def _galleries(slide: ScoredSlide) -> dict[str, list[dict[str, object]]]:
         return {
             "index": index,
             "picture": picture,
-            "cells": {} if slide.cells is None else dot_paths(slide.cells, slide.grid, index),
+            "cells": {} if slide.cells is None else dot_paths(slide.cells, slide.kinds.cell_classes, slide.grid, index),
             "caption": _caption(slide, title, index),
         }
 
@@ -222,6 +242,8 @@ def _caption(slide: ScoredSlide, gallery: str, index: int) -> list[str]:
         return of_its_kind
     if gallery == MOST_CELLULAR and own is not None:
         return [f"{'about ' * bool(slide.by_student[row])}{own[row]:.0f}% cellularity"]
+    if not slide.manifest.has_classes:
+        return []
     (first, sure), (second, _) = sorted(
         zip((c.name for c in slide.manifest.classes), slide.probabilities[row].tolist(), strict=True),
         key=lambda pair: -pair[1],

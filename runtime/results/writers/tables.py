@@ -14,8 +14,7 @@ from dbx_edge.runtime.scoring import ScoredSlide
 
 def write_tiles(slide: ScoredSlide, measured: Measurements, summary: Summary, path: Path) -> None:
     columns = dict(zip(("minx", "miny", "width", "height"), slide.boxes_px.T.tolist(), strict=True))
-    for tile_class, values in zip(slide.manifest.classes, slide.probabilities.T, strict=True):
-        columns[f"prob_{tile_class.name}"] = _decimals(values, 7)
+    columns |= {name: _decimals(values, 7) for name, values in slide.kinds.probability_columns(slide.answers).items()}
     if slide.cellularity is not None:
         columns["cellularity"] = _decimals(slide.cellularity, 3)
     columns |= slide.kinds.columns(slide.answers)

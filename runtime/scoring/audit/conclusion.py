@@ -11,11 +11,8 @@ from dbx_edge.runtime.scoring.agreement import finite
 from dbx_edge.runtime.scoring.audit.ledger import Ledger
 from dbx_edge.runtime.scoring.audit.record import Audit, AuditedSlide, SlideWeights
 from dbx_edge.runtime.scoring.audit.refit import is_no_better_than_guessing, refit_student
-from dbx_edge.runtime.scoring.audit.sampling import SampledErrors, Stratum, Values
+from dbx_edge.runtime.scoring.audit.sampling import DECIDING_TILES, SampledErrors, Stratum, Values
 from dbx_edge.runtime.scoring.student import Student
-
-_DECIDING_TILES = 400
-"""A sample that seems to break the gate's limits grows to this before it is believed."""
 
 
 def conclude_audit(ledger: Ledger, slide: AuditedSlide, scored: Mask) -> Audit | None:
@@ -53,7 +50,7 @@ def _grow_sample(ledger: Ledger, slide: AuditedSlide) -> SlideWeights | None:
     weights = None
     while True:
         if ledger.broken_limits():
-            _grow_to(ledger, slide, _DECIDING_TILES)
+            _grow_to(ledger, slide, DECIDING_TILES)
             ledger.faults = ledger.broken_limits()
         if ledger.faults:
             return None

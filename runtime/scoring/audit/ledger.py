@@ -8,6 +8,7 @@ from dbx_edge.runtime.arrays import Floats, Mask, Pixels
 from dbx_edge.runtime.bundle import GateFigures
 from dbx_edge.runtime.kinds import Answers, AnswerSheet
 from dbx_edge.runtime.scoring.agreement import answer_faults, compare, probability_faults
+from dbx_edge.runtime.scoring.audit.details import Details
 from dbx_edge.runtime.scoring.audit.sampling import first_size, tile_keys
 from dbx_edge.runtime.scoring.loaded_models import LoadedModels
 from dbx_edge.runtime.scoring.scorer import Deliver
@@ -29,6 +30,9 @@ class Ledger:
         """Whether the reference has scored it too, or instead."""
         self.estimates = AnswerSheet(models.kinds.example, tiles)
         self.exact = AnswerSheet(models.kinds.example, tiles)
+        self._has_details = any(output.classes for output in models.manifest.outputs)
+        self._estimated_details = Details(self.keys)
+        self._exact_details = Details(self.keys)
         self.student_features: dict[int, Floats] = {}
         self.faults: list[str] = []
         """Why the reference must take over."""
@@ -52,6 +56,8 @@ class Ledger:
 
     def add_estimates(self, indices: Sequence[int], answers: Answers) -> None:
         self.estimates.put(indices, answers)
+        if self._has_details:
+            self._estimated_details.put(indices, answers)
         self.is_estimated[list(indices)] = True
         self.is_known[list(indices)] = False
 
@@ -71,7 +77,14 @@ class Ledger:
         self.models.reference.scorer.score(tiles, add_and_deliver, self.embeds)
 
     def figures(self, tiles: Mask) -> GateFigures:
-        return compare(self.estimates.all.rows(tiles), self.exact.all.rows(tiles), self.models.kinds)
+        kinds = self.models.kinds
+        figures = compare(self.estimates.all.rows(tiles), self.exact.all.rows(tiles), kinds)
+        detailed = self._exact_details.shared_with(self._estimated_details, tiles & self.is_estimated)
+        if not detailed:
+            return figures
+        fast = self._estimated_details.of(detailed, self.estimates.all.rows(np.array(detailed)))
+        exact = self._exact_details.of(detailed, self.exact.all.rows(np.array(detailed)))
+        return GateFigures.model_validate(kinds.differences(fast, exact) | figures.model_dump())
 
     def broken_limits(self) -> list[str]:
         """Those of the gate, on the sample so far. A student is held to the intervals instead."""
@@ -82,4 +95,6 @@ class Ledger:
 
     def _add_exact(self, indices: Sequence[int], answers: Answers) -> None:
         self.exact.put(indices, answers)
+        if self._has_details:
+            self._exact_details.put(indices, answers)
         self.is_known[list(indices)] = True

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.kinds import Answers, cellularity, softmax
+from dbx_edge.runtime.arrays import Floats, softmax
+from dbx_edge.runtime.kinds import Answers, cellularity
 from dbx_edge.runtime.scoring.audit.ledger import Ledger
 from dbx_edge.runtime.scoring.audit.record import AuditedSlide
 

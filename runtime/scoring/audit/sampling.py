@@ -19,6 +19,9 @@ Values = NDArray[np.float64]
 HALF_WIDTH = 1.0
 """In points of percent. The sample grows until each interval is within this."""
 
+DECIDING_TILES = 400
+"""A sample that seems to break the gate's limits grows to this before it is believed."""
+
 _AIM = 0.93
 _FEWEST = 16
 _UNSEEN = 3

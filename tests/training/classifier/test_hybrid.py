@@ -16,8 +16,8 @@ from dbx_edge.export.exporter import export
 from dbx_edge.models.checkpoint import Checkpoint
 from dbx_edge.models.weights import load_model
 from dbx_edge.runtime import Analyzer, DbxError
+from dbx_edge.runtime.arrays import softmax
 from dbx_edge.runtime.cli import main as run
-from dbx_edge.runtime.kinds.classes import softmax
 from dbx_edge.runtime.progress import SILENT
 from dbx_edge.training.augmentation.views import Views
 from dbx_edge.training.classifier import estimators, loop

@@ -25,5 +25,5 @@ def dicom_writers(
         writers[DICOM_MAP] = partial(write_map, source, slide, summary)
     # An object of annotations cannot be empty.
     if slide.cells is not None and len(slide.cells):
-        writers[DICOM_CELLS] = partial(write_cells, source, slide.cells, summary)
+        writers[DICOM_CELLS] = partial(write_cells, source, slide.cells, slide.kinds.cell_classes, summary)
     return dict(writers)

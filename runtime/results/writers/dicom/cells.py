@@ -1,5 +1,6 @@
 """The cells as Microscopy Bulk Simple Annotations: a group of points for each class."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import highdicom as hd
@@ -7,14 +8,15 @@ import numpy as np
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from dbx_edge.runtime.kinds import CELL_CLASSES, CELL_COLOURS, Cells
+from dbx_edge.runtime.kinds import Cells
 from dbx_edge.runtime.results.summary import Summary
+from dbx_edge.runtime.results.writers.colours import cell_colours
 from dbx_edge.runtime.results.writers.dicom.source import SourceImage, short, term
 
 _ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
 
 
-def write_cells(source: SourceImage, cells: Cells, summary: Summary, path: Path) -> None:
+def write_cells(source: SourceImage, cells: Cells, classes: Sequence[str], summary: Summary, path: Path) -> None:
     model = summary.model
     algorithm = hd.AlgorithmIdentificationSequence(
         short(model.name), codes.DCM.ArtificialIntelligence, short(model.version or model.id), source="dbx-edge"
@@ -23,18 +25,25 @@ def write_cells(source: SourceImage, cells: Cells, summary: Summary, path: Path)
     with source.making(summary, "Cells", 3) as series:
         groups = []
         for number, kind in enumerate(present, 1):
-            own, name = cells[cells["class"] == kind], CELL_CLASSES[kind]
+            own = cells[cells["class"] == kind]
+            name = classes[kind]
             points = source.on_slide_mm(np.column_stack([own["x"], own["y"]]))
             scores = hd.ann.Measurements(term("SCORE", "Certainty of a nucleus"), own["score"], codes.UCUM.NoUnits)
             groups.append(
                 hd.ann.AnnotationGroup(
-                    *(number, hd.UID(), name, _ANATOMICAL_STRUCTURE, term(name.upper(), f"Nucleus, {name}")),
+                    *(
+                        number,
+                        hd.UID(),
+                        short(name),
+                        _ANATOMICAL_STRUCTURE,
+                        term(name.upper(), short(f"Nucleus, {name}")),
+                    ),
                     graphic_type="POINT",
                     graphic_data=list(points[:, None]),
                     algorithm_type="SEMIAUTOMATIC" if summary.corrections else "AUTOMATIC",
                     algorithm_identification=algorithm,
                     measurements=[scores],
-                    display_color=hd.color.CIELabColor.from_rgb(*CELL_COLOURS[kind]),
+                    display_color=hd.color.CIELabColor.from_rgb(*cell_colours(classes)[name]),
                 )
             )
         made = hd.ann.MicroscopyBulkSimpleAnnotations(

@@ -68,7 +68,8 @@ function describe(tile) {
   const percent = (values) => `${(values[row] / 100).toFixed(0)}%`;
   const isCorrected = scores.own && scores.own[row] !== scores.cellularity[row];
   const share = (k) => (100 * scores.probabilities[row * data.classes.length + k]) / 65535;
-  const lines = isCorrected ? [`Corrected. The model gave ${percent(scores.own)}`] : data.classes.map((own, k) => `Chance of ${own.name}: ${share(k).toFixed(1)}%`);
+  const lines = isCorrected ? [`Corrected. The model gave ${percent(scores.own)}`] : data.classes.map((own, k) => `${data.areShares ? "Share" : "Chance"} of ${own.name}: ${share(k).toFixed(1)}%`);
+  if (data.classes.length === 1) lines.splice(0, 1, data.shading ? `${data.shading.name}: ${data.shading.values[row]}` : "Scored");
   // The classes' chances allow for the error in area alone, so beside doubt they would look too sure.
   if (scores.doubtful?.[row] >= 50 && !isCorrected) lines.splice(0, lines.length, `Doubtful epithelium ${percent(scores.doubtful)}`, `Malignancy ${(scores.malignancy[row] / 100).toFixed(2)}`);
   else if (scores.malignancy?.[row] >= 25 && scores.cellularity[row] >= 50 && !isCorrected) lines.unshift(`Malignancy ${(scores.malignancy[row] / 100).toFixed(2)}`);
@@ -193,6 +194,11 @@ byId("opacity").addEventListener("input", (event) => frame.style.setProperty("--
 for (const box of document.querySelectorAll("[data-layer]")) {
   box.addEventListener("change", () => frame.classList.toggle(`without-${box.dataset.layer}`, !box.checked));
 }
+byId("shown-map")?.addEventListener("change", (event) => {
+  for (const layer of byId("maps").children) layer.classList.toggle("shown", layer.id === `map-${event.target.value}`);
+  for (const legend of document.querySelectorAll("[data-map]")) legend.hidden = legend.dataset.map !== event.target.value;
+  frame.classList.toggle("with-map", Boolean(event.target.value));
+});
 
 // Paper gets the whole slide and the folded details, whatever the screen shows.
 let onScreen = null;
