@@ -61,7 +61,7 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
     metavar="NAME=KIND",
     multiple=True,
     callback=lambda _context, _option, given: given or None,
-    help="What one of its outputs is: classes:A,B, map:A,B, points:A, value or embedding. Default: what its shape tells.",
+    help="What one of its outputs is: classes:A,B, map:A,B, points:A, value or embedding. Default: by its shape.",
 )
 @click.option("--cellularity", metavar="X,Y,...", callback=_numbers, help="Each of those classes', in percent.")
 @click.option(

@@ -49,7 +49,7 @@ def test_a_bundle_runs_on_its_proven_int8_and_gives_the_scores_that_it_gave(rele
 def test_a_changed_bundle_moves_to_the_new_format_with_its_verdicts(released):
     verdicts = gate_statuses(Bundle.open(released / "bundle"), "int8")
     change_manifest(released / "bundle")
-    assert json.loads((released / "bundle/manifest.json").read_text())["format"] == 4
+    assert json.loads((released / "bundle/manifest.json").read_text())["format"] == 5
     assert gate_statuses(Bundle.open(released / "bundle"), "int8") == verdicts != {}
 
 

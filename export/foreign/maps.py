@@ -49,7 +49,7 @@ def rim_px(name: str, maps: Floats, moved: Floats, tiling: Tiling) -> int:
             f"A pixel of {name} is {stride:g} of the tile's, so a margin of {tiling.margin_px} would cut through one. "
             f"Pass --margin-px {fitting:g}."
         )
-    return round(rim)
+    return round(float(rim))
 
 
 def _shift_px(input_px: int) -> int:

@@ -61,6 +61,8 @@ def write_bundle(model: Foreign, folder: Path, reporter: Reporter) -> Bundle:
     }
     outputs = tuple(reading.output for reading in readings)
     reporter.note(f"It gives {'; '.join(f'{own.name}: {own.kind} {shown(own.shape)}' for own in outputs)}.")
+    if not model.tiling.margin_px and any(reading.layout for reading in readings):
+        reporter.note("Without --margin-px, its maps may show the seams between tiles. 32 suits most U-Nets.")
     flops = count_flops(folder / "fp32" / f"{GRAPH}.onnx")
     graphs = [Graph(name=GRAPH, source=TILES, outputs=outputs, parameters=parameters, flops=flops)]
     return assemble(folder, facts, graphs, {TILES: tiles, **expected}, "the original", reporter)

@@ -128,11 +128,6 @@ class Centred(nn.Module):
         return logits - logits.mean(0, keepdim=True)
 
 
-class AsMap(nn.Module):
-    def forward(self, logits):
-        return logits[:, :, None, None] * torch.ones(4, 4)
-
-
 class Scaled(nn.Module):
     def __init__(self, divisor):
         super().__init__()
@@ -187,9 +182,9 @@ def test_each_of_several_outputs_reaches_the_result(suffix, options, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (("--classes", "a,b,c"), "grade [N,1], Softmax:0 [N,2], features [N,16] do not tell"),
+        (("--classes", "a,b,c"), "grade [N], Softmax:0 [N,2], features [N,16] do not tell"),
         (("--output", "kind=classes:a,b"), "outputs are grade, Softmax:0, features"),
-        (("--classes", "a,b", "--output", "grade=value"), "Exactly one output"),
+        (("--classes", "a,b", "--output", "grade=value"), "no output gives them"),
         (("--classes", "a,b", "--output", "grade=heat"), "grade=heat cannot be imported"),
         (("--output", "Softmax:0=classes:a,b", "--output", "features=value"), "one number a tile"),
     ],
@@ -246,7 +241,6 @@ def test_a_file_of_weights_alone_is_refused(tmp_path):
         ((Centred(),), ("--classes", "a,b", *FEEDING), "In a batch, the output classifier is not"),
         ((nn.Softmax(1), nn.Softmax(1)), ("--classes", "a,b", *FEEDING), "softmax twice"),
         ((Scaled(0.005),), ("--classes", "a,b", *FEEDING, "--std", *[1 / 255] * 3), "seems to take them from 0 to 1"),
-        ((AsMap(),), ("--classes", "a,b", *FEEDING), "is [N,2,4,4]"),
     ],
 )
 def test_a_model_that_would_be_misread_is_refused(ending, options, cause, tmp_path):

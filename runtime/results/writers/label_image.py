@@ -48,9 +48,10 @@ def write_label_image(labels: SlideMap, path: Path) -> None:
 
 def _metadata(labels: SlideMap, mpp_x: float, mpp_y: float) -> dict[str, Any]:
     meanings = {str(label): name for label, name in enumerate(labels.output.classes)} | {str(UNSCORED): "not scored"}
+    digest = hashlib.sha256(labels.overview.tobytes()).hexdigest()
     return {
         # The default holds the time and the machine's address, so the same labels would not give the same bytes.
-        "UUID": str(uuid.uuid5(uuid.NAMESPACE_OID, labels.output.name + hashlib.sha256(labels.overview).hexdigest())),
+        "UUID": str(uuid.uuid5(uuid.NAMESPACE_OID, labels.output.name + digest)),
         "Creator": "dbx-edge",
         "Name": labels.output.name,
         "axes": "YX",
@@ -61,8 +62,8 @@ def _metadata(labels: SlideMap, mpp_x: float, mpp_y: float) -> dict[str, Any]:
 
 
 def _tiles(labels: SlideMap, width: int, height: int, step: int) -> Iterator[bytes]:
-    blank = bytes(imagecodecs.deflate_encode(np.full((_TILE_PX, _TILE_PX), UNSCORED, np.uint8)))
+    blank = bytes(imagecodecs.deflate_encode(bytes([UNSCORED]) * _TILE_PX**2))
     for top in range(0, height, _TILE_PX):
         for left in range(0, width, _TILE_PX):
             square = labels.square(left, top, _TILE_PX, step)
-            yield blank if square is None else bytes(imagecodecs.deflate_encode(square, level=1))
+            yield blank if square is None else bytes(imagecodecs.deflate_encode(square.tobytes(), level=1))

@@ -31,13 +31,11 @@ def write_cells(source: SourceImage, cells: Cells, classes: Sequence[str], summa
             scores = hd.ann.Measurements(term("SCORE", "Certainty of a nucleus"), own["score"], codes.UCUM.NoUnits)
             groups.append(
                 hd.ann.AnnotationGroup(
-                    *(
-                        number,
-                        hd.UID(),
-                        short(name),
-                        _ANATOMICAL_STRUCTURE,
-                        term(name.upper(), short(f"Nucleus, {name}")),
-                    ),
+                    number=number,
+                    uid=hd.UID(),
+                    label=short(name),
+                    annotated_property_category=_ANATOMICAL_STRUCTURE,
+                    annotated_property_type=term(name.upper(), short(f"Nucleus, {name}")),
                     graphic_type="POINT",
                     graphic_data=list(points[:, None]),
                     algorithm_type="SEMIAUTOMATIC" if summary.corrections else "AUTOMATIC",
