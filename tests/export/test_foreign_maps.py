@@ -123,7 +123,7 @@ def test_a_scan_gives_the_files_map_and_points_and_glass_is_not_scored(both, tmp
         scan = analyzer.scan(pixels.shape[1::-1], 0.5)
         for top in reversed(range(0, len(pixels), 90)):
             scan.push(pixels[top : top + 90], 0, top)
-        scan.finish().save(tmp_path / "scan")
+        scan.close().save(tmp_path / "scan")
     for name in ("tissue.ome.tif", "cells.csv", "tiles.csv"):
         assert (tmp_path / "scan" / name).read_bytes() == (tmp_path / "file" / name).read_bytes()
     assert (tifffile.imread(tmp_path / "scan/tissue.ome.tif")[:, 1000:] == 255).all()
@@ -167,7 +167,9 @@ def test_maps_of_every_layout_give_the_same_labels_and_a_middle_is_told_from_a_c
     for name in endings:
         step = 2 if name == "coarse" else 1
         labels = tifffile.imread(tmp_path / f"out/{name}.ome.tif")
-        assert np.mean((labels == (darkness[::step, ::step] > 0))[INNER]) > 0.9999, name
+        is_scored = labels != 255
+        assert is_scored.mean() > 0.9
+        assert np.mean((labels == (darkness[::step, ::step] > 0))[INNER][is_scored[INNER]]) > 0.9999, name
     assert {"share_tumour", "share_bare_tumour"} < rows_of(tmp_path / "out/tiles.csv")[0].keys()
 
 

@@ -66,7 +66,7 @@ def _tiles(slide: ScoredSlide, measured: Measurements, summary: Summary) -> Iter
         slide.probabilities.argmax(axis=1).tolist(),
         strict=True,
     )
-    rows = zip(*map(_rounded, columns.values()), strict=True)
+    rows = zip(*map(_rounded, columns.values()), strict=True) if columns else [()] * len(slide.scored)
     mark = {"demonstration": 1} if summary.is_demonstration else {}
     boxes = (slide.boxes_px - (*slide.arrival.bounds_origin_px, 0, 0)).tolist()
     for (x, y, width, height), (called, own), row in zip(boxes, calls, rows, strict=True):
