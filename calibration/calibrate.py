@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from dbx_edge.calibration.gating.advice import explain
 from dbx_edge.calibration.gating.gate_run import GateRun
 from dbx_edge.calibration.graphs.bundle_edit import BundleEditor, editing, variant_in
 from dbx_edge.calibration.lowering.search import search_int8, write_for_cards
@@ -20,7 +21,7 @@ from dbx_edge.runtime.bundle import (
 )
 from dbx_edge.runtime.execution import cpu_backends, cpu_paths
 from dbx_edge.runtime.kinds import Kinds
-from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.progress import SILENT, Reporter, some
 from dbx_edge.runtime.slides import fingerprint
 
 ALL_PRECISIONS: tuple[Precision, ...] = ("bf16", "fp16", "int8")
@@ -66,6 +67,10 @@ def _renew_int8(
     scratch = editor.scratch("int8")
     found = search_int8(run, paths[0], float_ms, scratch)
     usable = found.record.verdict != "failed" or manifest.status == "untrained"
+    if not usable:
+        run.reporter.note(explain(run, found.record, found.blame))
+    elif found.in_float:
+        run.reporter.note(f"These layers stay in float, since they harm INT8 most: {some(found.float_layers)}.")
     proven = "passed" in gate_statuses(editor.bundle, "int8").values()
     if "int8" in manifest.variants and (not usable or (proven and found.record.verdict != "passed")):
         run.reporter.note(
@@ -76,6 +81,8 @@ def _renew_int8(
             run = GateRun(editor.bundle, run.sample.without(seen), run.reporter)
         records = [run.gate_files(path, editor.bundle.graph_files("int8")) for path in paths]
         editor.commit({}, records)
+        if usable and records[0].verdict == "failed":
+            run.reporter.note(explain(run, records[0]))
         return records
     if not usable:
         editor.commit({}, [found.record])

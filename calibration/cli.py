@@ -6,7 +6,13 @@ import click
 
 from dbx_edge.calibration.gating import gate
 from dbx_edge.calibration.graphs.bundle_edit import check_editable
-from dbx_edge.calibration.tiles.sample import GATE_TILES, draw_sample, phantom_sample
+from dbx_edge.calibration.tiles.sample import (
+    CALIBRATION_TILES,
+    GATE_TILES,
+    MOST_CALIBRATION_TILES,
+    draw_sample,
+    phantom_sample,
+)
 from dbx_edge.runtime.bundle import BackendName, Bundle, GateRecord, permission
 from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
 from dbx_edge.runtime.errors import GateError
@@ -39,6 +45,13 @@ from dbx_edge.runtime.system import extras
     help="The most tiles of --data to judge on.",
 )
 @click.option(
+    "--calibration-tiles",
+    type=click.IntRange(8, MOST_CALIBRATION_TILES),
+    default=CALIBRATION_TILES,
+    show_default=True,
+    help="The most tiles of --data to set INT8's ranges on. The gate judges on others.",
+)
+@click.option(
     "--backend",
     multiple=True,
     type=click.Choice(["openvino", "onnxruntime", "tensorrt"]),
@@ -51,6 +64,7 @@ def main(
     mpp: float | None,
     device: str,
     tiles: int,
+    calibration_tiles: int,
     backend: tuple[BackendName, ...],
 ) -> None:
     """Add INT8 graphs to BUNDLE, and check that each faster path gives FP32's answers."""
@@ -61,7 +75,10 @@ def main(
         check_editable(opened)
         opened.variant("fp32")
         manifest = opened.manifest
-        sample = draw_sample(data, manifest.tiling, mpp, tiles, reporter) if data else phantom_sample(manifest.tiling)
+        if data:
+            sample = draw_sample(data, manifest.tiling, mpp, tiles, reporter, calibration_tiles)
+        else:
+            sample = phantom_sample(manifest.tiling)
         if gpu:
             from dbx_edge.calibration.gating.on_card import gate_on_card
 
@@ -83,10 +100,7 @@ def _conclude(bundle: Bundle, records: list[GateRecord], on_card: bool) -> None:
     statuses = {record.path: permission(bundle, record.path).status for record in records}
     int8 = {status for path, status in statuses.items() if path.variant == "int8"}
     if int8 == {"failed"}:
-        raise GateError(
-            "INT8 failed the gate, so it is not offered. Calibrate on more varied slides, "
-            "or train the heads with label smoothing and a fitted temperature."
-        )
+        raise GateError("INT8 failed the gate, so it is not offered. What to try is listed above.")
     if not int8 and set(statuses.values()) == {"failed"}:
         raise GateError(
             "FP16 failed the gate on this card, so it is not offered. Use --device cpu, or FP32 through [gpu]."

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dbx_edge.runtime.arrays import Floats, Outputs
+from dbx_edge.calibration.gating.digest import Digest
+from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.bundle import GateFigures, GateRecord, Manifest, VariantName, Verdict
 from dbx_edge.runtime.execution import centred_errors, graph_faults
 from dbx_edge.runtime.kinds import CLEAR_MARGIN, FAR_TILE, Kinds, margins
@@ -19,30 +20,30 @@ MIN_TILES_IN_A_CLASS = 20
 def verdict_on(
     manifest: Manifest,
     variant: VariantName,
-    candidate: Outputs,
-    reference: Outputs,
+    candidate: Digest,
+    reference: Digest,
     real: bool,
     other_faults: Sequence[str] = (),
 ) -> tuple[Verdict, tuple[str, ...], GateFigures]:
     """Compare a path's outputs with FP32's on the same tiles. The reasons explain any verdict but a pass."""
     kinds = Kinds(manifest)
+    exact = reference.answers
     with np.errstate(invalid="ignore", over="ignore"):
-        exact = kinds.read(reference)
-        figures = agreement.compare(kinds.read(candidate), exact, kinds)
-        errors = centred_errors(manifest, candidate, reference)
+        figures = agreement.compare(candidate.answers, exact, kinds)
+        errors = centred_errors(manifest, candidate.values, reference.values)
     centred = {name: agreement.finite(error) for name, error in errors.items()}
     figures = figures.model_copy(update={"centred_errors": centred})
     clear = exact.probabilities[margins(exact.probabilities) >= CLEAR_MARGIN]
     faults = [
-        *graph_faults(manifest, variant, candidate, reference),
+        *graph_faults(manifest, variant, candidate.values, reference.values),
         *other_faults,
         *agreement.probability_faults(figures),
     ]
     if figures.tiles < MIN_TILES:
         faults.append(f"{figures.tiles} tiles are too few to judge; it takes {MIN_TILES}")
     unproven = reasons_unproven(clear, figures.tiles) if real else ["the tiles are phantoms"]
-    if not unproven:
-        faults += agreement.answer_faults(kinds, figures)
+    # The shares of tiles that keep their class mean little among few or doubtful tiles. A kind's limits always hold.
+    faults += kinds.faults(figures) if unproven else agreement.answer_faults(kinds, figures)
     verdict: Verdict = "failed" if faults else "inconclusive" if unproven else "passed"
     return verdict, tuple(faults or unproven), figures
 

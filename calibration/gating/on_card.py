@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
+from dbx_edge.calibration.gating.advice import explain
 from dbx_edge.calibration.gating.gate_run import GateRun
 from dbx_edge.calibration.graphs.bundle_edit import editing
 from dbx_edge.calibration.tiles.sample import Sample
@@ -31,13 +32,16 @@ def gate_on_card(
         for path in paths:
             records.append(run.gate(path, partial(open_backend, bundle, path, gpu, reporter=reporter)))
             editor.commit({}, records[-1:], engines_for(bundle, path, gpu))
+            if records[-1].verdict == "failed" and bundle.manifest.status != "untrained":
+                reporter.note(explain(run, records[-1]))
         return records
 
 
 def _runnable_paths(
     bundle: Bundle, gpu: Gpu, precisions: Collection[Precision], backends: Sequence[BackendName], reporter: Reporter
 ) -> list[ExecutionPath]:
-    paths, obstacles = [], []
+    paths = []
+    obstacles = []
     for backend in backends or gpu_backends() or ["tensorrt"]:
         for path in gpu_paths(backend, gpu, bundle.manifest):
             # ONNX Runtime gains nothing from INT8 on a GPU, so that is judged only when the backend is named.

@@ -1,26 +1,22 @@
 """Searches for an INT8 variant that the gate accepts, leaving the most sensitive layers in float."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from dbx_edge.calibration.gating.gate_run import REFERENCE, GateRun
+from dbx_edge.calibration.gating.gate_run import GateRun
+from dbx_edge.calibration.lowering.blame import LayerKey, Layers, blame_layers
 from dbx_edge.calibration.lowering.card_graph import write_card_int8
 from dbx_edge.calibration.lowering.int8_graph import UNQUANTISED, QuantisedGraph, quantise_graph, write_int8
-from dbx_edge.calibration.lowering.quantiser import QuantisedLayer
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath, GateRecord
-from dbx_edge.runtime.execution import CENTRED_ERROR_LIMIT, centred_errors
-from dbx_edge.runtime.kinds import PROBABILITY_DIFFERENCE, Kinds
 
 FLOAT_SHARES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8)
 """The share of the quantisable work that each step leaves in float."""
 
 MIN_SPEEDUP = 1.05
-
-LayerKey = tuple[str, str]
-"""A graph's name and a layer's."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +25,8 @@ class Int8Result:
     files: dict[str, Path]
     layers: Mapping[str, QuantisedGraph]
     in_float: list[LayerKey]
+    blame: Mapping[str, float]
+    """Each layer's share of the error. It is measured only if INT8 fails in all of them."""
 
     @property
     def float_layers(self) -> tuple[str, ...]:
@@ -43,24 +41,27 @@ def search_int8(run: GateRun, path: ExecutionPath, float_ms: float, folder: Path
     manifest = run.bundle.manifest
     sources = run.bundle.graph_files("fp32")
     files = {graph: folder / source.name for graph, source in sources.items()}
-    quantised = set(manifest.encoder_graphs) - Kinds(manifest).float_graphs
+    quantised = set(manifest.encoder_graphs) - run.kinds.float_graphs
     layers = {
         graph: quantise_graph(source, run.sample.calibration, run.reporter) if graph in quantised else UNQUANTISED
         for graph, source in sources.items()
     }
 
-    def attempt(in_float: list[LayerKey]) -> Int8Result:
+    def attempt(in_float: list[LayerKey], blame: Mapping[LayerKey, float]) -> Int8Result:
         for graph, source in sources.items():
             write_int8(source, layers[graph].for_processors, _names_in(graph, in_float), files[graph])
-        return Int8Result(run.gate_files(path, files), files, layers, in_float)
+        by_name = {":".join(key): share for key, share in blame.items()}
+        return Int8Result(run.gate_files(path, files), files, layers, in_float, by_name)
 
-    result = attempt([])
+    result = attempt([], {})
     if result.record.verdict != "failed" or manifest.status == "untrained":
         return result
     for_processors = {graph: quantised.for_processors for graph, quantised in layers.items()}
-    for in_float in _float_layer_steps(for_processors, _shares_of_limits(run, path, files)):
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        blame = blame_layers(run, for_processors, result.record, Path(scratch))
+    for in_float in _float_layer_steps(for_processors, blame):
         run.reporter.note(f"INT8 failed: {'; '.join(result.record.reasons)}. Leaving {len(in_float)} layers in float.")
-        result = attempt(in_float)
+        result = attempt(in_float, blame)
         if not gains_speed(result.record.ms_per_tile, float_ms):
             return _failed_for_speed(result)
         if result.record.verdict != "failed":
@@ -89,38 +90,10 @@ def _failed_for_speed(result: Int8Result) -> Int8Result:
     return replace(result, record=result.record.model_copy(update={"verdict": "failed", "reasons": reasons}))
 
 
-def _shares_of_limits(run: GateRun, path: ExecutionPath, files: Mapping[str, Path]) -> dict[str, float]:
-    """How far each encoder graph's INT8, taken alone, goes towards the gate's limits.
-
-    It is measured on the calibration tiles, so that the gate's tiles do not choose the layers.
-    """
-    manifest = run.bundle.manifest
-    tiles = run.sample.calibration
-    reference, _ = run.outputs(REFERENCE, run.bundle.graph_files("fp32"), tiles)
-    int8, _ = run.outputs(path, files, tiles)
-    kinds = Kinds(manifest)
-    reference_probabilities = kinds.read(reference).probabilities
-    shares = {}
-    for encoder, error in centred_errors(manifest, int8, reference).items():
-        mixed = reference | {name: int8[name] for graph in manifest.branch(encoder) for name in graph.output_names}
-        difference = float(np.abs(kinds.read(mixed).probabilities - reference_probabilities).mean())
-        worst = np.max([difference / PROBABILITY_DIFFERENCE, error / CENTRED_ERROR_LIMIT["int8"]])
-        shares[encoder] = float(np.nan_to_num(worst, nan=1e3, posinf=1e3))
-    return shares
-
-
-def _float_layer_steps(
-    layers: Mapping[str, Mapping[str, QuantisedLayer]], shares_of_limits: Mapping[str, float]
-) -> Iterator[list[LayerKey]]:
+def _float_layer_steps(layers: Layers, blame: Mapping[LayerKey, float]) -> Iterator[list[LayerKey]]:
     """Ever longer lists of layers to leave in float, those first that remove the most error for their cost."""
-    error_per_flop = {}
-    flops = {}
-    for graph, members in layers.items():
-        graph_noise = sum(layer.noise for layer in members.values()) or 1
-        for name, layer in members.items():
-            error_per_flop[graph, name] = shares_of_limits[graph] ** 2 * layer.noise / graph_noise / layer.flops
-            flops[graph, name] = layer.flops
-    ranked = sorted(error_per_flop, key=error_per_flop.__getitem__, reverse=True)
+    flops = {(graph, name): layers[graph][name].flops for graph, name in blame}
+    ranked = sorted(blame, key=lambda key: blame[key] / flops[key], reverse=True)
     work_in_float = np.cumsum([flops[key] for key in ranked]) / max(1, sum(flops.values()))
     counts = {int(np.searchsorted(work_in_float, share)) + 1 for share in FLOAT_SHARES}
     for count in sorted(counts):

@@ -1,29 +1,28 @@
 """The two checks that the gate and the self-test share: finite values, and each encoder's centred error."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Outputs
-from dbx_edge.runtime.bundle import TILES, Graph, Manifest, VariantName
+from dbx_edge.runtime.bundle import TILES, Manifest, VariantName
 
 CENTRED_ERROR_LIMIT: dict[VariantName, float] = {"fp32": 0.15, "fp16": 0.15, "int8": 0.35}
 
 
 def centred_error(candidate: Floats, reference: Floats) -> float:
     """The error relative to how much the reference varies between tiles. A constant output scores 1 or more."""
-    exact = reference.astype(np.float64)
-    error = float(np.linalg.norm(candidate - exact))
-    spread = float(np.linalg.norm(exact - exact.mean(axis=0)))
-    if spread == 0:
-        return 0.0 if error == 0 else math.inf
-    return error / spread
+    return _over_all([(candidate, reference)])
 
 
 def centred_errors(manifest: Manifest, candidate: Outputs, reference: Outputs) -> dict[str, float]:
     """Of each graph that takes tiles, over all its outputs."""
-    encoders = (graph for graph in manifest.graphs if graph.source == TILES)
-    return {graph.name: centred_error(_joined(graph, candidate), _joined(graph, reference)) for graph in encoders}
+    return {
+        graph.name: _over_all([(candidate[name], reference[name]) for name in graph.output_names])
+        for graph in manifest.graphs
+        if graph.source == TILES
+    }
 
 
 def graph_faults(manifest: Manifest, variant: VariantName, candidate: Outputs, reference: Outputs) -> list[str]:
@@ -38,5 +37,15 @@ def graph_faults(manifest: Manifest, variant: VariantName, candidate: Outputs, r
     ]
 
 
-def _joined(graph: Graph, outputs: Outputs) -> Floats:
-    return np.hstack([outputs[name].reshape(len(outputs[name]), -1) for name in graph.output_names])
+def _over_all(pairs: Sequence[tuple[Floats, Floats]]) -> float:
+    """A tile at a time, since a copy of many maps in double precision would be large."""
+    error = 0.0
+    spread = 0.0
+    for candidate, reference in pairs:
+        mean = reference.mean(axis=0, dtype=np.float64)
+        for fast, exact in zip(candidate, reference, strict=True):
+            error += float(np.square(np.subtract(fast, exact, dtype=np.float64)).sum())
+            spread += float(np.square(exact - mean).sum())
+    if spread == 0:
+        return 0.0 if error == 0 else math.inf
+    return math.sqrt(error / spread)

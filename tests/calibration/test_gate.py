@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dbx_edge.calibration.calibrate import calibrate
+from dbx_edge.calibration.gating.digest import KEPT_VALUES, Digest
 from dbx_edge.calibration.gating.gate import verdict_on
 from dbx_edge.calibration.gating.gate_run import GateRun
 from dbx_edge.calibration.lowering.activations import ov
@@ -15,6 +16,7 @@ from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.permission import permission
 from dbx_edge.runtime.execution.backends.openvino_half import round_to_half
 from dbx_edge.runtime.execution.parity import centred_error
+from dbx_edge.runtime.kinds import Kinds
 from dbx_edge.runtime.progress import SILENT
 from tests.samples import change_weights, scramble
 
@@ -30,6 +32,11 @@ def outputs(probabilities):
     vision = rng.normal(size=(len(probabilities), 4)).astype(np.float32)
     embedding = (5 + rng.normal(size=(len(probabilities), 16))).astype(np.float32)
     return {"embedding": embedding, "vision": vision, "knowledge_block": np.log(probabilities, dtype="f4") - vision}
+
+
+def judged(manifest, variant, candidate, reference, real):
+    digests = (Digest.of(Kinds(manifest), [own]) for own in (candidate, reference))
+    return verdict_on(manifest, variant, *digests, real)
 
 
 def rows(*counted):
@@ -56,7 +63,7 @@ REFERENCE = rows((200, HEALTHY), (200, HIGH), (100, NEAR))
     ],
 )
 def test_each_limit_holds_on_one_side_and_fails_on_the_other(candidate, reason, manifest):
-    verdict, reasons, _ = verdict_on(manifest, "int8", outputs(candidate), outputs(REFERENCE), real=True)
+    verdict, reasons, _ = judged(manifest, "int8", outputs(candidate), outputs(REFERENCE), real=True)
     assert verdict == ("failed" if reason else "passed")
     assert not reason or (len(reasons) == 1 and reason in reasons[0])
 
@@ -74,7 +81,7 @@ def test_each_limit_holds_on_one_side_and_fails_on_the_other(candidate, reason, 
 def test_an_encoders_error_fails_the_gate_though_the_probabilities_hide_it(variant, shift, verdict, manifest):
     reference = outputs(REFERENCE)
     candidate = reference | {"embedding": reference["embedding"] + np.float32(shift)}
-    assert verdict_on(manifest, variant, candidate, reference, real=True)[0] == verdict
+    assert judged(manifest, variant, candidate, reference, real=True)[0] == verdict
 
 
 def test_a_constant_embedding_has_a_centred_error_of_one():
@@ -95,7 +102,33 @@ def test_a_constant_embedding_has_a_centred_error_of_one():
     ],
 )
 def test_a_perfect_copy_passes_only_on_enough_varied_real_tiles(tiles, real, verdict, manifest):
-    assert verdict_on(manifest, "int8", outputs(tiles), outputs(tiles), real)[0] == verdict
+    assert judged(manifest, "int8", outputs(tiles), outputs(tiles), real)[0] == verdict
+
+
+@pytest.mark.parametrize("real", [True, False])
+def test_a_kinds_own_limit_fails_a_path_on_tiles_that_could_not_pass_it(real):
+    manifest = Bundle.built_in().manifest
+    rng = np.random.default_rng(0)
+    exact = {output.name: 0.4 * rng.random((32, *output.shape), np.float32) for output in manifest.outputs}
+    exact[manifest.outputs_of("malignancy")[0].name] += 20
+    exact["area"][:] = np.tile([0.15, 0.5], 16)[:, None, None, None]
+    moved = exact | {"area": exact["area"] + np.tile([0.015, -0.015], 16)[:, None, None, None]}
+    assert judged(manifest, "int8", exact, exact, real)[0] == "inconclusive"
+    verdict, (reason,), _ = judged(manifest, "int8", moved, exact, real)
+    assert verdict == "failed"
+    assert "differs by 1.50 points on average" in reason
+
+
+def test_a_large_output_is_not_held_whole_and_keeps_its_error_and_any_nan(manifest):
+    rng = np.random.default_rng(0)
+    exact = outputs(REFERENCE[:8]) | {"embedding": rng.normal(size=(8, 10 * KEPT_VALUES)).astype(np.float32)}
+    moved = exact | {"embedding": exact["embedding"].copy()}
+    moved["embedding"][:, -KEPT_VALUES:] += 0.5
+    assert Digest.of(Kinds(manifest), [exact, moved]).values["embedding"].shape == (16, KEPT_VALUES)
+    error = judged(manifest, "int8", moved, exact, real=True)[2].centred_errors["embedding"]
+    assert error == pytest.approx(centred_error(moved["embedding"], exact["embedding"]), rel=0.03)
+    moved["embedding"][3, 12_345] = np.inf
+    assert "infinite or NaN" in judged(manifest, "int8", moved, exact, real=True)[1][0]
 
 
 def fp16_record(bundle, sample):

@@ -1,4 +1,6 @@
 import dataclasses
+import re
+import shlex
 from contextlib import closing
 
 import numpy as np
@@ -11,7 +13,7 @@ from PIL import Image
 from dbx_edge.calibration.calibrate import calibrate
 from dbx_edge.calibration.cli import main
 from dbx_edge.calibration.graphs.bundle_edit import editing
-from dbx_edge.calibration.lowering import int8_graph, search
+from dbx_edge.calibration.lowering import blame, int8_graph, search
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.export.exporter import export
 from dbx_edge.runtime import Analyzer, BundleError
@@ -25,7 +27,7 @@ from tests.samples import change_manifest, invoke, scramble
 SENSITIVE = "layer.1.mlp.fc2"
 
 
-def spoil(monkeypatch, part_of_name):
+def spoil(monkeypatch, part_of_name, noise=2.0):
     """Make INT8 wrong in some layers, and as noisy there as the quantiser would then have measured."""
     real = int8_graph.quantise
 
@@ -34,9 +36,10 @@ def spoil(monkeypatch, part_of_name):
         if part_of_name not in layer.name:
             return sound
         nodes = tuple(dataclasses.replace(node, weight=scramble(node.weight)) for node in sound.nodes)
-        return dataclasses.replace(sound, nodes=nodes, noise=2.0)
+        return dataclasses.replace(sound, nodes=nodes, noise=noise or sound.noise)
 
     monkeypatch.setattr(int8_graph, "quantise", quantise)
+    monkeypatch.setattr(blame, "GROUPS", 1)
 
 
 def files_on_disk(folder):
@@ -86,11 +89,13 @@ def test_the_tuned_kernels_compute_what_the_graph_says(graph, calibrated, sample
 
 
 def test_the_sensitive_layer_is_left_in_float_and_the_gate_then_passes(bundle, sample, monkeypatch):
-    spoil(monkeypatch, SENSITIVE)
+    """Its own rounding noise looks as small as any other's, so only its effect on the answers can give it away."""
+    spoil(monkeypatch, SENSITIVE, noise=None)
+    monkeypatch.setattr(blame, "GROUPS", 4)
     monkeypatch.setattr(search, "gains_speed", lambda *_: True)
     assert calibrate(bundle, sample, ["int8"], ["openvino"])[0].verdict == "passed"
     left = Bundle.open(bundle).manifest.variants["int8"].float_layers
-    assert SENSITIVE in left[0]
+    assert any(SENSITIVE in name for name in left)
     assert "vision:0.trunk.bn1/Conv" not in left, "the heaviest layer should stay in INT8"
 
 
@@ -102,6 +107,7 @@ def test_the_search_stops_when_no_speed_is_gained_and_int8_is_not_offered(has_bf
     done = invoke(main, bundle, "--backend", "openvino")
     assert done.exit_code == 1
     assert "no faster than float" in done.stdout
+    assert SENSITIVE in done.stderr.partition("The layers at fault")[2].splitlines()[1]
     assert files_on_disk(bundle) == Bundle.open(bundle).manifest.files.keys()
     with pytest.raises(BundleError, match="failed the gate"):
         Analyzer(bundle, "cpu", precision="int8")
@@ -131,6 +137,11 @@ def test_int8_that_passed_once_is_withdrawn_when_it_fails_on_new_tissue(int8_bun
     done = invoke(main, int8_bundle, "--data", tmp_path, "--mpp", 0.5, "--backend", "openvino")
     assert done.exit_code == 1
     assert "INT8 failed the gate, so it is not offered" in done.stderr
+    assert len(re.findall(rf"{re.escape(str(tmp_path))}.\d\.png at x \d+, y \d+: ", done.stderr)) == 5
+    assert ".png" not in (int8_bundle / "manifest.json").read_text()
+    _, *advised = shlex.split(re.search("`(dbx-calibrate .*)`", done.stderr)[1])
+    options = main.make_context("dbx-calibrate", advised).params
+    assert (options["data"], options["mpp"], options["calibration_tiles"]) == ((tmp_path,), 0.5, 512)
     for backend in ("openvino", "onnxruntime"):
         with Analyzer(int8_bundle, "cpu", backend=backend) as analyzer:
             assert analyzer.provenance.path.variant == "fp32"

@@ -6,6 +6,7 @@ import pytest
 from dbx_edge.calibration.tiles.sample import draw_sample
 from dbx_edge.runtime import InputError, SlideError
 from dbx_edge.runtime.bundle.schema import Tiling
+from dbx_edge.runtime.slides import TileCutter, fingerprint
 from tests.samples import save_masked_images
 
 
@@ -24,6 +25,15 @@ def test_no_tile_is_used_twice_and_other_files_are_skipped(images):
     assert len(set(tiles)) == len(tiles) == 48
     assert drawn.real
     np.testing.assert_array_equal(draw_sample([images], Tiling(), mpp=0.5).gate, drawn.gate)
+
+
+def test_each_tile_is_found_again_at_its_place(images):
+    drawn = draw_sample([images], Tiling(), mpp=0.5, gate_tiles=32, calibration_tiles=16)
+    assert (len(drawn.calibration), len(drawn.gate)) == (16, 32)
+    for tile in drawn.gate[:4]:
+        place = drawn.places[fingerprint(tile)]
+        with TileCutter(place.file, Tiling(), mpp=0.5) as cutter:
+            np.testing.assert_array_equal(cutter.read_at(place.corner_px), tile)
 
 
 def test_a_phantom_slide_is_never_counted_as_real_tissue(images, slide):

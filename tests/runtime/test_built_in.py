@@ -11,12 +11,13 @@ from PIL import Image, ImageFilter
 
 from dbx_edge.calibration.cli import main as calibrate
 from dbx_edge.calibration.gating import gate
+from dbx_edge.calibration.gating.digest import Digest
 from dbx_edge.export.cli import main as export
 from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.execution.backends.openvino import OpenVinoBackend
-from dbx_edge.runtime.kinds import CELL_CLASSES
+from dbx_edge.runtime.kinds import CELL_CLASSES, Kinds
 from dbx_edge.runtime.kinds.area_map import TILE_ERROR
 from tests.samples import PUBLIC_DATA, SECTION, invoke, needs_public_data, save_tiff
 
@@ -149,7 +150,8 @@ def test_the_gate_fails_a_precision_that_moves_single_tiles_though_their_mean_an
 
     def reasons(points):
         moved = exact | {"area": exact["area"] + np.resize(points, 400)[:, None, None, None] / 100}
-        return " ".join(gate.verdict_on(manifest, "int8", moved, exact, real=True)[1])
+        digests = (Digest.of(Kinds(manifest), [outputs]) for outputs in (moved, exact))
+        return " ".join(gate.verdict_on(manifest, "int8", *digests, real=True)[1])
 
     assert reasons([0.5, 0.5, -0.5, -0.5]) == ""
     assert "differs by 1.50 points on average" in reasons([1.5, 1.5, -1.5, -1.5])
