@@ -90,7 +90,7 @@ def main(
         if manifest.status == "demonstration":
             click.echo(DEMONSTRATION)
         for record in records:
-            click.echo(gate.describe(record))
+            click.echo(gate.describe(record, manifest))
         if manifest.status != "untrained":
             _conclude(Bundle.open(bundle), records, on_card=gpu is not None)
 

@@ -11,7 +11,7 @@ from dbx_edge.calibration.gating.gate import verdict_on
 from dbx_edge.calibration.gating.gate_run import GateRun
 from dbx_edge.calibration.lowering.activations import ov
 from dbx_edge.export.kernel_plan import plan_kernels
-from dbx_edge.runtime.bundle import HALF_ARITHMETIC, ExecutionPath
+from dbx_edge.runtime.bundle import HALF_ARITHMETIC, ExecutionPath, Output, TileClass
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.permission import permission
 from dbx_edge.runtime.execution.backends.openvino_half import round_to_half
@@ -117,6 +117,24 @@ def test_a_kinds_own_limit_fails_a_path_on_tiles_that_could_not_pass_it(real):
     verdict, (reason,), _ = judged(manifest, "int8", moved, exact, real)
     assert verdict == "failed"
     assert "differs by 1.50 points on average" in reason
+
+
+def with_only(output):
+    built_in = Bundle.built_in().manifest
+    graph = built_in.graphs[0].model_copy(update={"outputs": (output,)})
+    names = output.classes if output.kind == "map" else ("tissue",)
+    return built_in.model_copy(update={"graphs": (graph,), "classes": tuple(TileClass(name=name) for name in names)})
+
+
+@pytest.mark.parametrize(("kind", "classes"), [("map", ("other", "nucleus")), ("points", ("a", "b"))])
+@pytest.mark.parametrize(
+    ("tiles", "with_nucleus", "verdict"), [(300, 20, "passed"), (300, 19, "inconclusive"), (299, 99, "inconclusive")]
+)
+def test_small_things_in_enough_tiles_prove_a_map_or_points(kind, classes, tiles, with_nucleus, verdict):
+    maps = np.zeros((tiles, 2, 8, 8), np.float32)
+    maps[:with_nucleus, 1, 4, 4] = 1
+    manifest = with_only(Output(name="nuclei", kind=kind, shape=(2, 8, 8), classes=classes))
+    assert judged(manifest, "int8", {"nuclei": maps}, {"nuclei": maps}, real=True)[0] == verdict
 
 
 def test_a_large_output_is_not_held_whole_and_keeps_its_error_and_any_nan(manifest):
