@@ -17,6 +17,8 @@ from dbx_edge.runtime.bundle.manifest import (
     GateRecord,
     Graph,
     Manifest,
+    Origin,
+    OriginalOutput,
     Output,
     Precision,
     Variant,

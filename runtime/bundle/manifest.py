@@ -88,6 +88,25 @@ class EncoderOrigin(Record):
     """Why a bundle with these weights may not be passed on freely; None if it may."""
 
 
+class OriginalOutput(Record):
+    """Which output of the original gave one of the bundle's, and how it was read. Only `dbx-bench` needs it."""
+
+    position: int
+    ending: str
+    layout: str | None
+
+
+class Origin(Record):
+    """How the file that a model was imported from is fed and read."""
+
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    outputs: tuple[OriginalOutput, ...]
+    """In the order of the bundle's."""
+    is_quantised: bool = False
+    """It had Q/DQ nodes. The bundle's INT8 is then that graph, and is never calibrated."""
+
+
 class Variant(Record):
     graphs: dict[str, InnerPath]
     weights: tuple[InnerPath, ...]
@@ -203,6 +222,8 @@ class Manifest(Record):
     encoders: tuple[EncoderOrigin, ...]
     probes: InnerPath
     checkpoint: InnerPath | None
+    origin: Origin | None = None
+    """Of a model that was imported."""
     variants: dict[VariantName, Variant]
     engines: tuple[EngineSet, ...] = ()
     gate: tuple[GateRecord, ...] = ()
@@ -241,6 +262,10 @@ class Manifest(Record):
 
     def outputs_of(self, kind: str) -> tuple[Output, ...]:
         return tuple(output for output in self.outputs if output.kind == kind)
+
+    @property
+    def has_own_int8(self) -> bool:
+        return self.origin is not None and self.origin.is_quantised
 
     @property
     def has_classes(self) -> bool:
