@@ -34,6 +34,8 @@ def free_batch(graph: ir.Graph, batch: int) -> None:
         varying.update(node.outputs)
         if node.op_type == "Reshape":
             _free_reshape(graph, node, batch)
+        elif node.op_type == "Resize":
+            _free_resize(graph, node)
         elif node.op_type == "Concat" and node.attributes.get_int("axis") != 0:
             _repeat_constants(graph, node, varying)
     graph.sort()
@@ -48,6 +50,21 @@ def _free_reshape(graph: ir.Graph, node: ir.Node, batch: int) -> None:
     first, *rest = shape.numpy()
     if first % batch == 0:
         node.replace_input_with(1, add_constant(graph, np.array([-1, *rest], np.int64)))
+
+
+def _free_resize(graph: ir.Graph, node: ir.Node) -> None:
+    """Its sizes name the batch too. Whole factors can stand in for them, and suit every backend better."""
+    source = node.inputs[0]
+    sizes = node.inputs[3] if len(node.inputs) > 3 else None
+    if source is None or sizes is None or sizes.const_value is None or "axes" in node.attributes:
+        return
+    wanted = sizes.const_value.numpy()
+    if source.shape and source.shape.is_static() and not (wanted % source.shape.numpy()).any():
+        node.replace_input_with(2, add_constant(graph, (wanted / source.shape.numpy()).astype(np.float32)))
+        node.replace_input_with(3, None)
+    else:
+        count = add_node(graph, "Shape", source, end=1)
+        node.replace_input_with(3, add_node(graph, "Concat", count, add_constant(graph, wanted[1:]), axis=0))
 
 
 def _repeat_constants(graph: ir.Graph, node: ir.Node, varying: set[ir.Value]) -> None:

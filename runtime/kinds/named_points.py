@@ -62,6 +62,15 @@ class NamedPoints(Kind):
         counts = np.array([len(own) for own in cells], np.float32)
         return replace(answers, cells=cells).with_measures({_COUNT: counts})
 
+    def on_grid(self, answers: Answers, indices: Indices, grid: TileGrid) -> Answers:
+        """A tile at the slide's edge was filled out with its mirror image, whose cells are not counted."""
+        if answers.cells is None:
+            return answers
+        coverage = (grid.boxes(indices)[:, 2:] / grid.tile_px).tolist()
+        on_slide = zip(answers.cells, coverage, strict=True)
+        counts = [np.count_nonzero((own["x"] < across) & (own["y"] < down)) for own, (across, down) in on_slide]
+        return answers.with_measures({_COUNT: np.array(counts, np.float32)})
+
     def counted(self, answers: Answers, cells: Cells, scored: Indices, grid: TileGrid) -> Answers:
         counts = np.bincount(grid.tiles_at(np.column_stack([cells["x"], cells["y"]])), minlength=len(grid))
         return answers.with_measures({_COUNT: counts[scored].astype(np.float32)})

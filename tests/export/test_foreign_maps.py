@@ -157,6 +157,7 @@ def test_maps_of_every_layout_give_the_same_labels_and_a_middle_is_told_from_a_c
         "bare": lambda dark: dark.sigmoid()[:, 0],
         "middle": lambda dark: dark[..., 48:-48, 48:-48],
         "coarse": lambda dark: two_classes(dark)[..., ::2, ::2],
+        "resized": lambda dark: nn.functional.interpolate(nn.functional.interpolate(dark, (384, 384)), (192, 192)),
     }
     outputs = [word for name in endings for word in ("--output", f"{name}=map:other,tumour")]
     done = imported(
