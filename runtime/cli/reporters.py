@@ -34,7 +34,8 @@ def tell_of_cases(cases: Sequence[Case], file: Path, reporter: Reporter) -> None
 class TextReporter(ConsoleReporter, CohortReporter):
     def finished(self, outcome: Outcome) -> None:
         self.close()
-        job, summary = outcome.job, outcome.summary
+        job = outcome.job
+        summary = outcome.summary
         if summary is None:
             if outcome.cause:
                 self.note(f"Error: {outcome.cause}")
@@ -51,7 +52,10 @@ class TextReporter(ConsoleReporter, CohortReporter):
         if summary.mean_cellularity is not None:
             mark = " (demonstration model)" * summary.is_demonstration
             parts.append(f"mean cellularity {summary.mean_cellularity:.1f}%{mark}")
-        if (bed := summary.tumour_bed) and summary.tiles and bed.mean_cellularity is not None:
+        bed = summary.tumour_bed
+        if summary.bed_range:
+            parts.append("tumour bed UNCERTAIN: {} mm by {} mm at {}%".format(*summary.bed_range.words))
+        elif bed and summary.tiles and bed.mean_cellularity is not None:
             parts.append("tumour bed {:.2f} x {:.2f} mm at {:.0f}%".format(*bed.diameters_mm, bed.mean_cellularity))
         elif summary.specks and not summary.is_node:
             parts.append(f"{summary.specks:,} speck{'s' * (summary.specks > 1)} of tumour, too small for a bed")
@@ -79,7 +83,9 @@ class EventReporter(CohortReporter):
     """One JSON object a line on standard output, in ASCII, flushed at once."""
 
     def __init__(self, model: Path | None, reference: str | None) -> None:
-        self._out, self._model, self._reference = sys.stdout, model, reference
+        self._out = sys.stdout
+        self._model = model
+        self._reference = reference
         self._slide: str | None = None
         self._last_progress = 0.0
 

@@ -16,6 +16,7 @@ from dbx_edge.runtime.measurements.annotations.shapes import (
 )
 from dbx_edge.runtime.measurements.areas import box_around, grid_shares, only_areas
 from dbx_edge.runtime.measurements.bed import Extent, TumourBed
+from dbx_edge.runtime.measurements.bed_range import BedRange
 from dbx_edge.runtime.measurements.doubt import Finding, Reason, patches_of_doubt
 from dbx_edge.runtime.measurements.gaps import Gap
 from dbx_edge.runtime.measurements.outlined import UnscoredError, check_scored, outlined, reaches_unscored, roi_for

@@ -1,6 +1,5 @@
 """Measures the tumour bed: the extent of the invasive carcinoma, with the stroma between its foci."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -14,7 +13,7 @@ from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, Points, Region, outline_focus
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
-from dbx_edge.runtime.slides import Place, TileGrid, places
+from dbx_edge.runtime.slides import Place, TileGrid, places, tiles_by_number
 
 _MOST_CORNERS = 2000
 _UNMARKED_SHARE = 0.01
@@ -95,8 +94,7 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
     )
     if roi and roi.is_bed:
         return replace(found, bed=measure_bed(tissue, roi.outline_px, roi), specks_in_drawn_bed=specks)
-    pieces = tissue.pieces
-    by_piece = _by_piece([region for region in invasive_regions if not region.is_speck], pieces)
+    by_piece = _by_piece(tiles_of([region for region in invasive_regions if not region.is_speck]), tissue)
     if not by_piece:
         return replace(found, specks=specks)
     outline, *others = _beds_px(invasive, by_piece, roi)
@@ -107,16 +105,18 @@ def find_tumour(tissue: Tissue, roi: Roi | None = None) -> Findings:
         bed=bed,
         separate_foci=tuple(measure_extent(other, tissue.mpp) for other in others if not outline.covers(other)),
         specks=tuple(speck for speck in specks if in_a_bed[speck.tiles].max() < 0.5),
-        pieces=_pieces_with_tumour(pieces, by_piece, tissue.grid),
+        pieces=_pieces_with_tumour(tissue.pieces, by_piece, tissue.grid),
     )
 
 
-def beds_with_specks(tissue: Tissue, found: Findings, roi: Roi | None) -> list[TumourBed]:
-    """The bed of each piece of tissue, if the specks outside the beds are tumour too. Empty if there are none."""
-    if not found.specks:
-        return []
-    by_piece = _by_piece(found.invasive_regions, tissue.pieces)
-    return [measure_bed(tissue, outline, roi) for outline in _beds_px(_invasive(tissue, roi), by_piece, roi)]
+def beds_around(tissue: Tissue, tiles: NDArray[np.int64], roi: Roi | None) -> tuple[TumourBed, ...]:
+    """The bed of these tiles on each piece of tissue. The piece with the most is first."""
+    outlines = _beds_px(_invasive(tissue, roi), _by_piece(tiles, tissue), roi)
+    return tuple(measure_bed(tissue, outline, roi) for outline in outlines)
+
+
+def tiles_of(regions: Sequence[Region]) -> NDArray[np.int64]:
+    return np.concatenate([np.empty(0, np.int64), *(region.tiles for region in regions)])
 
 
 def outlines_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[BaseGeometry]:
@@ -131,13 +131,11 @@ def _invasive(tissue: Tissue, roi: Roi | None) -> Tissue:
     return tissue.without(shapely.union_all([roi.in_situ_px, roi.separate_px])) if roi else tissue
 
 
-def _by_piece(regions: Sequence[Region], pieces: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-    """The regions' tiles on each piece of tissue. The piece with the most is first."""
-    groups: defaultdict[int, list[Region]] = defaultdict(list)
-    for region in regions:
-        groups[pieces[region.tiles[0]]].append(region)
-    ordered = sorted(groups.values(), key=lambda own: -sum(region.area_mm2 for region in own))
-    return [np.concatenate([region.tiles for region in own]) for own in ordered]
+def _by_piece(tiles: NDArray[np.int64], tissue: Tissue) -> list[NDArray[np.int64]]:
+    """Those of the tiles that lie on each piece of tissue. The piece with the most is first."""
+    areas_px = tissue.grid.areas_px()
+    groups = [tiles[rows] for rows in tiles_by_number(tissue.pieces[tiles] + 1)]
+    return sorted(groups, key=lambda own: -areas_px[own].sum())
 
 
 def _beds_px(invasive: Tissue, by_piece: list[NDArray[np.int64]], roi: Roi | None) -> list[BaseGeometry]:

@@ -11,7 +11,7 @@ from dbx_edge.runtime.kinds import LEAST_DOUBTFUL_MM2
 from dbx_edge.runtime.measurements.areas import box_around, grid_shares, tile_areas_mm2
 from dbx_edge.runtime.measurements.bed import Deposit, Findings
 from dbx_edge.runtime.measurements.gaps import Gap
-from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, Map, grow_regions
+from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, Map, number_regions
 from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.slides import Place, TileGrid, label, places, places_of, tiles_by_number
 
@@ -62,11 +62,9 @@ def finding_of(found: Findings, to_check: Sequence[PlaceToCheck]) -> Finding:
 
 def patches_of_doubt(grid: TileGrid, mpp: tuple[float, float], doubtful: Map) -> NDArray[np.bool_]:
     """The tiles of those that are large enough to check. They grow as regions of tumour do."""
-    in_patch = np.zeros(len(grid), bool)
+    numbers = number_regions(doubtful, BY_CELLULARITY)
     areas_mm2 = tile_areas_mm2(grid, mpp) * doubtful.ravel() / 100
-    for region in grow_regions(grid, mpp, doubtful, doubtful, BY_CELLULARITY):
-        in_patch[region.tiles] = areas_mm2[region.tiles].sum() >= LEAST_DOUBTFUL_MM2
-    return in_patch
+    return np.asarray((np.bincount(numbers, areas_mm2) >= LEAST_DOUBTFUL_MM2)[numbers] & (numbers > 0))
 
 
 def _deposit_to_check(deposit: Deposit, grid: TileGrid) -> PlaceToCheck:

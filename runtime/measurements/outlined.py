@@ -116,6 +116,8 @@ def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
         title: tuple(t for t in tiles if within[t.index]) for title, tiles in scores.pictures.galleries.items()
     }
     is_outside_scored = not (roi.is_bed and reaches_unscored(scores, None))
+    is_kept = within[list(scores.scored)]
+    whole_doubt = None if scores.doubtful is None else scores.doubtful[is_kept]
     cells_outside = None
     if cells is not None:
         is_inside = are_inside(cells, roi.outline_px)
@@ -125,9 +127,9 @@ def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
         scores,
         states=states.astype(np.uint8),
         tissue_shares=scores.tissue_shares * within,
-        answers=answers.rows(within[list(scores.scored)]),
+        answers=answers.rows(is_kept),
         cells=cells,
         pictures=replace(scores.pictures, galleries=galleries),
-        outline=OutlineEffects(cells_outside, _tumour_outside(scores, roi), is_outside_scored),
+        outline=OutlineEffects(cells_outside, _tumour_outside(scores, roi), is_outside_scored, whole_doubt),
         arrival=_losses_inside(scores, roi),
     )

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime.kinds import Cells
 from dbx_edge.runtime.measurements.areas import are_inside
-from dbx_edge.runtime.measurements.bed import Findings, TumourBed, beds_with_specks, find_tumour, measure_bed
+from dbx_edge.runtime.measurements.bed import Findings, TumourBed, find_tumour, measure_bed
+from dbx_edge.runtime.measurements.bed_range import BedReadings, Interval, read_beds
 from dbx_edge.runtime.measurements.doubt import Finding, PlaceToCheck, finding_of, places_to_check
 from dbx_edge.runtime.measurements.gaps import Gap, find_gaps
 from dbx_edge.runtime.measurements.nodes import find_in_node
@@ -17,8 +18,6 @@ from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue, tile_areas_px
 from dbx_edge.runtime.scoring import ScoredSlide, SlideWeights
 from dbx_edge.runtime.slides import TileState
-
-Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Measurements:
     pieces: tuple[Piece, ...]
     other_beds: tuple[TumourBed, ...]
     """Those on further pieces of tissue, which are the findings' separate foci."""
-    beds_with_specks: tuple[TumourBed, ...]
+    bed_readings: BedReadings
     cell_counts: CellCounts | None
     gaps: tuple[Gap, ...]
     finding: Finding | None
@@ -89,10 +88,10 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
     gaps = tuple(find_gaps(slide, roi, tissue, None if is_node else findings))
     to_check = places_to_check(tissue, findings, gaps, slide.outline.tumour_outside) if tissue and findings else []
     other_beds: list[TumourBed] = []
-    speckled: list[TumourBed] = []
+    readings = BedReadings()
     if tissue and findings and not is_node:
         other_beds = [measure_bed(tissue, focus.outline_px, roi) for focus in findings.separate_foci]
-        speckled = beds_with_specks(tissue, findings, roi)
+        readings = read_beds(tissue, findings, roi)
     models_beds = [bed, *other_beds] if bed and bed.source == "model" else []
     uncorrected = None
     if slide.uncorrected and roi:
@@ -107,7 +106,7 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
         section_mm2=tissue.section_mm2 if tissue else None,
         pieces=tuple(measure_pieces(slide, roi, tissue, by_class, models_beds)),
         other_beds=tuple(other_beds),
-        beds_with_specks=tuple(speckled),
+        bed_readings=readings,
         cell_counts=None if slide.cells is None else _count_cells(slide.cells, slide.kinds.cell_classes, bed),
         gaps=gaps,
         finding=finding_of(findings, to_check) if findings and (slide.scored or to_check) else None,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.kinds import TUMOUR
+from dbx_edge.runtime.kinds import BENIGN, TUMOUR, Cells
 from dbx_edge.runtime.measurements.areas import grid_shares, only_areas, tile_areas_mm2
 from dbx_edge.runtime.measurements.regions import (
     BY_CELLULARITY,
@@ -71,6 +71,10 @@ class Tissue:
     malignancy: Map | None = None
     doubtful: Map | None = None
     """The percentage of each tile that the model cannot call, and that no one has marked."""
+    whole_doubt: Map | None = None
+    """The same, with what is marked or lies beyond the outline."""
+    cells: tuple[Cells, ...] = ()
+    """All that the model found, in parts."""
     section_shares: Map | None = None
     """How much of each tile is not open glass. Without it, whole tiles count."""
     links: NDArray[np.uint8] | None = None
@@ -119,14 +123,20 @@ class Tissue:
             evidence[states == TileState.TISSUE] = slide.probabilities[:, percents > percents.min()].sum(axis=1)
             return cls(slide.grid, mpp, solid, hidden, evidence, cellularity, BY_PROBABILITY)
         parts = (slide.cells,) if slide.outline.cells_outside is None else (slide.cells, slide.outline.cells_outside)
-        cells = np.concatenate([part[part["class"] == TUMOUR] for part in parts])
-        cells_px = np.column_stack([cells["x"], cells["y"]]).astype(np.float64)
+        cells_px = _points_of(parts, TUMOUR)
         tissue = cls(
             slide.grid, mpp, solid, hidden, cellularity * _is_sure(slide), cellularity, BY_CELLULARITY, cells_px
         )
         if slide.malignancy is None or slide.doubtful is None:
             return tissue
-        return replace(tissue, malignancy=_as_map(slide, slide.malignancy), doubtful=_as_map(slide, slide.doubtful))
+        whole_doubt = slide.outline.whole_doubt
+        return replace(
+            tissue,
+            malignancy=_as_map(slide, slide.malignancy),
+            doubtful=_as_map(slide, slide.doubtful),
+            whole_doubt=_as_map(slide, slide.doubtful if whole_doubt is None else whole_doubt),
+            cells=parts,
+        )
 
     @property
     def doubtful_mm2(self) -> float | None:
@@ -184,6 +194,25 @@ class Tissue:
             cellularity=self.cellularity * kept,
             tumour_cells_px=self.tumour_cells_px[is_outside],
             confirmed=None if self.confirmed is None else self.confirmed & ~_marked(area_px, self.grid),
+        )
+
+    def with_doubt_as_tumour(self, is_chosen: Mask) -> "Tissue":
+        """As if the doubtful epithelium of these tiles of the grid were carcinoma. Corrections still hold."""
+        if self.whole_doubt is None or not is_chosen.any():
+            return self
+        benign_px = _points_of(self.cells, BENIGN)
+        return replace(
+            self,
+            cellularity=np.maximum(self.cellularity, self.whole_doubt * is_chosen.reshape(self.solid.shape)),
+            tumour_cells_px=np.vstack([self.tumour_cells_px, benign_px[is_chosen[self.grid.tiles_at(benign_px)]]]),
+            uncorrected=self.uncorrected and self.uncorrected.with_doubt_as_tumour(is_chosen),
+        )
+
+    def with_doubt_as_benign(self, is_chosen: Mask) -> "Tissue":
+        return replace(
+            self,
+            cellularity=self.cellularity * ~is_chosen.reshape(self.solid.shape),
+            uncorrected=self.uncorrected and self.uncorrected.with_doubt_as_benign(is_chosen),
         )
 
     def mean_of_all(self, roi: Roi | None) -> Mean:
@@ -271,6 +300,11 @@ def tile_areas_px(grid: TileGrid, roi: Roi | None) -> NDArray[np.float64]:
 def overridden_whole(roi: Roi) -> Mask:
     """The tiles that need no score from the model."""
     return np.asarray(roi.overridden > 0.99)
+
+
+def _points_of(parts: tuple[Cells, ...], cell_class: int) -> Points:
+    cells = np.concatenate([part[part["class"] == cell_class] for part in parts])
+    return np.column_stack([cells["x"], cells["y"]]).astype(np.float64)
 
 
 def _as_map(slide: ScoredSlide, values: Floats) -> Map:

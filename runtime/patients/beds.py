@@ -17,6 +17,8 @@ class Bed:
     audit_interval: tuple[float, float]
     """Where the exact model's cellularity lies."""
     meaning: str
+    marked_in_situ_percent: float = 0
+    """Of its tumour."""
 
 
 NO_BED = Bed((0, 0), 0, (0, 0), "with no tumour bed")
@@ -32,14 +34,23 @@ def is_outlined(slides: Sequence[SlideRecord]) -> bool:
     return sources == {True}
 
 
-def with_specks(slides: Sequence[SlideRecord]) -> list[SlideRecord]:
-    """The slides as they would be if every speck that nobody has reviewed were tumour."""
-    return [
-        slide.model_copy(update={"figures": slide.figures.model_copy(update={"beds": slide.figures.beds_with_specks})})
-        if slide.figures.beds_with_specks
-        else slide
-        for slide in slides
-    ]
+def other_readings(slides: Sequence[SlideRecord]) -> Iterator[tuple[list[SlideRecord], str]]:
+    """The slides as they would be at either extreme of what nobody has reviewed, each with its meaning."""
+    if any(slide.figures.beds_with_doubt for slide in slides):
+        yield [_with_beds(own, own.figures.beds_with_doubt) for own in slides], "if all specks and doubt are carcinoma"
+    if any(slide.figures.beds_without_doubt for slide in slides):
+        yield [_with_beds(own, own.figures.beds_without_doubt) for own in slides], "if all doubt is benign"
+
+
+def _with_beds(slide: SlideRecord, beds: tuple[BedFigures, ...]) -> SlideRecord:
+    return slide.model_copy(update={"figures": slide.figures.model_copy(update={"beds": beds})}) if beds else slide
+
+
+def marked_in_situ_percent(beds: Sequence[BedFigures]) -> float:
+    """Of the beds' tumour."""
+    tumour = mean_by_area(beds, lambda bed: bed.percent)
+    in_situ = mean_by_area(beds, lambda bed: bed.percent * (bed.in_situ_percent or 0))
+    return round(in_situ / tumour, 4) if in_situ else 0
 
 
 def measured_bed(slides: Sequence[SlideRecord], diameters_mm: tuple[float, float] | None, meaning: str) -> Bed:
@@ -50,7 +61,8 @@ def measured_bed(slides: Sequence[SlideRecord], diameters_mm: tuple[float, float
     low = mean_by_area(beds, lambda bed: bed.audit_interval[0])
     high = mean_by_area(beds, lambda bed: bed.audit_interval[1])
     largest_mm = max((bed.diameters_mm for bed in beds), key=math.prod)
-    return Bed(diameters_mm or largest_mm, mean_by_area(beds, lambda bed: bed.percent), (low, high), meaning)
+    percent = mean_by_area(beds, lambda bed: bed.percent)
+    return Bed(diameters_mm or largest_mm, percent, (low, high), meaning, marked_in_situ_percent(beds))
 
 
 def beds_allowed(slides: Sequence[SlideRecord], diameters_mm: tuple[float, float], meaning: str) -> Iterator[Bed]:

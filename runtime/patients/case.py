@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from dbx_edge.runtime.patients.beds import Bed, beds_on, mean_by_area
+from dbx_edge.runtime.patients.beds import Bed, beds_on, marked_in_situ_percent, mean_by_area
 from dbx_edge.runtime.patients.burden import Burden, burden, rcb_class
 from dbx_edge.runtime.patients.case_table import CELLULARITY, IN_SITU, METASTASIS, NODES
 from dbx_edge.runtime.patients.slide_records import SlideRecord
@@ -87,10 +87,7 @@ class Case:
     @property
     def marked_in_situ_percent(self) -> float | None:
         """Of the beds' tumour. None if no area in them is marked so."""
-        beds = beds_on(self.breast_slides)
-        tumour = mean_by_area(beds, lambda bed: bed.percent)
-        in_situ = mean_by_area(beds, lambda bed: bed.percent * (bed.in_situ_percent or 0))
-        return round(in_situ / tumour, 4) if in_situ else None
+        return marked_in_situ_percent(beds_on(self.breast_slides)) or None
 
     @property
     def outlined_nodes(self) -> int:
@@ -104,7 +101,12 @@ class Case:
     def value_or_zero(self, column: str) -> float:
         return self.inputs[column].value if column in self.inputs else 0
 
+    def in_situ_percent_of(self, bed: Bed) -> float:
+        """The marked areas' share differs from one reading of the bed to another. The table's holds for all."""
+        figure = self.inputs.get(IN_SITU)
+        return figure.value if figure and figure.origin == "entered" else bed.marked_in_situ_percent
+
     def burden_of(self, bed: Bed, cellularity: float | None = None) -> Burden:
         percent = bed.cellularity if cellularity is None else cellularity
         value = self.value_or_zero
-        return burden(bed.diameters_mm, percent, value(IN_SITU), value(NODES), value(METASTASIS))
+        return burden(bed.diameters_mm, percent, self.in_situ_percent_of(bed), value(NODES), value(METASTASIS))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dbx_edge.runtime.patients import objections
-from dbx_edge.runtime.patients.beds import NO_BED, Bed, beds_allowed, beds_on, is_outlined, measured_bed, with_specks
+from dbx_edge.runtime.patients.beds import NO_BED, Bed, beds_allowed, beds_on, is_outlined, measured_bed, other_readings
 from dbx_edge.runtime.patients.burden import rcb_class
 from dbx_edge.runtime.patients.case import Case, Figure, Origin
 from dbx_edge.runtime.patients.case_table import CELLULARITY, DIAMETERS, IN_SITU, NODES, CaseTable, Patient
@@ -14,7 +14,6 @@ from dbx_edge.runtime.patients.slide_records import SlideRecord
 from dbx_edge.runtime.progress import some
 
 _STRAY_PERCENT = 1
-_WITH_SPECKS = "if the specks are tumour too"
 
 
 def work_out(table: CaseTable, slides: Iterable[SlideRecord]) -> list[Case]:
@@ -77,17 +76,20 @@ def _with_beds(case: Case) -> Case:
     if CELLULARITY in case.inputs:
         percent = case.inputs[CELLULARITY].value
         size_mm = entered_mm or measured_bed(slides, None, "").diameters_mm
-        return _with_bed(case, Bed(size_mm, percent, (percent, percent), "as entered"), [])
-    speckled = with_specks(slides) if any(slide.figures.beds_with_specks for slide in slides) else []
-    if entered_mm is None:
-        others = [measured_bed(speckled, None, _WITH_SPECKS)] if speckled else []
-    else:
-        others = list(beds_allowed(speckled, entered_mm, f", and {_WITH_SPECKS}")) if speckled else []
-        if beds_on(slides) and not is_outlined(slides):
-            return replace(case, beds_allowed=(*beds_allowed(slides, entered_mm, ""), *others))
+        in_situ = case.marked_in_situ_percent or 0
+        return _with_bed(case, Bed(size_mm, percent, (percent, percent), "as entered", in_situ), [])
+    others = [bed for read, meaning in other_readings(slides) for bed in _beds_of(read, entered_mm, meaning)]
+    if entered_mm and beds_on(slides) and not is_outlined(slides):
+        return replace(case, beds_allowed=(*beds_allowed(slides, entered_mm, ""), *others))
     if others and not beds_on(slides):
         return replace(case, beds_allowed=(NO_BED, *others))
-    return _with_bed(case, measured_bed(slides, entered_mm, "without the specks" if others else "as measured"), others)
+    return _with_bed(case, measured_bed(slides, entered_mm, "as measured"), others)
+
+
+def _beds_of(slides: Sequence[SlideRecord], entered_mm: tuple[float, float] | None, meaning: str) -> Iterable[Bed]:
+    if entered_mm is None or is_outlined(slides):
+        return [measured_bed(slides, entered_mm, meaning)]
+    return beds_allowed(slides, entered_mm, f", and {meaning}")
 
 
 def _with_bed(case: Case, bed: Bed, others: Sequence[Bed]) -> Case:
@@ -130,8 +132,6 @@ def _decided(case: Case, patient: Patient) -> Case:
     is_zero = low.primary == 0
     if is_zero or (_has_only_stray_cells(case) and not case.value_or_zero(NODES)):
         causes += objections.against_no_invasive_tumour(case, patient)
-    else:
-        causes += objections.against_the_slides_bed(case, patient)
     if causes:
         return replace(case, causes=tuple(causes), bed=None, beds_allowed=())
     if rcb_class(low.index) != rcb_class(high.index):
@@ -165,9 +165,12 @@ def _to_narrow_it(case: Case) -> str:
     if case.bed is None and not_outlined:
         names = some(not_outlined)
         remedies.append(f"The entered bed is not outlined on {names}. Outline it, or enter its cellularity.")
-    speckled = [slide.name for slide in slides if slide.figures.beds_with_specks]
-    if speckled:
-        remedies.append(f"Nobody has reviewed the specks on {some(speckled)}. Mark each as healthy or a percentage.")
+    unreviewed = [slide.name for slide in slides if slide.figures.beds_with_doubt]
+    if unreviewed:
+        remedies.append(
+            f"Nobody has reviewed the specks or doubtful epithelium on {some(unreviewed)}. "
+            "Mark them as healthy, in situ or a percentage, inside the bed too."
+        )
     return " ".join(remedies)
 
 

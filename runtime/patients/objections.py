@@ -82,8 +82,6 @@ def against_no_invasive_tumour(case: Case, patient: Patient) -> Iterator[str]:
             "Give it a percentage, or remove it. If the slide is a node, say so under tissue."
         )
     if case.value_or_zero(NODES):
-        if names := _names(slides, lambda own: own.doubtful_places):
-            yield f"The breast may still hold tumour: nobody has reviewed the doubtful places on {names}. {_MARK_EACH}"
         return
     withheld = "Class 0 is withheld, since"
     if case.cleared_by is None:
@@ -105,18 +103,6 @@ def against_no_invasive_tumour(case: Case, patient: Patient) -> Iterator[str]:
         yield f"{withheld} there may be tumour in the nodes on {names}. Mark it as healthy, or correct the table."
 
 
-def against_the_slides_bed(case: Case, patient: Patient) -> Iterator[str]:
-    """Where the model cannot call most of the tumour, as on a frozen section, its beds show only a corner of it."""
-    if patient.entered.keys() >= {CELLULARITY, *DIAMETERS}:
-        return
-    slides = case.breast_slides
-    doubtful_mm2 = sum(slide.figures.doubtful_mm2 for slide in slides)
-    beds_mm2 = sum(bed.area_mm2 for bed in beds_on(slides))
-    names = _names(slides, lambda own: own.doubtful_places)
-    if names and 0 < beds_mm2 < doubtful_mm2:
-        yield f"There is more doubtful epithelium than bed, and nobody has reviewed its places on {names}. {_MARK_EACH}"
-
-
 def notes(case: Case) -> Iterator[str]:
     slides = case.slides
     if any(slide.figures.is_demonstration for slide in slides):
@@ -127,7 +113,7 @@ def notes(case: Case) -> Iterator[str]:
         yield f"Tumours that are marked as separate on {names} are in no figure. The index should be of the largest."
     if names := _names(case.breast_slides, lambda own: own.tumour_tiles_outside):
         yield f"The model sees tumour or doubt outside the outlined bed on {names}. It is in no figure."
-    if names := _names(slides, lambda own: own.doubtful_places):
+    if names := _names(slides, lambda own: own.is_node and own.doubtful_places):
         yield f"Nobody has reviewed the doubtful places on {names}. If they are tumour, the burden changes."
     if names := _names(slides, lambda own: own.has_left_out_areas):
         yield f"Areas on {names} are marked to be left out. Any tumour in them is in no figure."

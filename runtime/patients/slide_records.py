@@ -46,10 +46,14 @@ class SlideFigures(_Frozen):
     section_mm2: float = 0
     beds: tuple[BedFigures, ...] = ()
     """The one that is drawn, or else one for each piece of tissue with tumour."""
-    beds_with_specks: tuple[BedFigures, ...] = ()
-    """The same if the specks outside them are tumour too. Empty if there are none."""
+    beds_with_doubt: tuple[BedFigures, ...] = ()
+    """The same if the specks and the doubtful epithelium are carcinoma. Empty if there are none."""
+    beds_without_doubt: tuple[BedFigures, ...] = ()
+    """The same if the doubtful epithelium is benign. Empty if there is none."""
     uncorrected_beds: tuple[BedFigures, ...] = ()
     """By the model's own scores."""
+    has_uncertain_bed: bool = False
+    """Whether specks or doubt could change it materially."""
     has_drawn_bed: bool = False
     bed_is_marked_free: bool = False
     """Whether all of the drawn bed is marked as healthy or in situ."""
@@ -64,8 +68,6 @@ class SlideFigures(_Frozen):
     """Beyond a drawn bed. None if that was not scored."""
     specks: int = 0
     doubtful_places: int = 0
-    doubtful_mm2: float = 0
-    """Of epithelium that nobody has marked."""
     separate_tumours_mm: tuple[float, ...] = ()
     deposits_mm: tuple[float, ...] = ()
     """The largest diameter of each that is outlined in a node."""

@@ -16,18 +16,20 @@ from dbx_edge.runtime.results.writers.cohort_page import page_cells, page_shape
 from dbx_edge.runtime.results.writers.cohort_table import Row, header_line, table_columns, table_line
 
 NO_RESULT = -1
-_VERSION = 2
+_VERSION = 3
 """A catalogue of an unknown version is made anew from the results."""
 
-_FROM_VERSION_1 = f"""
+_FROM_VERSION_1 = """
     BEGIN;
     ALTER TABLE slides ADD COLUMN record TEXT;
     UPDATE slides SET record = row;
-    UPDATE slides SET changed = 0 WHERE changed != {NO_RESULT};
     PRAGMA user_version = 2;
     COMMIT;
 """
-"""A row has all of a record but its figures. Each result is marked as changed, so that those are read from it."""
+"""A row has all of a record but its figures."""
+
+_FROM_VERSION_2 = f"UPDATE slides SET changed = 0 WHERE changed != {NO_RESULT};"
+"""Each result is marked as changed, so that its figures are read from it again."""
 
 _COLUMNS = """(folder BLOB PRIMARY KEY, name BLOB, location TEXT, sha256 TEXT, changed INTEGER, result TEXT,
     path BLOB, status TEXT, shape INTEGER, line BLOB, cells TEXT, row TEXT, record TEXT)"""
@@ -66,6 +68,8 @@ class Catalogue:
             version = None
         if version == 1:
             self._store.executescript(_FROM_VERSION_1)
+        if version in (1, 2):
+            self._store.executescript(_FROM_VERSION_2)
         elif version not in (0, _VERSION):
             self._store.close()
             file.unlink()

@@ -97,11 +97,20 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     elif tumour and tumour.specks and not tumour.regions:
         text = f"Tumour was found in {_tiles(tumour.tumour_tiles)}, too few for a bed. Look at the specks"
         found.append(Notice("specks-only", f"{text} before you call this slide free of tumour."))
+    found += _range_notices(measured)
     found += _doubt_notices(measured)
     if measured.roi:
         found += (own for own in measured.roi.notices if not (measured.is_node and own.code == "outline-no-bed"))
     student = slide.audit.screen if slide.audit else None
     return [*found, *_audit_notices(slide), *model_notices(slide.manifest, slide.provenance, student), RESEARCH_USE]
+
+
+def _range_notices(measured: Measurements) -> Iterator[Notice]:
+    bed_range = measured.bed_readings.range
+    if bed_range:
+        text = "The bed is uncertain: {} mm by {} mm, at {}%.".format(*bed_range.words)
+        text += " It depends on specks or doubtful epithelium. Mark those as healthy, in situ or a percentage."
+        yield Notice("bed-uncertain", text)
 
 
 def _doubt_notices(measured: Measurements) -> Iterator[Notice]:

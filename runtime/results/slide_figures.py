@@ -17,16 +17,19 @@ def figures_of(summary: Summary) -> SlideFigures:
     corrections = summary.corrections
     outlined = [deposit for deposit in summary.deposits if deposit.source == "roi"]
     places = summary.places_to_check or ()
+    lacks_its_range = summary.beds_with_doubt is None and bool(summary.specks or summary.doubtful_mm2)
     return SlideFigures(
         is_node=summary.is_node,
-        is_outdated=summary.format < _FIRST_FORMAT_WITH_THIS_BED,
+        is_outdated=summary.format < _FIRST_FORMAT_WITH_THIS_BED or lacks_its_range,
         pixel_hashes=_pixel_hashes(summary),
         finding=summary.finding,
         mean_cellularity=summary.mean_cellularity,
         section_mm2=summary.section_mm2 or 0,
         beds=beds,
-        beds_with_specks=_beds(summary.beds_with_specks),
+        beds_with_doubt=_beds(summary.beds_with_doubt or ()),
+        beds_without_doubt=_beds(summary.beds_without_doubt),
         uncorrected_beds=_beds([corrections.model_tumour_bed]) if corrections else beds,
+        has_uncertain_bed=summary.bed_range is not None,
         has_drawn_bed=summary.tumour_bed is not None and summary.tumour_bed.source == "roi",
         bed_is_marked_free=summary.bed_is_marked_free,
         has_corrections=corrections is not None,
@@ -37,7 +40,6 @@ def figures_of(summary: Summary) -> SlideFigures:
         tumour_tiles_outside=summary.tumour_tiles_outside,
         specks=summary.specks or 0,
         doubtful_places=sum(place.reason == "doubtful" for place in places),
-        doubtful_mm2=summary.doubtful_mm2 or 0,
         separate_tumours_mm=tuple(tumour.diameters_mm[0] for tumour in summary.separate_tumours),
         deposits_mm=tuple(deposit.diameters_mm[0] for deposit in outlined),
         pieces_with_deposits=len({deposit.piece for deposit in outlined}),

@@ -8,7 +8,7 @@ import shapely
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from dbx_edge.runtime.bundle import GateFigures, GateStatus, Status, Verdict
-from dbx_edge.runtime.measurements import CellCounts, Finding, Measurements, Reason
+from dbx_edge.runtime.measurements import BedRange, CellCounts, Finding, Measurements, Reason
 from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results.map_summary import MapSummary, map_summaries
 from dbx_edge.runtime.results.notices import DEMONSTRATION, faults, slide_notices
@@ -202,7 +202,10 @@ class Summary(_Part):
     bed_is_marked_free: bool = False
     areas_marked_invasive: int = 0
     other_beds: list[BedSummary] = []
-    beds_with_specks: list[BedSummary] = []
+    beds_with_doubt: list[BedSummary] | None = None
+    """None in results of release 0.4.0 or before."""
+    beds_without_doubt: list[BedSummary] = []
+    bed_range: BedRange | None = None
     separate_tumours: list[FocusSummary] = []
     deposits: list[DepositSummary] = []
     specks: int | None = None
@@ -287,7 +290,9 @@ class Summary(_Part):
             "separate_foci": found.separate_foci if found else None,
             "specks": len(found.specks) if found else None,
             "other_beds": measured.other_beds,
-            "beds_with_specks": measured.beds_with_specks,
+            "beds_with_doubt": measured.bed_readings.with_doubt,
+            "beds_without_doubt": measured.bed_readings.without_doubt,
+            "bed_range": measured.bed_readings.range,
             **_tumour(measured),
             "tumour_tiles_outside": len(slide.outline.tumour_outside) if slide.outline.is_outside_scored else None,
             "places_to_check": measured.to_check if measured.findings else None,

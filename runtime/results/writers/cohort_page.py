@@ -47,6 +47,12 @@ def page_cells(row: Row) -> str:
         if row["places_to_check"]:
             cells["finding"].append(f"{row['places_to_check']:,} to check")
     cells |= _figures(row)
+    if row.get("bed_range"):
+        length, width, percents = row["bed_range"]
+        cells["bed_diameter_1_mm"][0] = length
+        cells["bed_diameter_2_mm"][0] = width
+        cells["bed_cellularity"][0] = f"{percents}%"
+        cells["status"].append("the bed is uncertain")
     if "model" in row:
         cells["model"] = [row["model"], f"{row['model_status']}; {row['precision']}, gate: {row['gate']}"]
     if "student" in row:

@@ -28,6 +28,12 @@ _REVIEW = (
     "model_mean_cellularity",
     "model_bed_cellularity",
 )
+_WITH_DOUBT = (
+    "bed_with_doubt_diameter_1_mm",
+    "bed_with_doubt_diameter_2_mm",
+    "bed_with_doubt_area_mm2",
+    "bed_with_doubt_cellularity",
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -82,6 +88,12 @@ def _bed_columns(summary: Summary) -> Row:
         row["bed_cellularity"] = bed.mean_cellularity
         row["bed_source"] = bed.source
         row["bed_in_situ_percent"] = bed.in_situ_percent
+        row["bed_is_uncertain"] = int(summary.bed_range is not None)
+    if summary.bed_range:
+        row["bed_range"] = summary.bed_range.words
+    if summary.beds_with_doubt:
+        most = summary.beds_with_doubt[0]
+        row |= zip(_WITH_DOUBT, (*most.diameters_mm, most.area_mm2, most.mean_cellularity), strict=True)
     if corrections:
         row["model_mean_cellularity"] = corrections.model_mean_cellularity
         if corrections.model_tumour_bed:
@@ -129,7 +141,8 @@ def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
     columns = ["slide", "status", *_FIGURES, *starting("fraction_"), *_LATER, "separate_foci", "roi"]
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
     columns += starting("area_mm2_")
-    return [*columns, "path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW, "finding", "places_to_check"]
+    columns += ["path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW, "finding", "places_to_check"]
+    return [*columns, "bed_is_uncertain", *_WITH_DOUBT]
 
 
 def header_line(columns: Sequence[str]) -> bytes:
