@@ -52,6 +52,7 @@ def read_beds(tissue: Tissue, found: Findings, roi: Roi | None) -> BedReadings:
     if not (found.specks or is_doubtful.any()):
         return BedReadings()
     malignant = tissue.with_doubt_as_tumour(is_doubtful)
+    with_doubt: tuple[TumourBed, ...]
     if roi and roi.is_bed:
         with_doubt = (measure_bed(malignant, roi.outline_px, roi),)
     else:

@@ -82,7 +82,7 @@ def _with_beds(case: Case) -> Case:
     if entered_mm and beds_on(slides) and not is_outlined(slides):
         return replace(case, beds_allowed=(*beds_allowed(slides, entered_mm, ""), *others))
     if others and not beds_on(slides):
-        return replace(case, beds_allowed=(NO_BED, *others))
+        return replace(case, beds_allowed=(NO_BED, *others), is_estimate=entered_mm is None)
     return _with_bed(case, measured_bed(slides, entered_mm, "as measured"), others)
 
 
@@ -140,7 +140,7 @@ def _decided(case: Case, patient: Patient) -> Case:
         return replace(case, causes=(f"{cause} {_to_narrow_it(case)}",))
     if low.index != high.index:
         note = f"The slides allow a range of indices, all in one class. {_to_narrow_it(case)}"
-        case = replace(case, notes=(note, *case.notes))
+        case = _unless_uncertain(replace(case, notes=(note, *case.notes)))
     if not high.primary and case.cleared_by is None and not beds_on(case.breast_slides):
         note = "The model found no tumour in the breast, and no pathologist has said so yet. The index is the nodes'."
         case = replace(case, notes=(note, *case.notes))
@@ -148,6 +148,15 @@ def _decided(case: Case, patient: Patient) -> Case:
         note = f"The audit's interval spans classes {' and '.join(case.classes_spanned)}."
         case = replace(case, notes=(note, *case.notes))
     return case
+
+
+def _unless_uncertain(case: Case) -> Case:
+    """A bed that its slide states as a range gives no single index."""
+    if not any(slide.figures.has_uncertain_bed for slide in case.breast_slides):
+        return case
+    of_the_bed = (CELLULARITY, *DIAMETERS)
+    inputs = {name: own for name, own in case.inputs.items() if name not in of_the_bed or own.origin == "entered"}
+    return replace(case, inputs=inputs, bed=None)
 
 
 def _has_only_stray_cells(case: Case) -> bool:

@@ -8,7 +8,8 @@ from scipy import ndimage
 from shapely import affinity
 
 from dbx_edge.runtime.measurements.areas import grid_shares
-from dbx_edge.runtime.measurements.bed import beds_with_specks, find_tumour, measure_extent
+from dbx_edge.runtime.measurements.bed import find_tumour, measure_extent
+from dbx_edge.runtime.measurements.bed_range import read_beds
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
@@ -65,7 +66,7 @@ def test_a_far_focus_belongs_to_the_bed_with_the_stroma_between_but_specks_do_no
     expected = (52 * 6 * TILE_MM**2, (84 * 60 + 90) / (52 * 6))
     assert (found.bed.area_mm2, found.bed.mean_cellularity) == pytest.approx(expected)
     assert (len(found.specks), found.separate_foci) == (1, ())
-    (widest,) = beds_with_specks(tissue(percents), found, None)
+    (widest,) = read_beds(tissue(percents), found, None).with_doubt
     assert widest.outline_px.contains(shapely.Point(30.9 * 256, 30.5 * 256))
 
 

@@ -1,5 +1,6 @@
 import csv
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 from scipy import ndimage, special
 
+from dbx_edge.runtime.cli.reporters import TextReporter
 from dbx_edge.runtime.kinds import Glands
 from dbx_edge.runtime.kinds.csv_columns import decimals, lines, words
 from dbx_edge.runtime.kinds.malignancy import DOUBT_COLOUR
@@ -16,6 +18,8 @@ from dbx_edge.runtime.patients import SlideRecord, read_case_table, work_out
 from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import ResultFolder, result_of
 from dbx_edge.runtime.results.slide_figures import figures_of
+from dbx_edge.runtime.results.writers.cohort_page import page_cells
+from dbx_edge.runtime.results.writers.cohort_table import cohort_row
 from dbx_edge.runtime.scoring import Arrival
 from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.runtime.stream.live_scores import LiveScores
@@ -86,6 +90,41 @@ def test_doubt_stretches_no_bed_but_counts_inside_one():
     gain = result.tumour_bed.mean_cellularity - alone.tumour_bed.mean_cellularity
     assert gain == pytest.approx(9 * 20 / 81, abs=0.05)
     assert boxes(result) == [("doubtful", 12, 2, 4, 4)]
+
+
+def test_a_bed_that_doubt_could_change_is_stated_as_a_range_wherever_it_is_stated(tmp_path, capsys):
+    sliver = (1, 1, 4, 2, SURE)
+    result = judged(sliver, (6, 6, 12, 12, 0.35))
+    least, most = judged(sliver).tumour_bed, judged(sliver, (6, 6, 12, 12, SURE)).tumour_bed
+    summary = result.typed_summary
+    assert result.tumour_bed.diameters_mm == least.diameters_mm
+    assert np.allclose(summary.bed_range.diameters_mm, np.transpose([least.diameters_mm, most.diameters_mm]))
+    assert summary.bed_range.mean_cellularity == pytest.approx((most.mean_cellularity, 40))
+    row = cohort_row(SlideRecord(slide="a.svs", status="complete"), summary)
+    assert (row["bed_is_uncertain"], row["bed_with_doubt_area_mm2"]) == (1, pytest.approx(most.area_mm2))
+    result.save(tmp_path)
+    job = SimpleNamespace(slide=SimpleNamespace(path=tmp_path, name="a.svs"), folder=tmp_path)
+    TextReporter().finished(SimpleNamespace(job=job, summary=summary, resumed=True, cause=None))
+    lengths = f"{least.diameters_mm[0]:.2f} to {most.diameters_mm[0]:.2f}"
+    assert f"<b>{lengths} mm</b>" in (tmp_path / "report.html").read_text()
+    assert lengths in page_cells(row) and lengths in capsys.readouterr().out
+
+
+def test_a_rim_of_doubt_leaves_the_bed_one_figure():
+    summary = judged((2, 2, 16, 16, UNSURE), (3, 3, 14, 14, 0.9999)).typed_summary
+    assert summary.beds_with_doubt and summary.bed_range is None
+
+
+def test_an_outline_settles_the_beds_size_and_a_correction_its_cellularity(tmp_path):
+    result = judged((2, 2, 6, 6, UNSURE), (16, 16, 6, 6, UNSURE))
+    box = (640, 640, 1024, 1024)
+    bed = ("Tumour bed", "", box)
+    drawn = result.with_roi(labelled(tmp_path / "a.json", bed)).typed_summary.bed_range
+    assert (np.ptp(drawn.diameters_mm, axis=1).max(), drawn.mean_cellularity) == (0, pytest.approx((0, 40)))
+    half = result.with_roi(labelled(tmp_path / "a.json", bed, ("10%", "", (640, 640, 512, 1024)))).typed_summary
+    assert half.bed_range.mean_cellularity == pytest.approx((5, 25))
+    whole = result.with_roi(labelled(tmp_path / "a.json", bed, ("10%", "", box))).typed_summary
+    assert (whole.beds_with_doubt, whole.bed_range) == ([], None)
 
 
 def test_a_slide_is_not_cleared_while_tissue_is_left_out_or_its_figures_are_unusable():

@@ -122,9 +122,39 @@ def test_specks_count_in_the_range_when_a_node_is_positive(cases, scored):
     specks = [(2, 2, 1, 1, SURE), (20, 20, 1, 1, SURE)]
     (case,) = cases("a,P,,,,,1,2", scored("a", specks))
     assert (case.index, case.rcb_class) == (None, None)
-    assert case.index_interval[0] == pytest.approx(2**0.17) and "reviewed the specks on a" in case.causes[0]
+    assert case.index_interval[0] == pytest.approx(2**0.17) and "specks or doubtful epithelium on a" in case.causes[0]
     (case,) = cases("a,P,,,,,1,2", scored("a", specks, ("healthy", (0, 0, 24, 24))))
     assert (case.index, case.rcb_class) == (pytest.approx(2**0.17), "I")
+
+
+SLIVER = (1, 1, 4, 2)
+REST = (6, 6, 16, 16)
+
+
+def test_the_range_runs_between_the_indices_that_a_review_of_the_doubt_can_give(cases, scored):
+    patches = [(*SLIVER, SURE), (*REST, 0.35)]
+    (case,) = cases("a,P,,,,0,0", scored("a", patches))
+    (benign,) = cases("a,P,,,,0,0", scored("a", patches, ("healthy", REST)))
+    (malignant,) = cases("a,P,,,,0,0", scored("a", patches, ("40%", REST)))
+    assert (case.index, case.rcb_class, benign.rcb_class, malignant.rcb_class) == (None, None, "I", "II")
+    assert case.index_interval == pytest.approx((benign.index, malignant.index), abs=1e-3)
+    assert "class I to II" in case.causes[0] and "doubtful epithelium on a" in case.causes[0]
+    assert len(benign.beds_allowed) == len(malignant.beds_allowed) == 1
+
+
+def test_an_uncertain_bed_gives_a_class_that_both_ends_share_but_no_single_index(cases, scored):
+    uncertain = scored("a", [(*SLIVER, SURE), (*REST, UNSURE)])
+    (case,) = cases("a,P,,,,0,1,2", uncertain)
+    assert (case.index, case.rcb_class, "cellularity" in case.inputs) == (None, "II", False)
+    assert cases("a,P,,3,3,0,0,,40", uncertain)[0].index == pytest.approx(1.4 * 1.2**0.17)
+    assert figures_of(judged((*REST, UNSURE)).typed_summary.model_copy(update={"beds_with_doubt": None})).is_outdated
+
+
+@pytest.mark.parametrize("areas", [[], [("in situ", SLIVER)], [("Tumour bed", (0, 0, 24, 24)), ("in situ", SLIVER)]])
+def test_doubt_beside_no_invasive_tumour_spans_classes_when_a_node_is_positive(cases, scored, areas):
+    patches = [(*SLIVER, SURE)] * bool(areas) + [(*REST, 0.25)]
+    (case,) = cases("a,P,,,,,1,2", scored("a", patches, *areas))
+    assert "class I to II" in case.causes[0]
 
 
 WHOLE = (0, 0, 12, 12)
@@ -198,8 +228,6 @@ def test_outlined_deposits_are_measured_and_offered_and_the_table_still_decides(
         ("a,P,,9,9,0,0,", slide("a", 10, is_outdated=True), "An earlier release measured it"),
         ("a,P,,,,,0,", slide("a", mean_cellularity=None), "a is empty"),
         ("a,P,node,,,,0,", slide("a", is_node=True), "No slide is of the breast"),
-        ("a,P,,20,15,0,1,3", slide("a", doubtful_places=1), "The breast may still hold tumour"),
-        ("a,P,,,,0,0,", slide("a", 10, doubtful_places=9, doubtful_mm2=900), "more doubtful epithelium than bed"),
         ("a,P,,9,9,100,0,", slide("a", 10), "Class 0 is withheld"),
         ("a,P,,9,9,0,0,,0", slide("a"), "Class 0 is withheld"),
         ("a,P,,,,,0,,,yes", slide("a", 0, tumour_tiles_outside=None), "--score-all"),
