@@ -17,7 +17,7 @@ from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
 
 @click.command(context_settings=HELP_OPTIONS, help=__doc__)
 @click.argument("slide", type=click.Path(exists=True, path_type=Path))
-@options.model
+@click.option("--model", type=click.Path(path_type=Path), help="Default: cells, the built-in model.")
 @options.device
 @options.mpp
 @click.option("--rounds", type=click.IntRange(1), default=6, show_default=True)

@@ -1,40 +1,51 @@
-"""The runtime's entry point: a loaded bundle that scores tiles, slides and live scans."""
+"""The runtime's entry point: loaded bundles that score tiles, slides and live scans."""
 
-import math
 import os
+import threading
 import time
 import weakref
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
+from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.bundle import BackendName, Bundle, Precision
-from dbx_edge.runtime.errors import BundleError, InputError
-from dbx_edge.runtime.execution import Request, read_ahead, tuning_for
-from dbx_edge.runtime.measurements import read_roi
-from dbx_edge.runtime.progress import AUDIT_STAGE, SILENT, Notice, Reporter
-from dbx_edge.runtime.results import ScoringRun, SlideOptions, SlideResult
-from dbx_edge.runtime.scoring import Arrival, LoadedModels, predict
-from dbx_edge.runtime.slides import TILES_AT_ONCE, Tile, TileCutter, TileGrid, TileState, scan_grid, scene_name
+from dbx_edge.runtime.errors import BundleError, DbxError, InputError
+from dbx_edge.runtime.execution import Request, tuning_for
+from dbx_edge.runtime.progress import SILENT, Reporter
+from dbx_edge.runtime.results import (
+    FileRun,
+    OtherResults,
+    ScoringRun,
+    SlideFile,
+    SlideOptions,
+    SlideResult,
+    Task,
+    cause_of,
+    check_names_differ,
+    failure_notice,
+    model_name,
+    outline_notices,
+)
+from dbx_edge.runtime.scoring import LoadedModels, check_can_embed, predict
+from dbx_edge.runtime.slides import scan_grid
 from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
 
 MAX_READERS = 8
 
 
 class Analyzer:
-    """Runs a bundle on the fastest path that the gate allows. Calls from several threads take turns."""
+    """Runs each bundle on the fastest path that the gate allows. Calls from several threads take turns."""
 
     _accepts_untrained = False
 
     def __init__(
         self,
-        bundle: Path | str | None = None,
+        bundle: Path | str | Sequence[Path | str | None] | None = None,
         device: str = "auto",
         *,
         backend: BackendName | None = None,
@@ -44,38 +55,49 @@ class Analyzer:
         threads: int | None = None,
         reporter: Reporter = SILENT,
     ) -> None:
-        """Load a model.
+        """Load a model, or several.
 
         Args:
-            bundle: A folder from `dbx-export`. The default is the built-in model, `cells`.
+            bundle: A folder from `dbx-export`. The default is the built-in model, `cells`. Of several, the first
+                gives each slide's result, and the others are in that result's `models`.
             device: `cpu`, `a2000`, `3060`, `cuda:N`, or `auto` for the best card, and else the CPU.
             backend: `openvino`, `onnxruntime` or `tensorrt`. The default is the fastest that is installed.
             precision: `fp32`, `bf16`, `fp16` or `int8`. The default is the fastest that the gate allows.
-            screen: A student's bundle, or `cells`. It scores each tile first, and `bundle` only a few.
+            screen: A student's bundle, or `cells`. It scores each tile first, and the first bundle only a few.
             audit: Whether a sample of each slide's tiles also goes to the most exact precision.
             threads: The most cores for inference on the CPU, and the most reader threads. The default is all.
             reporter: Receives notices and progress.
         """
-        opened = Bundle.built_in() if bundle is None else Bundle.open(bundle)
-        self.manifest = opened.manifest
-        if self.manifest.status == "untrained" and not self._accepts_untrained:
-            raise BundleError(
-                f"{bundle} has random weights, so its scores would mean nothing. Time it with dbx-bench; "
-                "to score slides, name a trained model, or none for the built-in one."
-            )
+        opened = _opened(bundle)
+        for own in opened:
+            if own.manifest.status == "untrained" and not self._accepts_untrained:
+                raise BundleError(
+                    f"{own.folder} has random weights, so its scores would mean nothing. Time it with dbx-bench; "
+                    "to score slides, name a trained model, or none for the built-in one."
+                )
         request = Request(device, backend, precision, threads)
-        student = None if screen is None else Bundle.open(screen)
-        # Random weights have no answers to keep.
-        audit = audit and (self.manifest.status != "untrained" or student is not None)
-        self._models = LoadedModels.load(opened, student, request, audit, reporter)
+        self.models: dict[str, LoadedModels] = {}
+        """All of them by name, in the order given. The other attributes are of the first."""
+        with ExitStack() as unless_all_load:
+            for own in opened:
+                student = Bundle.open(screen) if screen is not None and own is opened[0] else None
+                # Random weights have no answers to keep.
+                is_audited = audit and (own.manifest.status != "untrained" or student is not None)
+                loaded = LoadedModels.load(own, student, request, is_audited, reporter)
+                unless_all_load.callback(loaded.close)
+                self.models[model_name(own.manifest)] = loaded
+            self._close_models = unless_all_load.pop_all().close
+        self._first = next(iter(self.models.values()))
         self._reporter = reporter
-        self._scorer = self._models.fast.scorer
-        self.provenance = self._models.fast.provenance
-        self.reference = self._models.reference.provenance
-        self.screen = self._models.student
+        self._scorer = self._first.fast.scorer
+        self.manifest = self._first.manifest
+        self.provenance = self._first.fast.provenance
+        self.reference = self._first.reference.provenance
+        self.screen = self._first.student
         tuned = tuning_for(self.manifest, request)
         self._readers = (tuned and tuned.readers) or min(MAX_READERS, threads or os.cpu_count() or 1)
         self._scans: weakref.WeakSet[Scan] = weakref.WeakSet()
+        self._several_at_once = threading.Lock()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -86,6 +108,13 @@ class Analyzer:
     def batch_size(self) -> int:
         return self._scorer.batch_size
 
+    def embedders(self) -> list[str]:
+        """The names of the models that can give each tile's embedding. Raises `InputError` if none can."""
+        names = [name for name, own in self.models.items() if own.kinds.embedding_width and not own.student]
+        if not names:
+            check_can_embed(self.manifest, self.screen is not None)
+        return names
+
     def predict(self, tiles: Tiles) -> Floats:
         """Probabilities [N,classes] for uint8 RGB `tiles` [N,H,W,3], each showing the model's field of view."""
         try:
@@ -94,7 +123,7 @@ class Analyzer:
             raise InputError("The tiles of one call must have one size. Give an array of shape [N,H,W,3].") from error
         if tiles.dtype != np.uint8 or tiles.ndim != 4 or tiles.shape[3] != 3 or 0 in tiles.shape[1:]:
             raise InputError(f"Tiles must be uint8 RGB of shape [N,H,W,3], not {tiles.dtype} {tiles.shape}.")
-        return predict(self._models, tiles)
+        return predict(self._first, tiles)
 
     def analyze(
         self,
@@ -118,30 +147,20 @@ class Analyzer:
                 It may also hold corrections.
             scene: Which scanned area to score, from 1, if the file holds several.
             reference: Your own name for the slide, such as its barcode. The result repeats it.
-            embeddings: Keep each tile's embedding too, on disk. `SlideResult.save` then writes them.
+            embeddings: Keep each tile's embedding too, on disk, for each model that has them. `save` writes them.
             score_all: Score the tiles outside the outline too, so that `SlideResult.with_roi` can enlarge it.
         """
-        name = scene_name(Path(slide), scene)
-        started = time.perf_counter()
-        with TileCutter(Path(slide), self.manifest.tiling, mpp, override_mpp, scene) as cutter:
-            grid = cutter.grid
-            origin_px = cutter.slide.bounds_origin_px
-            if mpp and grid.mpp and not math.isclose(mpp, grid.mpp[0], rel_tol=0.05):
-                text = f"{name} states {grid.mpp[0]:.3g} µm pixels, which wins over --mpp {mpp:g}."
-                self._reporter.note(Notice("mpp-ignored", text))
-            run = self._start(name, grid, roi, origin_px, started, SlideOptions(reference, embeddings, score_all))
+        file = SlideFile(Path(slide), scene, mpp, override_mpp)
+        scored = self.do_tasks(file, self._tasks(roi, SlideOptions(reference, embeddings, score_all)))
+        self._tell_of_failures(scored.failures)
+        (_, result), *others = scored.items()
+        return replace(result, models=OtherResults(dict(others), scored.failures))
 
-            def read(indices: Sequence[int]) -> list[Tile]:
-                tiles = cutter.cut_several([index for index in indices if run.collector.wants(index)])
-                tiles += [cutter.cut_outside(index) for index in indices if not run.collector.wants(index)]
-                for tile in tiles:
-                    run.collector.add_tile(tile)
-                return tiles
-
-            with closing(self._tissue(name, read, range(len(grid)))) as tiles:
-                run.score(tiles, run.collector.add_answers)
-            again = partial(self._tissue, name + AUDIT_STAGE, cutter.cut_several)
-            return run.conclude(again, Arrival(origin_px, is_mpp_confirmed=override_mpp), cutter.clock)
+    def do_tasks(self, file: SlideFile, tasks: Mapping[str, Task]) -> OtherResults[SlideResult]:
+        """What `analyze` is built on: one read of a `file`, with `tasks` for some of `models`, by their names."""
+        # Each model waits for the others' reading, so two such calls could each hold a model that the other needs.
+        with self._several_at_once if len(tasks) > 1 else nullcontext():
+            return FileRun(file, tasks, self._readers, self._reporter).score()
 
     def scan(
         self,
@@ -165,22 +184,33 @@ class Analyzer:
             reference: Your own name for it, as for `analyze`.
             roi: An annotation file in the scan's own pixels, as for `analyze`.
             embeddings: As for `analyze`.
-            on_scores: Called on the scan's scorer thread with each batch of scored tiles.
+            on_scores: Called on the scan's scorer thread with each batch that the first model has scored.
             on_left_out: Called on a reader thread with each tile that will not be scored, such as a blurred one.
             limits: How much memory the scan may take, and what happens beyond it.
         """
         self._scorer.check_open()
-        grid = scan_grid(name, size, mpp, self.manifest.tiling)
-        run = self._start(str(name), grid, roi, (0, 0), time.perf_counter(), SlideOptions(reference, embeddings))
-        scan = Scan(run, self._readers, limits, on_scores, on_left_out)
+        runs = {}
+        refusals = {}
+        for model, task in self._tasks(roi, SlideOptions(reference, embeddings)).items():
+            try:
+                grid = scan_grid(name, size, mpp, task.models.manifest.tiling)
+                runs[model] = ScoringRun(str(name), grid, task, (0, 0), time.perf_counter())
+            except DbxError as error:
+                if task.is_essential:
+                    raise
+                refusals[model] = error
+        for notice in outline_notices(runs.values()):
+            self._reporter.note(notice)
+        self._tell_of_failures(refusals)
+        scan = Scan(runs, refusals, self._readers, limits, on_scores, on_left_out)
         self._scans.add(scan)
         return scan
 
     def close(self) -> None:
-        """Cancel the scans that are still open, and free the model."""
+        """Cancel the scans that are still open, and free the models."""
         for scan in list(self._scans):
             scan.cancel()
-        self._models.close()
+        self._close_models()
 
     def __enter__(self) -> Self:
         return self
@@ -188,29 +218,23 @@ class Analyzer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(
-        self,
-        name: str,
-        grid: TileGrid,
-        roi: Path | str | None,
-        origin_px: tuple[int, int],
-        started: float,
-        options: SlideOptions,
-    ) -> ScoringRun:
-        outline = None if roi is None else read_roi(Path(roi), name, grid, origin_px, self.manifest)
-        for notice in outline.notices if outline else ():
-            self._reporter.note(notice)
-        return ScoringRun(name, grid, outline, self._models, started, options)
+    def _tasks(self, roi: Path | str | None, options: SlideOptions) -> dict[str, Task]:
+        embedders = self.embedders() if options.embeddings else []
+        outline = None if roi is None else Path(roi)
+        return {
+            name: Task(models, outline, replace(options, embeddings=name in embedders), models is self._first)
+            for name, models in self.models.items()
+        }
 
-    def _tissue(
-        self, stage: str, read: Callable[[Sequence[int]], list[Tile]], chosen: Sequence[int]
-    ) -> Generator[tuple[int, Pixels], None, None]:
-        runs = (chosen[start : start + TILES_AT_ONCE] for start in range(0, len(chosen), TILES_AT_ONCE))
-        depth = max(2 * self._readers, 2 * self.batch_size // TILES_AT_ONCE)
-        with closing(read_ahead(read, runs, self._readers, depth)) as tiles:
-            for done, tile in enumerate(chain.from_iterable(tiles)):
-                self._reporter.advance(stage, done, len(chosen))
-                if tile.state is TileState.TISSUE:
-                    yield tile.index, tile.pixels
-        if chosen:
-            self._reporter.advance(stage, len(chosen), len(chosen))
+    def _tell_of_failures(self, failures: Mapping[str, Exception]) -> None:
+        for name, error in failures.items():
+            self._reporter.note(failure_notice(name, cause_of(error)))
+
+
+def _opened(bundles: Path | str | Sequence[Path | str | None] | None) -> list[Bundle]:
+    named = [bundles] if bundles is None or isinstance(bundles, str | os.PathLike) else bundles
+    opened = [Bundle.built_in() if folder is None else Bundle.open(folder) for folder in named]
+    if not opened:
+        raise InputError("The list of bundles is empty. Name one or more, or give None for the built-in model.")
+    check_names_differ(opened)
+    return opened

@@ -3,13 +3,14 @@
 import functools
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from dbx_edge.runtime.bundle import Bundle
+from dbx_edge.runtime.cohort import Settings
 from dbx_edge.runtime.errors import BackendError, DbxError
 from dbx_edge.runtime.execution import (
     MIN_DRIVER,
@@ -40,7 +41,7 @@ class Finding:
 
 
 def check(
-    request: Request, model: Path | None = None, reporter: Reporter = SILENT, screen: Path | None = None
+    request: Request, models: Sequence[Path | None] = (None,), reporter: Reporter = SILENT, screen: Path | None = None
 ) -> Iterator[Finding]:
     system = f"Python {platform.python_version()} on {platform.system()} {platform.release()}"
     yield Finding("ok", "dbx-edge", f"{version('dbx-edge')}, {system}")
@@ -48,8 +49,26 @@ def check(
     yield from _trying("TensorRT", _tensorrt)
     yield from _trying("OpenVINO", _openvino)
     yield from _trying("ONNX Runtime", _onnxruntime)
-    if model is None:
+    if not any(models):
         yield from _trying("Device", lambda: _device(request))
+    are_sound = True
+    for number, model in enumerate(models):
+        for finding in _model(model, None if number else screen, request, reporter):
+            are_sound &= finding.state == "ok"
+            yield finding
+    if are_sound and len(models) > 1:
+        yield from _trying("Models", lambda: _together(models, screen, request, reporter))
+
+
+def _together(
+    models: Sequence[Path | None], screen: Path | None, request: Request, reporter: Reporter
+) -> Iterator[Finding]:
+    """Their names may clash, or a card may have room for only some."""
+    with Settings(tuple(models), request, screen=screen).load(reporter) as analyzer:
+        yield Finding("ok", "Models", f"{', '.join(analyzer.models)} load together.")
+
+
+def _model(model: Path | None, screen: Path | None, request: Request, reporter: Reporter) -> Iterator[Finding]:
     opened = functools.cache(lambda: Bundle.open(model) if model else Bundle.built_in())
     findings = list(_trying("Bundle", lambda: _bundle(opened())))
     yield from findings

@@ -11,10 +11,8 @@ from dbx_edge.runtime.execution import check_device_name, profiles
 from dbx_edge.runtime.slides import check_mpp
 
 
-def _one_model(_context: click.Context, _option: click.Parameter, given: tuple[Path, ...]) -> Path | None:
-    if len(set(given)) > 1:
-        raise click.BadParameter("one run takes one model. Run each into an output folder of its own.")
-    return given[0] if given else None
+def _or_built_in(_context: click.Context, _option: click.Parameter, given: tuple[Path, ...]) -> tuple[Path | None, ...]:
+    return given or (None,)
 
 
 def _plausible_mpp(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
@@ -42,13 +40,14 @@ class DeviceName(click.ParamType[str]):
         return value.lower()
 
 
-model = click.option(
+models = click.option(
     "--model",
+    "models",
     metavar="BUNDLE",
     type=click.Path(path_type=Path),
     multiple=True,
-    callback=_one_model,
-    help="Default: cells, the built-in model.",
+    callback=_or_built_in,
+    help="Default: cells, the built-in model. Repeat it for several on one read: the others write to models/.",
 )
 device = click.option("--device", type=DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
 mpp = click.option(
@@ -64,5 +63,5 @@ screen = click.option(
     "--screen",
     metavar="STUDENT",
     type=click.Path(path_type=Path),
-    help="A small model, such as cells, scores every tile, and --model only a few.",
+    help="A small model, such as cells, scores every tile, and the first --model only a few.",
 )

@@ -13,7 +13,7 @@ from dbx_edge.runtime.cli.console import ConsoleReporter
 from dbx_edge.runtime.cohort import CohortReporter, Job, Outcome
 from dbx_edge.runtime.patients import Case
 from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, Reporter, timestamp
-from dbx_edge.runtime.results import ModelSummary
+from dbx_edge.runtime.results import MODELS, ModelSummary, failure_notice
 
 _PROGRESS_SECONDS = 0.5
 _SAID_AT_ONCE = ("several-pieces", "precision-dropped", "student-distrusted", "student-found-none")
@@ -77,14 +77,20 @@ class TextReporter(ConsoleReporter, CohortReporter):
         for code, text in zip(summary.notice_codes, summary.notices, strict=True):
             if code in _SAID_AT_ONCE and not (outcome.resumed or outcome.remeasured):
                 self.note(text)
+        for name, other in outcome.others:
+            if other.status == "failed":
+                self.note(f"Error: {failure_notice(name, other.cause)}")
+            else:
+                state = f"PARTIAL: {other.cause}" if other.cause else other.status
+                click.echo(click.format_filename(f"  {name}: {state} -> {job.folder / MODELS / name}"))
 
 
 class EventReporter(CohortReporter):
     """One JSON object a line on standard output, in ASCII, flushed at once."""
 
-    def __init__(self, model: Path | None, reference: str | None) -> None:
+    def __init__(self, models: Sequence[Path | None], reference: str | None) -> None:
         self._out = sys.stdout
-        self._model = model
+        self._models = models
         self._reference = reference
         self._slide: str | None = None
         self._last_progress = 0.0
@@ -106,8 +112,9 @@ class EventReporter(CohortReporter):
             )
 
     def ready(self) -> None:
-        bundle = Bundle.open(self._model) if self._model else Bundle.built_in()
-        self.emit("ready", model=ModelSummary.model_validate(bundle.manifest).model_dump())
+        bundles = (Bundle.open(model) if model else Bundle.built_in() for model in self._models)
+        first, *others = (ModelSummary.model_validate(bundle.manifest).model_dump() for bundle in bundles)
+        self.emit("ready", model=first, other_models=others)
 
     def started(self, job: Job) -> None:
         self._slide = str(job.slide.path)

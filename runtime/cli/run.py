@@ -3,7 +3,7 @@
 import json
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from dbx_edge.runtime.system import extras
 
 @click.command(context_settings=HELP_OPTIONS)
 @click.argument("slides", metavar="SLIDE_OR_FOLDER...", nargs=-1, type=click.Path(path_type=Path))
-@options.model
+@options.models
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each slide, and slides.csv.")
 @options.device
 @options.backend
@@ -75,7 +75,7 @@ from dbx_edge.runtime.system import extras
 @click.version_option(package_name="dbx-edge")
 def main(
     slides: tuple[Path, ...],
-    model: Path | None,
+    models: tuple[Path | None, ...],
     out: Path | None,
     device: str,
     backend: BackendName | None,
@@ -102,19 +102,19 @@ def main(
     if checking:
         if slides:
             raise click.UsageError("--check takes no slides. Give a bundle as --model.")
-        sys.exit(0 if _check(request, model, screen, as_json or events) else 1)
+        sys.exit(0 if _check(request, models, screen, as_json or events) else 1)
     if as_json:
         raise click.UsageError("--json is for --check. For a run, pass --events.")
     if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
         raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
     if not slides or out is None:
         raise click.UsageError(f"Missing {'-o' if slides else 'a slide or folder'}.")
-    if embeddings and screen:
+    if embeddings and screen and len(models) == 1:
         raise click.UsageError("With --screen the model sees few tiles, so it takes no --embeddings. Leave out one.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
-    reporter = EventReporter(model, reference) if events else TextReporter()
-    settings = Settings(model, request, mpp, override_mpp, screen, not no_audit, reference, dicom, embeddings)
+    reporter = EventReporter(models, reference) if events else TextReporter()
+    settings = Settings(models, request, mpp, override_mpp, screen, not no_audit, reference, dicom, embeddings)
     open_pool: Callable[[], Pool] = (
         partial(RayPool, ray, settings, reporter) if ray else partial(LocalPool, settings, reporter)
     )
@@ -129,22 +129,29 @@ def main(
         )
         stopped = _run_until_stopped(cohort, open_pool)
     counts = {status: cohort.counts[status] for status in ("complete", "partial", "failed", "pending")}
+    other_counts = {status: cohort.other_counts[status] for status in ("complete", "partial", "failed")}
     cases, cases_file = cohort.cases
     if cases and not stopped:
         tell_of_cases(cases, cases_file, reporter)
     if isinstance(reporter, EventReporter):
-        reporter.emit("finished", stopped=stopped, **counts)
+        more = {"other_models": other_counts} if len(models) > 1 else {}
+        reporter.emit("finished", stopped=stopped, **counts, **more)
     else:
         reporter.close()
-        tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count) or "none"
+        others = f" Results of the other models: {_tally(other_counts)}." if len(models) > 1 else ""
         ending = (
             "Stopped; the same command carries on."
             if stopped
             else f"See {cohort.tables[0]} and {cohort.tables[1].name}."
         )
-        reporter.note(f"Slides: {tally}. {ending}")
+        reporter.note(f"Slides: {_tally(counts)}.{others} {ending}")
     lacks_slides = patients and any(slide.status != "complete" for case in cases for slide in case.slides)
-    sys.exit(0 if counts["complete"] == sum(counts.values()) and not lacks_slides else 1)
+    is_all_complete = all(own["complete"] == sum(own.values()) for own in (counts, other_counts))
+    sys.exit(0 if is_all_complete and not lacks_slides else 1)
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items() if count) or "none"
 
 
 def _run_until_stopped(cohort: Cohort, open_pool: Callable[[], Pool]) -> bool:
@@ -180,10 +187,10 @@ def _only_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
         raise
 
 
-def _check(request: Request, model: Path | None, screen: Path | None, as_json: bool) -> bool:
+def _check(request: Request, models: Sequence[Path | None], screen: Path | None, as_json: bool) -> bool:
     findings = []
     with command() as reporter:
-        for finding in check(request, model, reporter, screen):
+        for finding in check(request, models, reporter, screen):
             findings.append(vars(finding) | {"state": finding.state.lower()})
             if not as_json:
                 click.echo(f"{finding.state:<8} {finding.subject:<13} {finding.text}")

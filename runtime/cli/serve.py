@@ -17,7 +17,7 @@ _USUAL = ServiceLimits()
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True})
 @click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="Gets a folder for each scan.")
-@options.model
+@options.models
 @options.screen
 @options.device
 @options.backend
@@ -49,7 +49,7 @@ _USUAL = ServiceLimits()
 @click.version_option(package_name="dbx-edge")
 def main(
     out: Path,
-    model: Path | None,
+    models: tuple[Path | None, ...],
     screen: Path | None,
     device: str,
     backend: BackendName | None,
@@ -65,7 +65,7 @@ def main(
 
     When it is ready, it prints one line of JSON with its `url`, its `token`, and the `page` to open.
     """
-    settings = Settings(model, Request(device, backend, precision), screen=screen)
+    settings = Settings(models, Request(device, backend, precision), screen=screen)
     limits = ServiceLimits(max_scans, idle_timeout, backlog_mb)
     with command() as reporter:
         serve(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from dbx_edge.runtime.results import INDEX, Summary
+from dbx_edge.runtime.results import INDEX, ModelStatus, Summary
 from dbx_edge.runtime.slides import SlideFiles
 
 
@@ -39,7 +39,9 @@ class Outcome:
     resumed: bool = False
     """Whether an earlier run had already done it."""
     remeasured: bool = False
-    """Whether its stored scores were used, and no model ran."""
+    """Whether its stored scores were used, and the first model did not run."""
+    others: tuple[tuple[str, ModelStatus], ...] = ()
+    """What became of this run's other models, by name."""
 
 
 def shown_paths(

@@ -14,7 +14,8 @@ from typing import Any
 from dbx_edge.runtime.bundle import anchored
 from dbx_edge.runtime.cohort.jobs import Job, Outcome
 from dbx_edge.runtime.cohort.run import POLL_SECONDS
-from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
+from dbx_edge.runtime.cohort.settings import Settings
+from dbx_edge.runtime.cohort.worker import SlideWorker
 from dbx_edge.runtime.errors import BackendError, DbxError
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.slides import SlideFiles
@@ -99,7 +100,7 @@ class RayPool:
             request = dataclasses.replace(request, device=device)
             self._settings = dataclasses.replace(
                 settings,
-                model=settings.model and anchored(settings.model),
+                models=tuple(model and anchored(model) for model in settings.models),
                 screen=settings.screen and settings.screen.absolute(),
                 request=request,
             )

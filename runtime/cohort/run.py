@@ -11,8 +11,9 @@ from typing import Protocol
 
 from dbx_edge.runtime.cohort.jobs import Job, Outcome, shown_paths
 from dbx_edge.runtime.cohort.outlines import with_outlines
+from dbx_edge.runtime.cohort.settings import Settings
 from dbx_edge.runtime.cohort.watch import Watcher, passed_over_notice
-from dbx_edge.runtime.cohort.worker import Settings, SlideWorker
+from dbx_edge.runtime.cohort.worker import SlideWorker
 from dbx_edge.runtime.errors import InputError, OutputError, OutputFullError
 from dbx_edge.runtime.patients import Case, CaseTable, SlideRecord
 from dbx_edge.runtime.progress import Notice, Reporter, some
@@ -92,7 +93,8 @@ class Cohort:
         """Watched slides that already have a result. After an upgrade they must not hold up the new ones."""
         self._open: dict[Path, Job] = {}
         self._statuses: dict[Path, str] = {}
-        """Both by the slide's folder."""
+        self._other_statuses: dict[Path, list[str]] = {}
+        """All three by the slide's folder."""
         self._polled = self._written = -math.inf
         self._table_is_stale = True
         self._table_is_held = False
@@ -113,6 +115,11 @@ class Cohort:
     def counts(self) -> Counter[str]:
         """How many of this run's slides have each status."""
         return Counter(self._statuses.values())
+
+    @property
+    def other_counts(self) -> Counter[str]:
+        """The same for the results of the models beside the first."""
+        return Counter(status for statuses in self._other_statuses.values() for status in statuses)
 
     @property
     def tables(self) -> tuple[Path, Path]:
@@ -203,6 +210,7 @@ class Cohort:
         self._out.record(job.slide, given, record, outcome.summary)
         self._open.pop(job.folder, None)
         self._statuses[job.folder] = outcome.status
+        self._other_statuses[job.folder] = [own.status for _, own in outcome.others]
         self._table_is_stale = True
 
     def _look_for_slides(self) -> None:

@@ -8,6 +8,7 @@ from dbx_edge.runtime.results.file_names import (
     EMBEDDINGS,
     HEATMAP,
     INDEX,
+    MODELS,
     OUTLINE,
     PATIENTS,
     REPLACED,
@@ -18,14 +19,25 @@ from dbx_edge.runtime.results.file_names import (
     THUMBNAIL,
     TILES_TABLE,
 )
+from dbx_edge.runtime.results.file_run import FileRun, SlideFile
 from dbx_edge.runtime.results.notices import DEMONSTRATION, RESEARCH_USE, model_notices
+from dbx_edge.runtime.results.other_models import (
+    OtherResults,
+    cause_of,
+    check_names_differ,
+    failure_notice,
+    folder_of,
+    model_name,
+    replaced_folder,
+    stored_summaries,
+)
 from dbx_edge.runtime.results.outline_uses import OutlineUse
 from dbx_edge.runtime.results.output_folder import OutputFolder, check_writable
 from dbx_edge.runtime.results.patient_pages import page_name
 from dbx_edge.runtime.results.result import SlideResult, model_files, result_of
 from dbx_edge.runtime.results.result_folder import ResultFolder
 from dbx_edge.runtime.results.saved_corrections import SavedCorrections, outline_hash
-from dbx_edge.runtime.results.scoring_run import ScoringRun, SlideOptions
-from dbx_edge.runtime.results.summary import ModelSummary, Recipe, Source, Summary
+from dbx_edge.runtime.results.scoring_run import ScoringRun, SlideOptions, Task, outline_notices
+from dbx_edge.runtime.results.summary import ModelStatus, ModelSummary, Recipe, Source, Summary
 from dbx_edge.runtime.results.writers.pages import encoded
 from dbx_edge.runtime.results.writers.report import ReviewFacts, review_page

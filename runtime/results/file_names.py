@@ -10,6 +10,8 @@ REPLACED = "replaced"
 CASES = "cases.csv"
 PATIENTS = "patients"
 CORRECTIONS = "corrections"
+MODELS = "models"
+"""In a slide's folder. It has a folder for each model but the first."""
 
 SUMMARY = "summary.json"
 REPORT = "report.html"

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import shutil
 import sqlite3
 import threading
 from collections import Counter
@@ -17,9 +18,20 @@ from dbx_edge.runtime.errors import OutputError, OutputFullError
 from dbx_edge.runtime.patients import Case, CaseTable, SlideFigures, SlideRecord, work_out
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
-from dbx_edge.runtime.results.file_names import CASES, CORRECTIONS, HEATMAP, INDEX, PATIENTS, REPLACED, REPORT, TABLE
+from dbx_edge.runtime.results.file_names import (
+    CASES,
+    CORRECTIONS,
+    HEATMAP,
+    INDEX,
+    MODELS,
+    PATIENTS,
+    REPLACED,
+    REPORT,
+    SUMMARY,
+    TABLE,
+)
 from dbx_edge.runtime.results.patient_pages import PatientPages, page_name
-from dbx_edge.runtime.results.result import SlideResult, model_files
+from dbx_edge.runtime.results.result import SlideResult, write_result
 from dbx_edge.runtime.results.result_folder import (
     ResultFolder,
     explained,
@@ -116,9 +128,13 @@ class OutputFolder:
             # A kill can leave a folder with nothing but scratch files.
             is_used = (self.path / name).is_file() or any((self.path / name).glob("[!.]*"))
             folder = self.path / (tagged(name, tag) if self._is_taken(name) or is_used else name)
-            ResultFolder(folder, self.page).write(
-                result, result.measurements, result.typed_summary, self.path / REPLACED, model_files(result)
-            )
+            try:
+                write_result(result, ResultFolder(folder, self.page), self.path / REPLACED)
+            except BaseException:
+                # The scan still holds them all, and may be saved again.
+                if not (folder / SUMMARY).exists():
+                    shutil.rmtree(folder / MODELS, ignore_errors=True)
+                raise
             self.take_in(folder, result.typed_summary)
         return folder
 

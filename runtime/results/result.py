@@ -1,12 +1,13 @@
 """A scored slide as the Python API gives it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from dbx_edge.runtime.arrays import Floats
+from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.measurements import (
     Measurements,
     Roi,
@@ -17,6 +18,13 @@ from dbx_edge.runtime.measurements import (
 )
 from dbx_edge.runtime.progress import Notice
 from dbx_edge.runtime.results.file_names import EMBEDDINGS, REPLACED, SCORES, label_image
+from dbx_edge.runtime.results.other_models import (
+    OtherResults,
+    folder_of,
+    replaced_folder,
+    stored_summaries,
+    with_statuses,
+)
 from dbx_edge.runtime.results.result_folder import ResultFolder, Writer
 from dbx_edge.runtime.results.stored_scores import write_scores
 from dbx_edge.runtime.results.summary import Source, Summary
@@ -35,6 +43,8 @@ class SlideResult(ScoredSlide):
     whole: ScoredSlide | None = None
     """With an outline: the scores before it was applied."""
     embedded: Embeddings | None = None
+    models: "OtherResults[SlideResult]" = field(default_factory=OtherResults)
+    """The results of the models beside the first, by name."""
 
     @property
     def scores(self) -> ScoredSlide:
@@ -47,7 +57,8 @@ class SlideResult(ScoredSlide):
 
     @cached_property
     def typed_summary(self) -> Summary:
-        return Summary.of(self, self.measurements, self.source, self.external_id)
+        summary = Summary.of(self, self.measurements, self.source, self.external_id)
+        return with_statuses(summary, self.models.statuses)
 
     @property
     def status(self) -> str:
@@ -91,24 +102,40 @@ class SlideResult(ScoredSlide):
     def with_roi(self, roi: Path | str | None) -> "SlideResult":
         """The same scores under the outline and corrections in the file `roi`, or under none. No model runs."""
         outline = roi_for(self.scores, roi)
-        return result_of(
-            self.scores, outline, external_id=self.external_id, is_node=self.is_node, embedded=self.embedded
-        )
+        results = {}
+        failures = dict(self.models.failures)
+        for name, other in self.models.items():
+            try:
+                results[name] = other.with_roi(roi)
+            except InputError as error:
+                failures[name] = error
+        kept = {"external_id": self.external_id, "is_node": self.is_node, "embedded": self.embedded}
+        return result_of(self.scores, outline, models=OtherResults(results, failures), **kept)
 
     def save(self, folder: Path | str) -> Path | None:
         """Write the result's files into `folder`, which is made if need be. Raises `OutputError` if that fails.
 
         An earlier result there moves to a new folder in `folder/replaced`, which is returned.
+        Each other model's result goes to `folder/models/<its name>`.
         """
-        return ResultFolder(Path(folder)).write(
-            self, self.measurements, self.typed_summary, Path(folder, REPLACED), model_files(self)
-        )
+        return write_result(self, ResultFolder(Path(folder)), Path(folder, REPLACED))
+
+
+def write_result(result: SlideResult, folder: ResultFolder, keep_in: Path) -> Path | None:
+    """The other models' first, since the first model's summary says that all is there."""
+    others_kept_in = replaced_folder(folder, keep_in)
+    # They may be of another slide.
+    for name in stored_summaries(folder).keys() - result.models.keys():
+        folder_of(folder, name).set_aside(others_kept_in)
+    for name, other in result.models.items():
+        write_result(other, folder_of(folder, name), others_kept_in)
+    return folder.write(result, result.measurements, result.typed_summary, keep_in, model_files(result))
 
 
 def result_of(scores: ScoredSlide, roi: Roi | None, **more: Any) -> SlideResult:
     """`more` has further fields of the result."""
     slide = outlined(scores, roi)
-    own = {field.name: getattr(slide, field.name) for field in fields(ScoredSlide)}
+    own = {part.name: getattr(slide, part.name) for part in fields(ScoredSlide)}
     return SlideResult(**own | more, roi=roi, whole=scores if roi else None)
 
 

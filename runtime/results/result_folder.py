@@ -131,6 +131,7 @@ class ResultFolder:
         if measured.roi:
             writers[OUTLINE] = partial(write_outline, slide, measured, summary)
         writers |= {REPORT: partial(write_report, slide, measured, summary, self.cohort_page), **more}
+        writers = {name: write for name, write in writers.items() if name not in staying}
         release_freed_memory(len(slide.grid))
         with explained(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -196,7 +197,7 @@ def explained(folder: Path) -> Iterator[None]:
 
 
 def vacant_name(folder: Path, name: str, suffix: str = "") -> Path:
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     names = (folder / f"{tagged(name, str(number))}{suffix}" for number in itertools.count(1))
     return next(path for path in names if not os.path.lexists(path))
 

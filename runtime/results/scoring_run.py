@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from dbx_edge.runtime.arrays import Indices, Pixels
 from dbx_edge.runtime.kinds import Answers
-from dbx_edge.runtime.measurements import Roi, audit_weights
+from dbx_edge.runtime.measurements import audit_weights, read_roi
+from dbx_edge.runtime.progress import Notice
 from dbx_edge.runtime.results.result import SlideResult, result_of
 from dbx_edge.runtime.scoring import (
     Arrival,
@@ -37,11 +39,23 @@ class SlideOptions:
     """Whether the tiles outside an outline are scored too, so that it can be enlarged later."""
 
 
+@dataclass(frozen=True)
+class Task:
+    """What one model is to do with a slide."""
+
+    models: LoadedModels
+    roi: Path | None
+    options: SlideOptions
+    is_essential: bool
+    """Whether the slide fails if it does. Otherwise the other models go on."""
+
+
 class ScoringRun:
-    def __init__(
-        self, name: str, grid: TileGrid, roi: Roi | None, models: LoadedModels, started: float, options: SlideOptions
-    ) -> None:
-        """`started` is by `time.perf_counter`."""
+    def __init__(self, name: str, grid: TileGrid, task: Task, origin_px: tuple[int, int], started: float) -> None:
+        """`origin_px` is where the slide's scanned area starts, and `started` is by `time.perf_counter`."""
+        models = task.models
+        options = task.options
+        roi = None if task.roi is None else read_roi(task.roi, name, grid, origin_px, models.manifest)
         self.name = name
         self.roi = roi
         self.models = models
@@ -75,6 +89,11 @@ class ScoringRun:
         scores = self.collector.slide(self.name, ran.provenance, arrival)
         scores = replace(scores, audit=audit, timing=Timing(time.perf_counter() - self._started, clock.seconds))
         return result_of(scores, self.roi, external_id=self._options.external_id, embedded=self.collector.embeddings)
+
+
+def outline_notices(runs: Iterable[ScoringRun]) -> list[Notice]:
+    """Each once, though several models read the outline."""
+    return list(dict.fromkeys(notice for run in runs if run.roi for notice in run.roi.notices))
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,13 @@ class ModelSummary(_Part):
     date: str | None = None
 
 
+class ModelStatus(_Part):
+    """What became of a model beside the first."""
+
+    status: Literal["complete", "partial", "failed"]
+    cause: str | None = None
+
+
 class ScreenSummary(_Part):
     model: ModelSummary
     precision: str
@@ -220,6 +227,7 @@ class Summary(_Part):
     corrections: CorrectionSummary | None = None
     is_node: bool = False
     model: ModelSummary
+    models: dict[str, ModelStatus] = {}
     screen: ScreenSummary | None = None
     audit: AuditSummary | None = None
     device: str

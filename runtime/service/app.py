@@ -85,6 +85,7 @@ def health(scans: Scans) -> Health:
             "time": timestamp(),
             "version": version("dbx-edge"),
             "model": analyzer.manifest,
+            "other_models": [own.manifest for own in analyzer.models.values()][1:],
             "student": analyzer.screen and analyzer.screen.manifest,
             "classes": analyzer.classes,
             **{name: getattr(ran.path, name) for name in ("device", "backend", "precision")},

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import BackendError, NotFiniteError, OutputError, ScanTimeoutError
-from dbx_edge.runtime.results import OutputFolder, ResultFolder, SlideResult
+from dbx_edge.runtime.results import MODELS, OutputFolder, ResultFolder, SlideResult, failure_notice
 from dbx_edge.runtime.service.events import EventLog
 from dbx_edge.runtime.service.limits import ServiceLimits
 from dbx_edge.runtime.service.metrics import Metrics
@@ -40,6 +41,7 @@ class HostedScan:
         self._classes = analyzer.classes
         self.state: State = "open"
         self.summary: dict[str, Any] | None = None
+        self._other_summaries: dict[str, dict[str, Any]] = {}
         self.backlog = {"incomplete": 0, "waiting": 0, "scored": 0}
         self.events = EventLog(out.path, {"scan": self.id, "reference": asked.reference})
         self._asked = asked
@@ -91,13 +93,26 @@ class HostedScan:
                     self._save(scan.close())
             return self.summary or {}
 
+    def summary_of(self, model: str) -> dict[str, Any]:
+        """For a model beside the first."""
+        if self.summary is None and self.has_ended:
+            raise self.refusal()
+        if self.summary is None:
+            raise RefusalError(409, "scan-open", "This scan has no results yet. Finish it first.")
+        status = self.summary["models"].get(model)
+        if status is None:
+            names = ", ".join(self.summary["models"]) or "none"
+            raise RefusalError(404, "no-such-model", f"There is no such model. Those beside the first are: {names}.")
+        if status["status"] == "failed":
+            raise RefusalError(409, "model-failed", failure_notice(model, status["cause"]))
+        return self._other_summaries[model]
+
     def cancel(self, how: State = "cancelled", cause: str = "The host asked for that.") -> None:
         with self._changing:
             scan = self._scan
             if scan is None:
                 return
-            if isinstance(scan.failure, BackendError) and not isinstance(scan.failure, NotFiniteError):
-                self.device_fault = str(scan.failure)
+            self._note_device_fault(scan.failure)
             scan.cancel()
             if how == "failed":
                 with contextlib.suppress(OutputError):
@@ -153,13 +168,24 @@ class HostedScan:
                 raise self.refusal()
             self._tell_backlog(self._scan)
             folder = self._out.add_scan(result, self.id[:8])
-            summary = (ResultFolder(folder).read() or result.typed_summary).model_dump()
-            self.summary = summary | {"folder": folder.name}
+            for name, other in result.models.items():
+                self._other_summaries[name] = self._saved_summary(folder / MODELS / name, other)
+            for failure in result.models.failures.values():
+                self._note_device_fault(failure)
+            self.summary = self._saved_summary(folder, result)
             # A spreadsheet may be holding the table. The next scan writes it again.
             with contextlib.suppress(OutputError):
                 self._out.write_tables()
             self._end("finished", result.status, {"summary": self.summary})
         self._told = self._told[:0].copy()
+
+    def _saved_summary(self, folder: Path, result: SlideResult) -> dict[str, Any]:
+        summary = ResultFolder(folder).read() or result.typed_summary
+        return summary.model_dump() | {"folder": folder.relative_to(self._out.path).as_posix()}
+
+    def _note_device_fault(self, failure: BaseException | None) -> None:
+        if isinstance(failure, BackendError) and not isinstance(failure, NotFiniteError):
+            self.device_fault = str(failure)
 
     def _end(self, state: State, outcome: str, fields: dict[str, Any]) -> None:
         self.state = state

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
 
-from dbx_edge.runtime.results import HEATMAP, PATIENTS, REPORT, THUMBNAIL, encoded, page_name
+from dbx_edge.runtime.results import HEATMAP, MODELS, PATIENTS, REPORT, THUMBNAIL, ResultFolder, encoded, page_name
 from dbx_edge.runtime.service import closeups
 from dbx_edge.runtime.service.edits import Edit
 from dbx_edge.runtime.service.refusal import RefusalError
@@ -65,6 +65,12 @@ def page_routes(reviews: Reviews) -> APIRouter:
         with reviews.editing:
             review = under_review(folder)
             return JSONResponse({"undo": review.edit(asked).model_dump(), "page": review.page().decode()})
+
+    @router.get(f"/{{folder}}/{MODELS}/{{model}}/{{name}}")
+    def other_models_file(folder: str, model: str, name: str) -> Response:
+        summary = ResultFolder(out.path / folder).read() if out.holds(folder) else None
+        is_ours = name in _STORED and summary is not None and model in summary.models
+        return stored(out.path / folder / MODELS / model / name, _STORED.get(name, ""), is_ours)
 
     @router.get("/{folder}/{name}")
     def result_file(folder: str, name: str) -> Response:

@@ -12,6 +12,7 @@ from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import (
     OUTLINE,
     REPLACED,
+    OtherResults,
     OutputFolder,
     Recipe,
     ResultFolder,
@@ -141,6 +142,8 @@ class Review:
 
     def _measured(self, roi: Roi | None) -> SlideResult:
         source = self._source.model_copy(update={"recipe": str(self._recipe)})
+        stored = self._stored
+        others: OtherResults[SlideResult] = OtherResults(stored=stored.models)
         return result_of(
-            self._scores, roi, source=source, is_node=self._recipe.is_node, external_id=self._stored.reference
+            self._scores, roi, source=source, is_node=self._recipe.is_node, external_id=stored.reference, models=others
         )

@@ -82,6 +82,11 @@ def scan_routes(scans: Scans) -> APIRouter:
         """Score what is left, save the result, and return its summary. Asking again returns the same."""
         return JSONResponse(scans[id].finish())
 
+    @router.get("/{id}/models/{name}", response_model=Finished)
+    def get_other_result(id: str, name: str) -> Response:
+        """The summary that a model beside the first gave for a finished scan. The first one's `models` names them."""
+        return JSONResponse(scans[id].summary_of(name))
+
     @router.delete("/{id}", response_model=ScanStatus)
     def cancel_scan(id: str) -> object:
         """End a scan with no result."""

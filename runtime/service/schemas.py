@@ -51,6 +51,7 @@ class Health(BaseModel):
     time: str
     version: str
     model: ModelSummary
+    other_models: list[ModelSummary]
     student: ModelSummary | None
     classes: list[str]
     device: str

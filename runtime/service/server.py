@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from dbx_edge.runtime.cohort import Settings
+from dbx_edge.runtime.cohort import Settings, loading_notices
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Reporter, timestamp
-from dbx_edge.runtime.results import ModelSummary, OutputFolder, model_notices
+from dbx_edge.runtime.results import ModelSummary, OutputFolder
 from dbx_edge.runtime.service.limits import ServiceLimits
 from dbx_edge.runtime.system import extras
 
@@ -41,7 +41,7 @@ def serve(
         _listen(port) as listener,
         settings.load(reporter) as analyzer,
     ):
-        for notice in model_notices(analyzer.manifest, analyzer.provenance, analyzer.screen):
+        for notice in loading_notices(analyzer):
             reporter.note(notice)
         folder.write_tables()
         scans = Scans(analyzer, folder, limits)
@@ -50,11 +50,17 @@ def serve(
         class Server(uvicorn.Server):
             async def startup(self, sockets: list[socket.socket] | None = None) -> None:
                 await super().startup(sockets)
-                model = ModelSummary.model_validate(analyzer.manifest).model_dump()
+                manifests = (own.manifest for own in analyzer.models.values())
+                model, *others = (ModelSummary.model_validate(manifest).model_dump() for manifest in manifests)
                 page = f"{url}{pages_path(token)}/"
-                on_ready(
-                    {"event": "ready", "time": timestamp(), "url": url, "token": token, "page": page, "model": model}
-                )
+                ready: dict[str, object] = {
+                    "event": "ready",
+                    "time": timestamp(),
+                    "url": url,
+                    "token": token,
+                    "page": page,
+                }
+                on_ready(ready | {"model": model, "other_models": others})
 
             async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
                 scans.stop()

@@ -5,7 +5,7 @@ from dbx_edge.runtime.slides.brightfield import check_brightfield
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.components import Place, label, places, places_of, tiles_by_number
 from dbx_edge.runtime.slides.contract import GLASS, PHANTOM_MARK, Slide
-from dbx_edge.runtime.slides.cutter import TileCutter, fingerprint
+from dbx_edge.runtime.slides.cutter import GridCutter, TileCutter, fingerprint
 from dbx_edge.runtime.slides.examination import TILES_AT_ONCE, Tile, examine, outside_tile
 from dbx_edge.runtime.slides.files import (
     MASK_SUFFIX,
@@ -19,12 +19,22 @@ from dbx_edge.runtime.slides.files import (
     scene_name,
 )
 from dbx_edge.runtime.slides.grid import TileGrid, grown
+from dbx_edge.runtime.slides.joint_reading import JointReading, Taker
 from dbx_edge.runtime.slides.margins import Windows, kept_part, mirrored_margin, without_margin
 from dbx_edge.runtime.slides.network import BLOCKS, DENSITY, SIDE_PX, Block, Stain, features
 from dbx_edge.runtime.slides.pieces import number_pieces, tissue_links
 from dbx_edge.runtime.slides.readers.opening import open_slide
 from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize
-from dbx_edge.runtime.slides.scale import COARSEST, PLAUSIBLE_MPP, check_mpp, is_believable, pixel_size, scan_grid
+from dbx_edge.runtime.slides.scale import (
+    COARSEST,
+    PLAUSIBLE_MPP,
+    check_mpp,
+    is_believable,
+    pixel_size,
+    scan_grid,
+    slide_grid,
+)
 from dbx_edge.runtime.slides.section import WHOLE_TILE, section_shares
+from dbx_edge.runtime.slides.shared_reads import SharedReads
 from dbx_edge.runtime.slides.stain import Hues, is_another_stain, knows_other_stains, seems_swapped
 from dbx_edge.runtime.slides.tissue import SIDES, TileState, classify_tile, runs_up_to

@@ -31,6 +31,10 @@ class Slide(Protocol):
         """Level-0 pixels to a pixel of each level, in rising order."""
 
     @property
+    def stored_tiles_px(self) -> tuple[tuple[int, int] | None, ...]:
+        """For each level, the width and height of the pieces that are decoded whole, if they are known."""
+
+    @property
     def stated_mpp(self) -> tuple[float, float] | None:
         """The file's own µm per level-0 pixel in x and y, plausible or not."""
 

@@ -14,8 +14,9 @@ from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
 from dbx_edge.runtime.slides import tissue
 from dbx_edge.runtime.slides.clock import StageClock
-from dbx_edge.runtime.slides.contract import GLASS
+from dbx_edge.runtime.slides.contract import GLASS, Slide
 from dbx_edge.runtime.slides.examination import COARSE_PX, Tile, examine, filled_out, outside_tile
+from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.margins import Windows, mirrored_margin, without_margin
 from dbx_edge.runtime.slides.readers.opening import open_slide
 from dbx_edge.runtime.slides.resizing import resize
@@ -39,23 +40,20 @@ def _thirds(span: slice, margin_px: int, tile_px: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges) if start < stop]
 
 
-class TileCutter:
-    """An open slide and its grid. Any number of threads may cut tiles."""
+class GridCutter:
+    """Cuts one model's tiles from an open slide. Any number of threads may."""
 
-    def __init__(
-        self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False, scene: int | None = None
-    ) -> None:
+    def __init__(self, slide: Slide, grid: TileGrid, tiling: Tiling, clock: StageClock) -> None:
+        self.slide = slide
+        self.grid = grid
+        self.clock = clock
         self._tiling = tiling
-        self.clock = StageClock()
-        self.slide = open_slide(path, scene)
-        try:
-            self.grid = slide_grid(self.slide, path.name, tiling, mpp, override_mpp)
-        except BaseException:
-            self.slide.close()
-            raise
-        self._level = self._coarsest_level(without_margin(tiling).size_px)
+        self.own_tiling = without_margin(tiling)
+        self.margin_px = Windows(grid, tiling).margin_px
+        """Across and down, at level 0."""
+        self._level = self._coarsest_level(self.own_tiling.size_px)
         self._coarse_level = self._coarsest_level(COARSE_PX)
-        self._holes = Holes(self.slide, self.grid)
+        self._holes = Holes(slide, grid)
 
     def read_at(self, origin_px: tuple[int, int]) -> Pixels:
         """The tile at this level-0 position, with its margin, at the graphs' input size. It may lie off the grid."""
@@ -74,12 +72,24 @@ class TileCutter:
 
     def cut_several(self, indices: Sequence[int]) -> list[Tile]:
         """The same for a few, which is faster. They come back in their order."""
+        return [self.with_margin(tile) for tile in self.cut_without_margins(indices)]
+
+    def cut_without_margins(self, indices: Sequence[int]) -> list[Tile]:
         with self.clock.timing("decoding"):
             read = {index: self._pixels_or_tile(index) for index in indices}
         whole = [(index, own) for index, own in read.items() if not isinstance(own, Tile)]
         tiles = {index: own for index, own in read.items() if isinstance(own, Tile)}
-        tiles |= {tile.index: tile for tile in examine(self.grid, whole, self._tiling, self.clock)}
-        return [self._with_margin(tiles[index]) for index in indices]
+        tiles |= {tile.index: tile for tile in examine(self.grid, whole, self.own_tiling, self.clock)}
+        return [tiles[index] for index in indices]
+
+    def with_margin(self, tile: Tile) -> Tile:
+        if not self._tiling.margin_px or tile.state is not TileState.TISSUE:
+            return tile
+        origin_px = self.grid.box(tile.index)[:2]
+        with self.clock.timing("decoding"):
+            windows, pixels = self._read_window(origin_px, self._level_at(origin_px))
+        with self.clock.timing("resizing"):
+            return tile.in_window(windows.model_input(origin_px, pixels))
 
     def cut_outside(self, index: int) -> Tile:
         """For a tile that is not to be scored. If it cannot be read, nothing is lost."""
@@ -90,25 +100,10 @@ class TileCutter:
             return outside_tile(index, _BARE_GLASS if hole.all() else self._view(origin_px, 0))
         return outside_tile(index, self._view(origin_px, level))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.slide.close()
-
     def _level_at(self, origin_px: tuple[int, int]) -> int:
         hole = self._holes.at(origin_px)
         level = self._stored_level(origin_px, self._level)
         return 0 if hole is not None and self._holes.witness(origin_px, hole, level) is Witness.NOTHING else level
-
-    def _with_margin(self, tile: Tile) -> Tile:
-        if not self._tiling.margin_px or tile.state is not TileState.TISSUE:
-            return tile
-        origin_px = self.grid.box(tile.index)[:2]
-        with self.clock.timing("decoding"):
-            windows, pixels = self._read_window(origin_px, self._level_at(origin_px))
-        with self.clock.timing("resizing"):
-            return tile.in_window(windows.model_input(origin_px, pixels))
 
     def _read_window(self, origin_px: tuple[int, int], level: int) -> tuple[Windows, Pixels]:
         """The part that lies on the slide. Level 0 serves where only the coarser level has a gap."""
@@ -190,3 +185,24 @@ class TileCutter:
         width, height = self.grid.tile_px
         factor = self.slide.downsamples[level]
         return round(width / factor), round(height / factor)
+
+
+class TileCutter(GridCutter):
+    """The same for a file, which it opens and closes."""
+
+    def __init__(
+        self, path: Path, tiling: Tiling, mpp: float | None = None, override_mpp: bool = False, scene: int | None = None
+    ) -> None:
+        slide = open_slide(path, scene)
+        try:
+            grid = slide_grid(slide, path.name, tiling, mpp, override_mpp)
+        except BaseException:
+            slide.close()
+            raise
+        super().__init__(slide, grid, tiling, StageClock())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.slide.close()

@@ -1,101 +1,31 @@
-"""A slide that is scored while its strips arrive.
-
-push ─▶ assembler ─▶ complete tiles ─▶ readers: resize, find tissue ─▶ tissue tiles ─▶ scorer ─▶ callback
-"""
+"""A slide that is scored while its strips arrive, by one model or several."""
 
 import contextlib
+import dataclasses
 import operator
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
-from dbx_edge.runtime.kinds import Answers
-from dbx_edge.runtime.results import ScoringRun, SlideResult
-from dbx_edge.runtime.scoring import Arrival
-from dbx_edge.runtime.slides import (
-    TILES_AT_ONCE,
-    StageClock,
-    Tile,
-    TileState,
-    Windows,
-    examine,
-    outside_tile,
-    runs_up_to,
-)
-from dbx_edge.runtime.stream.assembler import Assembled, Assembler
-from dbx_edge.runtime.stream.backlog import Backlog
-from dbx_edge.runtime.stream.held_tiles import HeldTiles
-from dbx_edge.runtime.stream.live_scores import LiveScores
+from dbx_edge.runtime.results import OtherResults, ScoringRun, SlideResult
+from dbx_edge.runtime.slides import StageClock
+from dbx_edge.runtime.stream.callbacks import Callbacks, LeftOutTile, TileScores
+from dbx_edge.runtime.stream.feed import Feed
+from dbx_edge.runtime.stream.lane import Lane
+from dbx_edge.runtime.stream.limits import ScanLimits
 
 _LATTICE_PX = 32
 
 
 @dataclass(frozen=True)
-class ScanLimits:
-    backlog_mb: float = 256
-    """Memory for complete tiles that wait to be scored."""
-    spool: Path | str | None = None
-    """A folder for the tiles beyond that, so that `push` never waits."""
-    timeout_s: float | None = 60
-    """Without a spool, how long `push` waits for room. None waits for as long as it takes."""
-    incomplete_mb: float = 2048
-    """Memory for tiles that still lack pixels."""
-    rescan_mb: float | None = None
-    """Memory for the latest complete tiles, so that a rescan may cover only a part of one. None is a quarter of
-    `backlog_mb`."""
-    audit_mb: float | None = None
-    """Memory for the scored tiles that the audit may ask for again. With a spool, the others are kept there. None is
-    three quarters of `backlog_mb`."""
-    spool_backlog: bool = True
-    """False keeps the spool for the audit alone, so that `push` waits when the backlog is full."""
-
-    def __post_init__(self) -> None:
-        if not (
-            self.backlog_mb > 0
-            and self.incomplete_mb > 0
-            and (self.audit_mb or 0) >= 0
-            and (self.rescan_mb or 0) >= 0
-            and 0 <= (self.timeout_s or 0) <= 1e6
-        ):
-            raise InputError(
-                f"{self} will not do: backlog_mb and incomplete_mb must be above 0, other memory not below, "
-                f"and the timeout None or 0 to 1e6."
-            )
-
-
-@dataclass(frozen=True)
-class TileScores:
-    """One batch of scored tiles."""
-
-    boxes_px: NDArray[np.int64]
-    """Each tile's x, y, width and height."""
-    probabilities: Floats
-    """[tiles,classes], in the order of `Analyzer.classes`."""
-    cellularity: Floats | None
-    """In percent. None if the model's classes have none."""
-
-
-@dataclass(frozen=True)
-class LeftOutTile:
-    """A tile that has all its pixels, and will not be scored."""
-
-    box_px: tuple[int, int, int, int]
-    """Its x, y, width and height."""
-    state: str
-    """`blurred`, `other_stain`, `ink`, `glass` or `outside`."""
-
-
-@dataclass(frozen=True)
 class ScanBacklog:
-    """Counts of tiles."""
+    """Counts of tiles. Those that are scored are the first model's, and the others are of all the models together."""
 
     incomplete: int
     """Those that have some of their pixels."""
@@ -111,52 +41,31 @@ class Scan:
 
     def __init__(
         self,
-        run: ScoringRun,
+        runs: Mapping[str, ScoringRun],
+        refusals: Mapping[str, Exception],
         readers: int,
         limits: ScanLimits,
         on_scores: Callable[[TileScores], object] | None,
         on_left_out: Callable[[LeftOutTile], object] | None,
     ) -> None:
-        self._run = run
-        self._collector = run.collector
-        self._grid = run.collector.grid
-        self._tiling = run.models.manifest.tiling
+        """`runs` are by their models' names. The callbacks are the first one's, and the scan fails only with it."""
+        (name, run), *others = runs.items()
+        self._first = Feed(name, run, Callbacks(run.collector, on_scores, on_left_out), limits)
+        self._feeds = [self._first, *(Feed(name, run, Callbacks(run.collector), limits) for name, run in others)]
+        self._refusals = refusals
         self._timeout_s = limits.timeout_s
-        self._on_scores = on_scores
-        self._live = LiveScores(self._grid)
-        self._told_percents = np.zeros(len(self._grid), np.float32)
-        self._on_left_out = on_left_out
-        self._is_untold = np.zeros(len(self._grid), bool)
-        self._calling = threading.Lock()
-        rescan_mb = limits.backlog_mb / 4 if limits.rescan_mb is None else limits.rescan_mb
-        self._windows = Windows(self._grid, self._tiling)
-        self._assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6, self._windows.margin_px)
-        self._tickets = np.arange(len(self._grid)) - len(self._grid)
-        """A backlog holds tickets: a tile's index, plus the grid's length for each time that it was scanned before.
-        These are each tile's latest, and an earlier one is dropped."""
-        side = self._tiling.input_px
-        spool = None if limits.spool is None else Path(limits.spool)
-        # Two backlogs, so that glass is dropped and tissue shrunk before either waits for the model.
-        overflow = spool if limits.spool_backlog else None
-        self._complete = Backlog(self._assembler.shape, limits.backlog_mb * 1e6 / 2, overflow)
-        self._tissue = Backlog((side, side, 3), limits.backlog_mb * 1e6 / 2, overflow)
-        self._held = None
-        if run.first_pass:
-            audit_mb = limits.backlog_mb * 3 / 4 if limits.audit_mb is None else limits.audit_mb
-            self._held = HeldTiles(run.first_pass.ledger.keys, (side, side, 3), audit_mb * 1e6, spool)
-            run.first_pass.expect_at_most(self._held.capacity)
-        self._assembling = threading.Lock()
-        self._counting = threading.Lock()
-        self._examining = threading.Lock()
-        self._waiting = 0
         self._clock = StageClock()
+        alike: dict[str, list[Feed]] = {}
+        for feed in self._feeds:
+            alike.setdefault(feed.tiling.model_dump_json(), []).append(feed)
+        self._lanes = [Lane(feeds, limits, self._clock, self._fail) for feeds in alike.values()]
+        self._assembling = threading.Lock()
         self._closing = False
         self._stained = np.zeros(2, np.int64)
         """Of a sample of the pushed pixels: in all, and on the slide."""
-        self._failure: BaseException | None = None
         self._result: SlideResult | None = None
-        self._readers = [self._thread("dbx-scan-reader", self._read) for _ in range(readers)]
-        self._scoring = self._thread("dbx-scan-scorer", self._score)
+        for lane in self._lanes:
+            lane.start(readers)
 
     def push(self, strip: Pixels, x: int, y: int, *, replace: bool = False) -> None:
         """Add uint8 RGB pixels [H,W,3] whose top left corner is at (x, y), in pixels of the scan.
@@ -173,7 +82,7 @@ class Scan:
         except TypeError as error:
             raise InputError(f"A strip's position must be whole pixels, not ({x!r}, {y!r}). Round it.") from error
         self._check_not_in_callback()
-        if not self._complete.wait_for_room(self._timeout_s):
+        if not self._wait_for_room():
             raise ScanTimeoutError(
                 f"The backlog stayed full for {self._timeout_s:g} s, so the strip at ({x}, {y}) was not taken. "
                 "Push it again, or give ScanLimits a spool folder."
@@ -182,19 +91,25 @@ class Scan:
             self._raise_failure()
             if self._closing:
                 raise ScanError("This scan is closed. Start another with Analyzer.scan.")
-            self._assembler.check(strip, x, y, replace)
-            self._enqueue(self._assembler.add(strip, x, y, replace))
-            self._stained += _count_stained(strip, x, y, self._grid.slide_px)
+            lanes = [lane for lane in self._lanes if not lane.has_failed]
+            for lane in lanes:
+                lane.assembler.check(strip, x, y, replace)
+            for lane in lanes:
+                lane.add(strip, x, y, replace)
+            self._raise_failure()
+            self._stained += _count_stained(strip, x, y, self._first.collector.grid.slide_px)
 
     @property
     def backlog(self) -> ScanBacklog:
-        spooled = self._complete.on_disk + self._tissue.on_disk
-        return ScanBacklog(self._assembler.incomplete, self._waiting, spooled, self._collector.answered)
+        incomplete = sum(lane.assembler.incomplete for lane in self._lanes if not lane.has_failed)
+        waiting = sum(feed.waiting for feed in self._feeds)
+        spooled = sum(lane.complete.on_disk for lane in self._lanes) + sum(feed.tissue.on_disk for feed in self._feeds)
+        return ScanBacklog(incomplete, waiting, spooled, self._first.collector.answered)
 
     @property
     def failure(self) -> BaseException | None:
         """What has stopped the scan, if anything has. A strip that was only refused has not."""
-        return self._failure
+        return self._first.failure
 
     @property
     def result(self) -> SlideResult:
@@ -212,7 +127,7 @@ class Scan:
                 try:
                     self._result = self._finish()
                 except BaseException as error:
-                    self._fail(error)
+                    self._fail(self._feeds, error)
                     raise
                 finally:
                     self._wind_down()
@@ -221,7 +136,7 @@ class Scan:
     def cancel(self) -> None:
         """Stop soon, and drop what waits. It returns at once, and does nothing to a finished scan."""
         if self._result is None:
-            self._fail(ScanCancelledError("The scan was cancelled, so it has no result."))
+            self._fail(self._feeds, ScanCancelledError("The scan was cancelled, so it has no result."))
 
     def __enter__(self) -> Self:
         return self
@@ -233,175 +148,55 @@ class Scan:
         with contextlib.suppress(ScanCancelledError if kind is None else Exception):
             self.close()
 
+    def _wait_for_room(self) -> bool:
+        if self._timeout_s is None:
+            return all(lane.complete.wait_for_room() for lane in self._lanes)
+        deadline = time.monotonic() + self._timeout_s
+        return all(lane.complete.wait_for_room(max(0, deadline - time.monotonic())) for lane in self._lanes)
+
     def _finish(self) -> SlideResult:
-        padded = []
-        cut_short = []
-        unreplaced = []
-        for index, pixels, missing in self._assembler.take_incomplete():
-            if pixels is None:
-                unreplaced.append(index)
-                continue
-            if missing.any():
-                padded.append(index)
-                if runs_up_to(self._assembler.tile_in(pixels), missing):
-                    cut_short.append(index)
-            self._enqueue([Assembled(index, pixels)])
-        self._complete.end()
-        for reader in self._readers:
-            reader.join()
-        self._tissue.end()
-        self._scoring.join()
+        for lane in self._lanes:
+            lane.end()
+        for lane in self._lanes:
+            lane.wait()
+        first, *others = ((lane, feed) for lane in self._lanes for feed in lane.feeds)
+        result = self._conclude(*first)
+        results = {}
+        failures = dict(self._refusals)
+        for lane, feed in others:
+            try:
+                results[feed.name] = self._conclude(lane, feed)
+            except Exception as error:  # noqa: BLE001 - the pixels cannot be had again, so the other results must stay
+                failures[feed.name] = error
         self._raise_failure()
-        self._collector.add_unscanned(~self._assembler.finished)
-        scored = self._collector.scored
-        arrival = Arrival(
-            padded=tuple(sorted(index for index in padded if scored[index])),
-            cut_short=tuple(sorted(filter(self._collector.has_tissue, cut_short))),
-            unreplaced=tuple(sorted(unreplaced)),
-            overhang=float(1 - self._stained[1] / self._stained[0]) if self._stained[0] else 0,
-        )
-        return self._run.conclude(self._again, arrival, self._clock)
+        return dataclasses.replace(result, models=OtherResults(results, failures)) if others or failures else result
+
+    def _conclude(self, lane: Lane, feed: Feed) -> SlideResult:
+        feed.raise_failure()
+        feed.collector.add_unscanned(~lane.assembler.finished)
+        overhang = float(1 - self._stained[1] / self._stained[0]) if self._stained[0] else 0
+        return feed.run.conclude(feed.again, lane.arrival(feed, overhang), self._clock)
 
     def _wind_down(self) -> None:
-        for backlog in (self._complete, self._tissue):
-            backlog.discard()
-        for thread in (*self._readers, self._scoring):
-            thread.join()
-        if self._held:
-            self._held.discard()
+        for lane in self._lanes:
+            lane.discard()
+        for lane in self._lanes:
+            lane.wait()
+        for feed in self._feeds:
+            feed.discard()
 
-    def _enqueue(self, tiles: Iterable[Assembled]) -> None:
-        for index, window, is_new_margin in tiles:
-            self._count(1)
-            try:
-                with self._examining:
-                    self._tickets[index] += len(self._grid)
-                    self._is_untold[index] |= not is_new_margin
-                self._complete.put(int(self._tickets[index]), window)
-            except BaseException as error:
-                # The tile is lost, so no result could be whole.
-                self._fail(error)
-                raise
-
-    def _read(self) -> None:
-        # What a reader holds is outside the backlog, so it stays small beside it.
-        at_once = min(TILES_AT_ONCE, 1 + self._complete.capacity // 16)
-        while self._complete.wait_for_tile():
-            taken = list(islice(iter(self._complete.take, None), at_once))
-            tiles = [(ticket % len(self._grid), self._assembler.tile_in(window)) for ticket, window in taken]
-            wanted = [tile for tile in tiles if self._collector.wants(tile[0])]
-            examined = iter(examine(self._grid, wanted, self._tiling, self._clock))
-            for (ticket, window), (index, pixels) in zip(taken, tiles, strict=True):
-                tile = next(examined) if self._collector.wants(index) else outside_tile(index, pixels)
-                self._pass_on(ticket, self._with_margin(tile, window))
-
-    def _with_margin(self, tile: Tile, window: Pixels) -> Tile:
-        if not self._tiling.margin_px or tile.state is not TileState.TISSUE:
-            return tile
-        origin_px = self._grid.box(tile.index)[:2]
-        with self._clock.timing("resizing"):
-            return tile.in_window(self._windows.model_input(origin_px, window[self._windows.on_slide(origin_px)]))
-
-    def _pass_on(self, ticket: int, tile: Tile) -> None:
-        with self._examining:
-            is_latest = self._tickets[tile.index] == ticket
-            is_news = is_latest and self._is_untold[tile.index]
-            if is_latest:
-                self._collector.add_tile(tile)
-                self._is_untold[tile.index] = False
-        if is_news:
-            self._tell_if_left_out(tile)
-        if is_latest and tile.state is TileState.TISSUE:
-            self._tissue.wait_for_room()
-            self._tissue.put(ticket, tile.pixels)
-        else:
-            self._count(-1)
-
-    def _tell_if_left_out(self, tile: Tile) -> None:
-        """A tile beside the outline may be scored for its neighbours' sake. It is still outside."""
-        if tile.state is not TileState.TISSUE:
-            self._live.add_left_out(tile.index)
-        state = tile.state if self._collector.is_outlined(tile.index) else TileState.OUTSIDE
-        if state is not TileState.TISSUE and self._on_left_out is not None:
-            with self._calling:
-                self._on_left_out(LeftOutTile(self._grid.box(tile.index), state.word))
-
-    def _score(self) -> None:
-        # Each burst ends when the backlog is empty, so no tile waits for a batch to fill.
-        while self._tissue.wait_for_tile():
-            self._run.score(self._ready_tiles(), self._deliver)
-        if self._failure is None:
-            self._tell_scores((), has_ended=True)
-
-    def _ready_tiles(self) -> Iterator[tuple[int, Pixels]]:
-        while (taken := self._tissue.take()) is not None:
-            ticket, pixels = taken
-            index = ticket % len(self._grid)
-            if self._tickets[index] == ticket:
-                if self._held:
-                    self._held.put(index, pixels)
-                yield index, pixels
-            else:
-                self._count(-1)
-
-    def _again(self, indices: Sequence[int]) -> Generator[tuple[int, Pixels], None, None]:
-        for tile in self._held.tiles(indices) if self._held else ():
-            self._raise_failure()
-            yield tile
-
-    def _deliver(self, indices: Sequence[int], answers: Answers) -> None:
-        self._raise_failure()
-        self._collector.add_answers(indices, answers)
-        self._count(-len(indices))
-        if self._on_scores is not None:
-            self._live.add_scored(indices, self._collector.kinds.is_provisional(answers))
-            self._tell_scores(indices)
-
-    def _tell_scores(self, new: Sequence[int], has_ended: bool = False) -> None:
-        """The new tiles, and the earlier ones whose neighbours have settled them at another score."""
-        if self._on_scores is None:
-            return
-        candidates = dict.fromkeys([*new, *self._live.take_settled(has_ended).tolist()])
-        indices = np.array([index for index in candidates if self._collector.is_outlined(index)], np.int64)
-        answers = self._collector.answers(indices)
-        is_news = np.isin(indices, new)
-        if answers.cellularity is not None:
-            is_news |= answers.cellularity != self._told_percents[indices]
-            self._told_percents[indices] = answers.cellularity
-        if is_news.any():
-            news = answers.rows(is_news)
-            with self._calling:
-                self._on_scores(TileScores(self._grid.boxes(indices[is_news]), news.probabilities, news.cellularity))
-
-    def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
-        def run() -> None:
-            try:
-                work()
-            except BaseException as error:  # noqa: BLE001 - it is raised again, in the caller's thread
-                self._fail(error)
-
-        # A daemon, so that a scan which was never closed cannot keep its process alive.
-        thread = threading.Thread(target=run, name=name, daemon=True)
-        thread.start()
-        return thread
-
-    def _fail(self, error: BaseException) -> None:
-        with self._counting:
-            self._failure = self._failure or error
-            self._waiting = 0
-        for backlog in (self._complete, self._tissue):
-            backlog.discard()
-
-    def _count(self, change: int) -> None:
-        with self._counting:
-            self._waiting = 0 if self._failure else self._waiting + change
+    def _fail(self, feeds: Sequence[Feed], error: BaseException) -> None:
+        for feed in self._feeds if self._first in feeds else feeds:
+            feed.fail(error)
+        for lane in self._lanes:
+            if lane.has_failed:
+                lane.discard()
 
     def _raise_failure(self) -> None:
-        if self._failure is not None:
-            raise self._failure
+        self._first.raise_failure()
 
     def _check_not_in_callback(self) -> None:
-        if threading.current_thread() in (self._scoring, *self._readers):
+        if any(threading.current_thread() in lane.threads for lane in self._lanes):
             raise ScanError(
                 "A scan's callback may cancel it, but not push to it or close it: it would wait for itself."
             )

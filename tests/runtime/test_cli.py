@@ -20,11 +20,6 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-def test_a_second_model_is_refused_and_not_passed_over(slide, tmp_path):
-    done = invoke(main, slide, "--model", "cells", "--model", "other", "-o", tmp_path / "out")
-    assert (done.exit_code, "one run takes one model" in done.stderr) == (2, True)
-
-
 def test_it_says_which_path_it_took_and_writes_its_files(calibrated, slide, tmp_path):
     done = invoke(main, slide, "--model", calibrated, "-o", tmp_path)
     assert done.exit_code == 0

@@ -161,14 +161,14 @@ def test_a_disk_that_fills_leaves_no_result_that_looks_complete(failing, scored,
 
 
 def test_a_slide_that_changes_while_it_is_scored_has_no_result(scored, slides, monkeypatch):
-    analyze = Analyzer.analyze
+    do_tasks = Analyzer.do_tasks
 
-    def append_meanwhile(analyzer, path, **options):
+    def append_meanwhile(*arguments):
         with (slides / "s1.tif").open("ab") as file:
             file.write(b"\0")
-        return analyze(analyzer, path, **options)
+        return do_tasks(*arguments)
 
-    monkeypatch.setattr(Analyzer, "analyze", append_meanwhile)
+    monkeypatch.setattr(Analyzer, "do_tasks", append_meanwhile)
     assert scored(exit_code=1) == ["s0.tif", "s2.tif"]
 
 
@@ -176,7 +176,7 @@ def test_a_broken_device_ends_the_run_with_an_error_event_and_a_table(slides, ex
     def broken(*_, **__):
         raise BackendError("the card fell off the bus")
 
-    monkeypatch.setattr(Analyzer, "analyze", broken)
+    monkeypatch.setattr(Analyzer, "do_tasks", broken)
     done = invoke(main, slides, "--model", exported, "-o", tmp_path / "out", "--events")
     assert done.exit_code == 1
     assert (

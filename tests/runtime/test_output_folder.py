@@ -87,7 +87,7 @@ def test_a_folder_that_takes_nothing_stops_the_run_before_the_next_slide_is_scor
     code, after, run, slides, monkeypatch
 ):
     scored = []
-    analyze = Analyzer.analyze
+    do_tasks = Analyzer.do_tasks
     write = Path.write_bytes
 
     def refuse(path, data):
@@ -95,7 +95,7 @@ def test_a_folder_that_takes_nothing_stops_the_run_before_the_next_slide_is_scor
             raise OSError(code, os.strerror(code))
         return write(path, data)
 
-    monkeypatch.setattr(Analyzer, "analyze", lambda *given, **named: scored.append(1) or analyze(*given, **named))
+    monkeypatch.setattr(Analyzer, "do_tasks", lambda *given: scored.append(1) or do_tasks(*given))
     monkeypatch.setattr(Path, "write_bytes", refuse)
     done = run(slides)
     assert (done.exit_code, len(scored), os.strerror(code) in done.stderr) == (1, after, True)

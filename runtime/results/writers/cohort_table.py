@@ -69,6 +69,7 @@ def _model_columns(summary: Summary) -> Row:
         "precision": summary.precision,
         "gate": summary.gate.verdict,
     }
+    row |= {f"status_{name}": other.status for name, other in summary.models.items()}
     screen = summary.screen
     if screen:
         row["student"] = screen.model.name
@@ -140,7 +141,7 @@ def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
 
     columns = ["slide", "status", *_FIGURES, *starting("fraction_"), *_LATER, "separate_foci", "roi"]
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
-    columns += starting("area_mm2_")
+    columns += starting("area_mm2_", "status_")
     columns += ["path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW, "finding", "places_to_check"]
     return [*columns, "bed_is_uncertain", *_WITH_DOUBT]
 

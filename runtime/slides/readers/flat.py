@@ -21,6 +21,7 @@ _SAMPLED_PX = 1000
 
 class FlatImage:
     downsamples = (1.0,)
+    stored_tiles_px = (None,)
     objective_power = None
     is_phantom = False
     bounds_origin_px = (0, 0)

@@ -138,19 +138,24 @@ class LevelledSlide:
         self._scales = scales
         self.size_px = levels[0].size_px
         self.downsamples = tuple((x + y) / 2 for x, y in scales)
+        self.stored_tiles_px = tuple(level.tiles.tile_px for level in levels)
         self.stated_mpp = stated_mpp
 
     def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Pixels:
-        return self._levels[level].read(self._box(origin_px, level, size_px))
+        return self.read_box(level, self.box(origin_px, level, size_px))
+
+    def read_box(self, level: int, box: Box) -> Pixels:
+        return self._levels[level].read(box)
 
     def unstored(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Mask | None:
         held = self._levels[level]
-        return held.unstored(self._box(origin_px, level, size_px)) if held.has_gaps else None
+        return held.unstored(self.box(origin_px, level, size_px)) if held.has_gaps else None
 
     def close(self) -> None:
         for level in self._levels:
             level.close()
 
-    def _box(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Box:
+    def box(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Box:
+        """A region in the level's own pixels."""
         across, down = self._scales[level]
         return round(origin_px[0] / across), round(origin_px[1] / down), *size_px

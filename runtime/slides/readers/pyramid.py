@@ -34,6 +34,7 @@ class PyramidSlide:
         self.size_px = handle.dimensions
         self.level_sizes_px = handle.level_dimensions
         self.downsamples = handle.level_downsamples
+        self.stored_tiles_px = tuple(_tile_px(handle, level) for level in range(handle.level_count))
         self.objective_power = _number(handle, openslide.PROPERTY_NAME_OBJECTIVE_POWER)
         self.is_phantom = PHANTOM_MARK in handle.properties.get(openslide.PROPERTY_NAME_COMMENT, "")
         left, top = _number(handle, openslide.PROPERTY_NAME_BOUNDS_X), _number(handle, openslide.PROPERTY_NAME_BOUNDS_Y)
@@ -95,6 +96,11 @@ def _check_opens_safely(path: Path, _stamp: object) -> None:
     # 1 is an ordinary exception, which opening the slide will explain.
     if ended.returncode not in (0, 1):
         raise SlideError(f"{path.name} is malformed: it crashes OpenSlide. Export it from the scanner again.")
+
+
+def _tile_px(handle: openslide.OpenSlide, level: int) -> tuple[int, int] | None:
+    width, height = (_number(handle, f"openslide.level[{level}].tile-{side}") for side in ("width", "height"))
+    return (int(width), int(height)) if width and height else None
 
 
 def _number(handle: openslide.OpenSlide, name: str) -> float | None:

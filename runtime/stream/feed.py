@@ -1,0 +1,94 @@
+"""One model's part of a scan: the tissue that waits for it, and the thread that scores that."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+
+from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.kinds import Answers
+from dbx_edge.runtime.results import ScoringRun
+from dbx_edge.runtime.slides import Tile, TileState
+from dbx_edge.runtime.stream.backlog import Backlog
+from dbx_edge.runtime.stream.callbacks import Callbacks
+from dbx_edge.runtime.stream.held_tiles import HeldTiles
+from dbx_edge.runtime.stream.limits import ScanLimits
+from dbx_edge.runtime.stream.tickets import Tickets
+
+
+class Feed:
+    def __init__(self, name: str, run: ScoringRun, callbacks: Callbacks, limits: ScanLimits) -> None:
+        self.name = name
+        self.run = run
+        self.collector = run.collector
+        self.tiling = run.models.manifest.tiling
+        self.failure: BaseException | None = None
+        self.waiting = 0
+        """Complete tiles that are neither scored nor left out yet."""
+        self._callbacks = callbacks
+        self._counting = threading.Lock()
+        shape = (self.tiling.input_px, self.tiling.input_px, 3)
+        spool = None if limits.spool is None else Path(limits.spool)
+        self.tissue = Backlog(shape, limits.backlog_mb * 1e6 / 2, spool if limits.spool_backlog else None)
+        self._held = None
+        if run.first_pass:
+            audit_mb = limits.backlog_mb * 3 / 4 if limits.audit_mb is None else limits.audit_mb
+            self._held = HeldTiles(run.first_pass.ledger.keys, shape, audit_mb * 1e6, spool)
+            run.first_pass.expect_at_most(self._held.capacity)
+
+    def count(self, change: int) -> None:
+        with self._counting:
+            self.waiting = 0 if self.failure else self.waiting + change
+
+    def take(self, ticket: int, tile: Tile, is_news: bool) -> None:
+        """A tile that the collector has. It waits for room."""
+        if is_news:
+            self._callbacks.examined(tile)
+        if tile.state is TileState.TISSUE:
+            self.tissue.wait_for_room()
+            self.tissue.put(ticket, tile.pixels)
+        else:
+            self.count(-1)
+
+    def score(self, tickets: Tickets) -> None:
+        """Until the backlog ends. Each burst ends when it is empty, so no tile waits for a batch to fill."""
+        while self.tissue.wait_for_tile():
+            self.run.score(self._ready_tiles(tickets), self._deliver)
+        if self.failure is None:
+            self._callbacks.ended()
+
+    def again(self, indices: Sequence[int]) -> Generator[tuple[int, Pixels], None, None]:
+        for tile in self._held.tiles(indices) if self._held else ():
+            self.raise_failure()
+            yield tile
+
+    def fail(self, error: BaseException) -> None:
+        with self._counting:
+            self.failure = self.failure or error
+            self.waiting = 0
+        self.tissue.discard()
+
+    def raise_failure(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+
+    def discard(self) -> None:
+        """Once its thread has ended."""
+        if self._held:
+            self._held.discard()
+
+    def _ready_tiles(self, tickets: Tickets) -> Iterator[tuple[int, Pixels]]:
+        while (taken := self.tissue.take()) is not None:
+            ticket, pixels = taken
+            index = tickets.tile_of(ticket)
+            if tickets.is_latest(ticket):
+                if self._held:
+                    self._held.put(index, pixels)
+                yield index, pixels
+            else:
+                self.count(-1)
+
+    def _deliver(self, indices: Sequence[int], answers: Answers) -> None:
+        self.raise_failure()
+        self.collector.add_answers(indices, answers)
+        self.count(-len(indices))
+        self._callbacks.scored(indices, answers)
