@@ -20,10 +20,10 @@ __all__ = ["SourceImage", "dicom_writers"]
 def dicom_writers(
     source: SourceImage, slide: ScoredSlide, measured: Measurements, summary: Summary
 ) -> dict[str, Callable[[Path], None]]:
-    writers = {DICOM_REPORT: partial(write_report, source, measured, summary)}
+    writers = {DICOM_REPORT: partial(write_report, source, slide, measured, summary)}
     if slide.cellularity is not None:
         writers[DICOM_MAP] = partial(write_map, source, slide, summary)
     # An object of annotations cannot be empty.
     if slide.cells is not None and len(slide.cells):
-        writers[DICOM_CELLS] = partial(write_cells, source, slide.cells, slide.kinds.cell_classes, summary)
+        writers[DICOM_CELLS] = partial(write_cells, source, slide.cells, slide.kinds, summary)
     return dict(writers)

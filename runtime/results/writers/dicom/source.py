@@ -10,6 +10,7 @@ import highdicom as hd
 import numpy as np
 import pydicom
 from numpy.typing import ArrayLike, NDArray
+from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.valuerep import DA, TM
 
@@ -30,14 +31,16 @@ class SourceImage:
     """The level of a DICOM slide that has its full resolution."""
 
     def __init__(self, slide: SlideFiles) -> None:
-        self._name, levels = slide.name, [data for file in slide.members if (data := _level(file))]
+        self._name = slide.name
+        levels = [data for data in map(_level, slide.members) if data]
         if not levels:
             raise SlideError(
                 f"{slide.name} is not a DICOM slide, so DICOM results would have no study or image to refer to. "
                 "Convert it to DICOM first, or leave out --dicom."
             )
         self.data = max(levels, key=lambda data: data.TotalPixelMatrixColumns)
-        if lacking := [keyword for keyword in _NEEDED if not self.data.get(keyword)]:
+        lacking = [keyword for keyword in _NEEDED if not self.data.get(keyword)]
+        if lacking:
             raise SlideError(
                 f"{slide.name} lacks {' and '.join(lacking)}, so DICOM results cannot be placed on it. "
                 "Export it again with all its attributes, or leave out --dicom."
@@ -61,6 +64,19 @@ class SourceImage:
         """The standard wants one even for a flat map. A usual section's stands in if the slide gives none."""
         measures = self.data.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
         return float(measures.get("SliceThickness") or 0.004)
+
+    def subject(self) -> hd.sr.SubjectContext | None:
+        """The specimen that a report is about. None if the slide names none, or several."""
+        specimens = self.data.get("SpecimenDescriptionSequence") or []
+        if len(specimens) != 1 or not specimens[0].get("SpecimenUID"):
+            return None
+        # Slim needs both identifiers, and de-identifying tools often empty them.
+        specimen = hd.sr.SubjectContextSpecimen(
+            uid=specimens[0].SpecimenUID,
+            identifier=specimens[0].get("SpecimenIdentifier") or "Unknown",
+            container_identifier=self.data.get("ContainerIdentifier") or "Unknown",
+        )
+        return hd.sr.SubjectContext(codes.DCM.Specimen, specimen)
 
     def on_slide_mm(self, xy_px: ArrayLike) -> NDArray[np.float64]:
         """Level-0 positions [N,2], with (0, 0) at the first pixel's corner, in the frame of reference [N,3]."""
