@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from dbx_edge.calibration.lowering.layer_editor import LayerEditor, save_edited
-from dbx_edge.calibration.lowering.layers import Layer, constant, find_layers, quantisable_nodes
+from dbx_edge.calibration.lowering.layers import Layer, as_stored, constant, find_layers, quantisable_nodes
 from dbx_edge.calibration.lowering.quantiser import QuantisedLayer, QuantisedNode
 
 
@@ -76,7 +76,7 @@ def _scale_afterwards(editor: LayerEditor, convolution: ir.Node, weights: Quanti
     scales = weights.scale / np.float32(step)
     common_scale = float(max(editor.float_type(np.median(scales)), np.finfo(editor.float_type).tiny))
     bias = weights.correction + sum(constant(own_bias) for own_bias in convolution.inputs[2:] if own_bias is not None)
-    levels = editor.add_constant(weights.weight.reshape(constant(convolution.inputs[1]).shape))
+    levels = editor.add_constant(as_stored(convolution, weights.weight))
     scale = editor.add_scalar(common_scale)
     zero_point = editor.add_constant(np.zeros((), np.int8))
     convolution.replace_input_with(1, editor.add_node("DequantizeLinear", levels, scale, zero_point))

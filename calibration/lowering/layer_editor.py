@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from dbx_edge.calibration.graphs.onnx_files import save_graph
-from dbx_edge.calibration.lowering.layers import Layer, constant
+from dbx_edge.calibration.lowering.layers import Layer, as_stored, constant, output_axis
 from dbx_edge.calibration.lowering.quantiser import QuantisedLayer
 from dbx_edge.runtime.arrays import Floats
 
@@ -71,16 +71,11 @@ class LayerEditor:
                 self._correct_product(node.outputs[0], weights.correction)
 
     def _replace_weight(self, node: ir.Node, levels: NDArray[np.int8], scale: Floats) -> None:
-        if self.layer.is_convolution:
-            levels = levels.reshape(constant(node.inputs[1]).shape)
-            output_axis = 0
-        else:
-            levels = np.ascontiguousarray(levels[..., 0].T)
-            output_axis = 1
         # TensorRT refuses a scale that has rounded to 0.
         scale = np.maximum(scale, np.finfo(self.float_type).smallest_subnormal)
-        parts: list[NDArray[Any]] = [levels, scale, np.zeros(len(scale), np.int8)]
-        node.replace_input_with(1, self.add_node("DequantizeLinear", *map(self.add_constant, parts), axis=output_axis))
+        parts: list[NDArray[Any]] = [as_stored(node, levels), scale, np.zeros(len(scale), np.int8)]
+        weight = self.add_node("DequantizeLinear", *map(self.add_constant, parts), axis=output_axis(node))
+        node.replace_input_with(1, weight)
 
     def _correct_convolution(self, node: ir.Node, correction: Floats) -> None:
         node.resize_inputs(3)

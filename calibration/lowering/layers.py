@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from dbx_edge.calibration.lowering.activations import watch
 from dbx_edge.runtime.arrays import Floats, Tiles
@@ -14,6 +15,7 @@ from dbx_edge.runtime.progress import Reporter
 
 _KEPT_ROWS = 512
 _MIN_CHANNELS = 16
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Layer:
 
     @property
     def is_convolution(self) -> bool:
-        return self.nodes[0].op_type == "Conv"
+        return self.nodes[0].op_type in _CONVOLUTIONS
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,32 @@ def constant(value: ir.Value | None) -> Floats:
 
 def weight_of(node: ir.Node) -> Floats:
     """A node's weights as [outputs,channels,taps]. A linear layer has one tap."""
-    weight = constant(node.inputs[1])
-    return weight.reshape(*weight.shape[:2], -1) if node.op_type == "Conv" else weight.T[..., None]
+    weight = np.moveaxis(constant(node.inputs[1]), output_axis(node), 0)
+    return weight.reshape(*weight.shape[:2], -1)
+
+
+def as_stored(node: ir.Node, levels: NDArray[np.int8]) -> NDArray[np.int8]:
+    """The reverse of `weight_of`, for the same weights in INT8."""
+    stored = np.moveaxis(levels, 0, output_axis(node))
+    return np.ascontiguousarray(stored.reshape(constant(node.inputs[1]).shape))
+
+
+def output_axis(node: ir.Node) -> int:
+    """Of its weights."""
+    return 0 if node.op_type == "Conv" else 1
 
 
 def quantisable_nodes(graph: ir.Graph) -> list[ir.Node]:
     """Left in float: the convolution that reads pixels, depthwise ones, attention products and the heads."""
-    return [node for node in graph if node.op_type in ("MatMul", "Conv") and _is_quantisable(node)]
+    return [node for node in graph if node.op_type in ("MatMul", *_CONVOLUTIONS) and _is_quantisable(node)]
 
 
 def find_layers(graph: ir.Graph) -> list[Layer]:
-    readers: dict[tuple[ir.Value, str], list[ir.Node]] = {}
+    readers: dict[tuple[ir.Value, bool], list[ir.Node]] = {}
     for node in quantisable_nodes(graph):
         source = node.inputs[0]
         if source is not None:
-            readers.setdefault((source, node.op_type), []).append(node)
+            readers.setdefault((source, node.op_type in _CONVOLUTIONS), []).append(node)
     return [Layer(source, tuple(nodes)) for (source, _), nodes in readers.items()]
 
 
@@ -110,9 +123,10 @@ class _Observer:
 
 
 def positions(node: ir.Node) -> int:
-    """How many output positions a node has for one tile. The batch, being symbolic, counts as one."""
-    shape = list(node.outputs[0].shape or [])
-    sizes = shape[2:] if node.op_type == "Conv" else shape[:-1]
+    """How many times a node applies all its weights to one tile. The batch, being symbolic, counts as one."""
+    value = node.inputs[0] if node.op_type == "ConvTranspose" else node.outputs[0]
+    shape = list(value.shape or []) if value is not None else []
+    sizes = shape[2:] if node.op_type in _CONVOLUTIONS else shape[:-1]
     return int(np.prod([size for size in sizes if isinstance(size, int)]))
 
 
@@ -121,17 +135,29 @@ def _is_quantisable(node: ir.Node) -> bool:
     if weight is None or weight.const_value is None or positions(node) == 1:
         return False
     shape = weight.const_value.shape.numpy()
-    if node.op_type == "MatMul":
-        return len(shape) == 2 and shape[0] >= _MIN_CHANNELS
-    return len(shape) == 4 and shape[1] >= _MIN_CHANNELS and node.attributes.get_int("group", 1) == 1
+    if len(shape) != (2 if node.op_type == "MatMul" else 4) or node.attributes.get_int("group", 1) != 1:
+        return False
+    return shape[1 - output_axis(node)] >= _MIN_CHANNELS
 
 
 def _windows(node: ir.Node, image: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """What some of a convolution's outputs read, as [count,channels,taps]. Beyond the image that is 0."""
     kernel = constant(node.inputs[1]).shape[2:]
-    top, left, bottom, right = node.attributes.get_ints("pads", (0, 0, 0, 0))
-    down, across = node.attributes.get_ints("dilations", (1, 1))
-    padded = np.pad(image, ((0, 0), (top, bottom), (left, right)))
-    span = ((kernel[0] - 1) * down + 1, (kernel[1] - 1) * across + 1)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, span, axis=(1, 2))[..., ::down, ::across]
-    y, x = (rng.integers(size, size=count) for size in windows.shape[1:3])
-    return np.moveaxis(windows[:, y, x], 0, 1).reshape(count, len(image), -1)
+    pads = node.attributes.get_ints("pads", (0, 0))
+    dilations = node.attributes.get_ints("dilations", (1, 1))
+    strides = node.attributes.get_ints("strides", (1, 1))
+    places = []
+    are_read = []
+    for side, size, pad, dilation, stride in zip(image.shape[1:], kernel, pads, dilations, strides, strict=False):
+        taps = np.arange(size) * dilation - pad
+        if node.op_type == "Conv":
+            place = rng.integers(max(1, side + 2 * pad - (size - 1) * dilation), size=(count, 1)) + taps
+            is_whole = np.ones_like(place, bool)
+        else:
+            # Each output of a transposed convolution is reached by only some of the taps.
+            place, remainder = np.divmod(rng.integers(side * stride, size=(count, 1)) - taps, stride)
+            is_whole = remainder == 0
+        places.append(place.clip(0, side - 1))
+        are_read.append(is_whole & (place >= 0) & (place < side))
+    windows = image[:, places[0][:, :, None], places[1][:, None]] * (are_read[0][:, :, None] & are_read[1][:, None])
+    return np.asarray(np.moveaxis(windows, 0, 1).reshape(count, len(image), -1))

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from dbx_edge.calibration.graphs.flops import count_flops
 from dbx_edge.calibration.lowering.card_graph import write_card_int8
 from dbx_edge.calibration.lowering.int8_graph import quantise_graph, write_int8
 from dbx_edge.runtime.execution.parity import centred_error
@@ -13,12 +14,15 @@ from dbx_edge.runtime.progress import SILENT
 GRAPH = """
 <ir_version: 10, opset_import: ["": 20]>
 branching (uint8[N,8,8,3] tiles)
-    => (FLOAT[N,4,8,8] map, FLOAT[N] value, FLOAT[N,8,8,5] tokens, FLOAT[N,8,8,5] shifted_tokens) {
+    => (FLOAT[N,4,8,8] map, FLOAT[N] value, FLOAT[N,8,8,5] tokens, FLOAT[N,8,8,5] shifted_tokens,
+        FLOAT[N,6,16,16] larger) {
     pixels = Cast<to = TYPE_NUMBER>(tiles)
     images = Transpose<perm = [0, 3, 1, 2]>(pixels)
     [stem] sums = Conv(images, stem_weight)
     features = Relu(sums)
     [convolution] map = Conv<pads = [1, 1, 1, 1]>(features, map_weight, map_bias)
+    pooled = MaxPool<kernel_shape = [1, 1]>(features)
+    [transposed] larger = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>(pooled, larger_weight)
     axes = Constant<value_ints = [1, 2, 3]>()
     value = ReduceMax<keepdims = 0>(map, axes)
     rows = Transpose<perm = [0, 2, 3, 1]>(features)
@@ -30,6 +34,7 @@ WEIGHT_SHAPES = {
     "stem_weight": (16, 3, 1, 1),
     "map_weight": (4, 16, 3, 3),
     "map_bias": (4,),
+    "larger_weight": (16, 6, 4, 4),
     "token_weight": (16, 5),
     "token_bias": (5,),
 }
@@ -61,7 +66,7 @@ def test_outputs_of_any_rank_keep_their_names_their_order_and_their_values(hardw
     save_branching_graph(fp16, np.float16)
     tiles = np.random.default_rng(1).integers(256, size=(32, 8, 8, 3), dtype=np.uint8)
     quantised = quantise_graph(fp32, tiles, SILENT)
-    assert quantised.for_cards.keys() == {"convolution", "product"}
+    assert quantised.for_cards.keys() == {"convolution", "transposed", "product"}
     if hardware == "card":
         write_card_int8(fp32, fp16, quantised.for_cards, (), int8)
     else:
@@ -73,3 +78,9 @@ def test_outputs_of_any_rank_keep_their_names_their_order_and_their_values(hardw
     assert list(lowered) == list(reference)
     for name in reference:
         assert 1e-3 < centred_error(lowered[name], reference[name]) < 0.1, name
+
+
+def test_the_work_of_each_kind_of_layer_is_counted(tmp_path):
+    save_branching_graph(tmp_path / "fp32.onnx", np.float32)
+    weights = sum(np.prod(shape) for name, shape in WEIGHT_SHAPES.items() if name.endswith("weight"))
+    assert count_flops(tmp_path / "fp32.onnx") == 2 * 8 * 8 * weights

@@ -1,5 +1,6 @@
 """The ONNX Runtime backend on the CPU."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -32,6 +33,12 @@ def session_options(threads: int | None = None) -> Any:
     return options
 
 
+@functools.cache
+def _processor_name() -> str:
+    """cpuinfo starts a process for it, which takes a second."""
+    return str(cpuinfo.get_cpu_info().get("brand_raw", "unknown processor"))
+
+
 class OnnxRuntimeBackend:
     kernel_batches = ()
 
@@ -47,7 +54,7 @@ class OnnxRuntimeBackend:
             }
         except ORT_ERRORS as error:
             raise BackendError(f"ONNX Runtime cannot load the graphs: {error}. Try --backend openvino.") from error
-        self.hardware: str = cpuinfo.get_cpu_info().get("brand_raw", "unknown processor")
+        self.hardware = _processor_name()
         self.versions = {"onnxruntime": str(ort.__version__)}
         self._run_options = ort.RunOptions()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="dbx-onnxruntime")
