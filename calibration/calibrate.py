@@ -6,6 +6,8 @@ from pathlib import Path
 from dbx_edge.calibration.gating.advice import explain
 from dbx_edge.calibration.gating.gate_run import GateRun
 from dbx_edge.calibration.graphs.bundle_edit import BundleEditor, editing, variant_in
+from dbx_edge.calibration.lowering.card_graph import write_card_int8
+from dbx_edge.calibration.lowering.own_ranges import layers_for_cards
 from dbx_edge.calibration.lowering.search import search_int8, write_for_cards
 from dbx_edge.calibration.lowering.widening import widen_fp16
 from dbx_edge.calibration.tiles.sample import Sample
@@ -34,7 +36,7 @@ def calibrate(
     backends: Sequence[BackendName] = (),
     reporter: Reporter = SILENT,
 ) -> list[GateRecord]:
-    """Gate this processor's paths at these precisions, making INT8 anew if it is among them.
+    """Gate this processor's paths at these precisions, making INT8 anew unless the model brought its own.
 
     `backends` defaults to all that are installed. Returns this run's records, stored or not.
     """
@@ -50,7 +52,9 @@ def calibrate(
         run = GateRun(editor.bundle, sample, reporter)
         records = [run.gate_files(path, editor.bundle.graph_files(path.variant)) for path in floats]
         editor.commit({}, records)
-        if integers:
+        if integers and editor.bundle.manifest.has_own_int8:
+            records += _gate_own_int8(editor, run, integers)
+        elif integers:
             records += _renew_int8(editor, run, integers, _float_ms(run, records))
         return records
 
@@ -58,6 +62,25 @@ def calibrate(
 def _float_ms(run: GateRun, records: Sequence[GateRecord]) -> float:
     usable = [r.ms_per_tile for r in records if r.path.precision == "bf16" and r.verdict != "failed"]
     return min([run.reference_ms, *usable])
+
+
+def _gate_own_int8(editor: BundleEditor, run: GateRun, paths: Sequence[ExecutionPath]) -> list[GateRecord]:
+    bundle = editor.bundle
+    manifest = bundle.manifest
+    variants = dict(manifest.variants)
+    if "fp16" in variants and not bundle.variant("int8").card_graphs:
+        scratch = editor.scratch("int8-card")
+        fp16 = bundle.graph_files("fp16")
+        for graph, fp32 in bundle.graph_files("fp32").items():
+            write_card_int8(fp32, fp16[graph], layers_for_cards(fp32), (), scratch / fp32.name)
+        for_cards = _adopted(editor, scratch, fp16, "fp16")
+        cards = {"card_graphs": for_cards.graphs, "card_weights": for_cards.weights}
+        variants["int8"] = variants["int8"].model_copy(update=cards)
+    records = [run.gate_files(path, bundle.graph_files("int8")) for path in paths]
+    editor.commit({"variants": variants}, records)
+    if all(record.verdict == "failed" for record in records):
+        run.reporter.note(explain(run, records[0]))
+    return records
 
 
 def _renew_int8(

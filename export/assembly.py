@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dbx_edge.calibration.graphs.bundle_edit import variant_in, write_manifest
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.arrays import Tiles
-from dbx_edge.runtime.bundle import BUNDLE_FORMAT, Bundle, ExecutionPath, Graph, Manifest, Tiling
+from dbx_edge.runtime.bundle import BUNDLE_FORMAT, Bundle, ExecutionPath, Graph, Manifest, Tiling, VariantName
 from dbx_edge.runtime.errors import ModelError
 from dbx_edge.runtime.execution import centred_errors, open_backend, run_graphs
 from dbx_edge.runtime.kinds import Kinds
@@ -39,7 +39,8 @@ def assemble(
 ) -> Bundle:
     """`facts` are the manifest's fields about the model. `probes` has the tiles, and what `original` made of them."""
     np.savez_compressed(folder / _PROBES_FILE, allow_pickle=False, **probes)
-    variants = {name: variant_in(folder, name, [graph.name for graph in graphs]) for name in ("fp32", "fp16")}
+    written = (name for name in get_args(VariantName) if (folder / name).is_dir())
+    variants = {name: variant_in(folder, name, [graph.name for graph in graphs]) for name in written}
     parts = {"format": BUNDLE_FORMAT, "graphs": graphs, "probes": _PROBES_FILE, "variants": variants}
     bundle = write_manifest(folder, Manifest.model_validate({**parts, **facts}))
     kinds = Kinds(bundle.manifest)

@@ -110,7 +110,8 @@ def make_bundle(
                 from dbx_edge.export.foreign.new_bundle import write_bundle as write_foreign
 
                 write_foreign(model, folder, reporter)
-            gate_on_phantoms(folder, gated, reporter)
+            own: tuple[Precision, ...] = ("int8",) if Bundle.open(folder).manifest.has_own_int8 else ()
+            gate_on_phantoms(folder, (*gated, *own), reporter)
 
 
 def gate_on_phantoms(folder: Path, precisions: Collection[Precision], reporter: Reporter) -> None:

@@ -10,6 +10,7 @@ from dbx_edge.runtime.system import command_line
 
 _LAYERS = 5
 _TRAIN_FOR_IT = "Fine-tune the model with quantisation-aware training, and give dbx-export its ONNX with Q/DQ nodes."
+_LET_US_CALIBRATE = "Give dbx-export the float model, so that dbx-calibrate can leave the harmful layers in float."
 _SMOOTH_THE_HEADS = "Train the heads with label smoothing and a fitted temperature, so that small errors count less."
 
 
@@ -48,7 +49,9 @@ def _remedies(run: GateRun, failed: GateRecord, was_calibrated: bool) -> list[st
         more = command_line([*sample.options, "--calibration-tiles", MOST_CALIBRATION_TILES])
         remedies.append(f"The ranges may be too narrow. Calibrate on more tiles: `dbx-calibrate {bundle} {more}`")
     remedies += _odd_file(run, failed)
-    if path.variant == "int8":
+    if path.variant == "int8" and run.bundle.manifest.has_own_int8:
+        remedies.append(_LET_US_CALIBRATE)
+    elif path.variant == "int8":
         remedies.append(_TRAIN_FOR_IT if run.bundle.manifest.checkpoint is None else _SMOOTH_THE_HEADS)
     if path.device == "cpu":
         remedies.append(

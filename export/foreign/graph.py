@@ -1,111 +1,39 @@
 """Rewrites a plain ONNX model to take uint8 tiles and give named outputs, in FP32 and in FP16."""
 
+import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
-from dbx_edge.calibration.graphs.onnx_files import OPSET
 from dbx_edge.export.foreign.batch import free_batch
 from dbx_edge.export.foreign.nodes import OURS, add_constant, add_node
+from dbx_edge.export.foreign.onnx_file import values_of
 from dbx_edge.export.foreign.outputs import Reading
 from dbx_edge.runtime.bundle import TILES
-from dbx_edge.runtime.errors import ModelError
 
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+_LABEL_LENGTH = 100
 _ALWAYS_FLOAT = {"Resize": (1, 2)}
 """The inputs that an operator takes only in FP32."""
 
 
-def _load(file: Path) -> ir.Model:
-    try:
-        model = ir.load(file)
-    except (DecodeError, ValueError) as error:
-        raise ModelError(f"{file} is not an ONNX model ({error}). Check that it was copied whole.") from error
-    common.RemoveInitializersFromInputsPass()(model)
-    inputs = model.graph.inputs
-    if len(inputs) != 1 or inputs[0].dtype != _FLOAT or len(inputs[0].shape or ()) != 4:
-        raise ModelError(f"{file} must have one float32 input, [N,3,H,W] or [N,H,W,3]. Export it so.")
-    return model
+def prepare(model: ir.Model, sizes: Sequence[int], traced_batch: int | None) -> None:
+    """Give it any batch size, fold it, and leave nothing of the machine that made it.
 
-
-def external_files(file: Path) -> list[Path]:
-    tensors = (value.const_value for value in _load(file).graph.initializers.values())
-    return sorted({Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)})
-
-
-def has_channels_last(file: Path) -> bool:
-    shape = _load(file).graph.inputs[0].shape
-    return shape is not None and shape[3] == 3 and shape[1] != 3
-
-
-def last_operators(file: Path) -> dict[str, str | None]:
-    """By the name of each output, in order."""
-    producers = {str(output.name): output.producer() for output in _load(file).graph.outputs}
-    return {name: None if node is None else node.op_type for name, node in producers.items()}
-
-
-def divides_by_255(file: Path) -> bool:
-    """Whether the graph itself brings pixels from 0 to 255 down to 0 to 1."""
-    value = _load(file).graph.inputs[0]
-    while len(value.consumers()) == 1:
-        (node,) = value.consumers()
-        if node.op_type in ("Div", "Mul"):
-            tensors = (ir.convenience.get_const_tensor(own) for own in node.inputs if own is not None)
-            wanted = 255 if node.op_type == "Div" else 1 / 255
-            return any(own is not None and np.allclose(own.numpy(), wanted, rtol=1e-3) for own in tensors)
-        if node.op_type not in ("Cast", "Identity", "Transpose"):
-            break
-        value = node.outputs[0]
-    return False
-
-
-def fixed_batch(file: Path) -> int | None:
-    return _fixed_size(file, 0)
-
-
-def fixed_side(file: Path) -> int | None:
-    return _fixed_size(file, 2)
-
-
-def _fixed_size(file: Path, axis: int) -> int | None:
-    size = list(_load(file).graph.inputs[0].shape or ())[axis]
-    return size if isinstance(size, int) and size > 0 else None
-
-
-def prepared(file: Path, side_px: int, traced_batch: int | None) -> ir.Model:
-    """At our opset, with any batch size, folded, and with nothing left of the machine that made it.
-
-    `traced_batch` is a size that its inner shapes are tied to.
+    `sizes` are those of one tile's input. `traced_batch` is a size that its inner shapes are tied to.
     """
-    model = _load(file)
-    ir.external_data.load_to_model(model)
-    common.InlinePass()(model)
-    if model.opset_imports.get("", OPSET) < OPSET:
-        try:
-            model = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), OPSET))
-        except (RuntimeError, onnx.version_converter.ConvertError) as error:
-            raise ModelError(f"{file.name} cannot be raised to opset {OPSET} ({error}). Export it so.") from error
-    sizes = [side_px, side_px, 3] if has_channels_last(file) else [3, side_px, side_px]
     if traced_batch:
         _fold(model, [traced_batch, *sizes])
         free_batch(model.graph, traced_batch)
     _fold(model, ["N", *sizes])
     common.ClearMetadataAndDocStringPass()(model)
-    for value in (
-        *model.graph.inputs,
-        *model.graph.initializers.values(),
-        *(v for n in model.graph for v in n.outputs),
-    ):
+    for value in values_of(model.graph):
         value.metadata_props.clear()
     model.metadata_props.clear()
-    return model
 
 
 def _fold(model: ir.Model, input_shape: list[int | str]) -> None:
@@ -166,8 +94,20 @@ def wrap(model: ir.Model, scaling: NDArray[np.float32], readings: Sequence[Readi
     graph.sort()
     common.RemoveUnusedNodesPass()(model)
     for number, node in enumerate(graph):
-        node.name = f"{number}/{node.op_type}"
+        node.name = f"{number}/{_label(node)}"
     common.NameFixPass()(model)
+
+
+def _label(node: ir.Node) -> str:
+    """What its author would know a layer by, when the gate blames it: its module's path, or its weight's name."""
+    weight = node.inputs[1] if len(node.inputs) > 1 else None
+    if "/" in (node.name or ""):
+        label = str(node.name)
+    elif weight is not None and weight.is_initializer() and str(weight.name).endswith(".weight"):
+        label = f"{str(weight.name).removesuffix('.weight')}/{node.op_type}"
+    else:
+        label = node.op_type
+    return re.sub(r"[^\w./]", "_", label.strip("/"), flags=re.ASCII)[-_LABEL_LENGTH:]
 
 
 def _as_read(graph: ir.Graph, value: ir.Value, reading: Reading) -> ir.Value:

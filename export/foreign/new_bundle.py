@@ -2,24 +2,29 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from dbx_edge.calibration.graphs.flops import count_flops
 from dbx_edge.calibration.graphs.onnx_files import save_graph
 from dbx_edge.export.assembly import assemble, probe_tiles
 from dbx_edge.export.foreign import graph, maps
 from dbx_edge.export.foreign.batch import in_batches
+from dbx_edge.export.foreign.onnx_file import OnnxFile, copy_of
 from dbx_edge.export.foreign.outputs import Reading, read_outputs
+from dbx_edge.export.foreign.quantised import describe_own_int8, split_quantised
 from dbx_edge.export.foreign.slips import refuse_slips
 from dbx_edge.export.foreign.sources import Foreign
 from dbx_edge.export.foreign.stated import giver_of_classes, kinds_of, shown
 from dbx_edge.models.encoder_spec import licence_limit
 from dbx_edge.runtime.arrays import Floats, Tiles
-from dbx_edge.runtime.bundle import TILES, Bundle, EncoderOrigin, Fusion, Graph
+from dbx_edge.runtime.bundle import TILES, Bundle, EncoderOrigin, Fusion, Graph, Origin, OriginalOutput, VariantName
 from dbx_edge.runtime.errors import ModelError
+from dbx_edge.runtime.execution import centred_error
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.system import extras
 
@@ -36,18 +41,19 @@ def write_bundle(model: Foreign, folder: Path, reporter: Reporter) -> Bundle:
     reporter.note(f"Converting {model.name}")
     with tempfile.TemporaryDirectory() as scratch:
         images = (np.concatenate([tiles, maps.shifted(tiles)]) - scaling[0]) * scaling[1]
-        plain, answers = _original(model, images, Path(scratch))
-        originals = {name: own[: len(tiles)] for name, own in answers.items()}
-        shifted = {name: own[len(tiles) :] for name, own in answers.items()}
+        original = _original(model, images, Path(scratch))
+        originals = {name: own[: len(tiles)] for name, own in original.answers.items()}
+        shifted = {name: own[len(tiles) :] for name, own in original.answers.items()}
         kinds = kinds_of({name: own.shape[1:] for name, own in originals.items()}, model.outputs, model.classes)
         giver = giver_of_classes(list(kinds.values()))
         classes = model.tile_classes(giver.classes if giver else ())
-        operators = list(graph.last_operators(plain).values())
+        operators = list(original.plain.last_operators.values())
         readings = read_outputs(originals, shifted, operators, kinds, model.tiling)
-        parameters, ours = _write_graphs(plain, scaling, readings, tiles, folder)
-        refuse_slips(model, plain, list(zip(readings, ours, strict=True)))
+        parameters, ours = _write_graphs(original, scaling, readings, tiles, folder)
+        refuse_slips(model, original.plain, list(zip(readings, ours, strict=True)))
     expected = _expected(list(originals.values()), readings, ours)
     terms = {"licence": model.licence, "restriction": licence_limit(model.licence)}
+    how_read = tuple(OriginalOutput(position=own.position, ending=own.ending, layout=own.layout) for own in readings)
     facts = {
         "model_id": model.identity(),
         "name": model.name,
@@ -57,59 +63,105 @@ def write_bundle(model: Foreign, folder: Path, reporter: Reporter) -> Bundle:
         "fusion": Fusion(temperature=1),
         "encoders": [EncoderOrigin(graph=GRAPH, name=model.name, revision=None, parameters=parameters, **terms)],
         "checkpoint": None,
+        "origin": Origin(mean=model.mean, std=model.std, outputs=how_read, is_quantised=original.rounded is not None),
         "files": {},
     }
     outputs = tuple(reading.output for reading in readings)
     reporter.note(f"It gives {'; '.join(f'{own.name}: {own.kind} {shown(own.shape)}' for own in outputs)}.")
     if not model.tiling.margin_px and any(reading.layout for reading in readings):
         reporter.note("Without --margin-px, its maps may show the seams between tiles. 32 suits most U-Nets.")
-    flops = count_flops(folder / "fp32" / f"{GRAPH}.onnx")
+    if original.rounded:
+        _check_int8(original.rounded_answers, readings, expected, _run(_file(folder, "int8"), tiles, len(tiles)))
+        reporter.note(describe_own_int8(original.rounded))
+    flops = count_flops(_file(folder, "fp32"))
     graphs = [Graph(name=GRAPH, source=TILES, outputs=outputs, parameters=parameters, flops=flops)]
-    return assemble(folder, facts, graphs, {TILES: tiles, **expected}, "the original", reporter)
+    held_to = "the original without its rounding" if original.rounded else "the original"
+    return assemble(folder, facts, graphs, {TILES: tiles, **expected}, held_to, reporter)
 
 
-def _original(model: Foreign, images: Floats, scratch: Path) -> tuple[Path, dict[str, Floats]]:
-    """The model as plain ONNX, and its own outputs for the normalised images [N,H,W,3]."""
-    channels_first = np.ascontiguousarray(images.transpose(0, 3, 1, 2))
-    if model.kind != "onnx":
+@dataclass(frozen=True)
+class _Original:
+    plain: OnnxFile
+    """In float."""
+    answers: dict[str, Floats]
+    rounded: ir.Model | None = None
+    """With its own Q/DQ nodes, if it has any. `plain` is then the same without them."""
+    rounded_answers: Sequence[Floats] = ()
+
+
+def _original(model: Foreign, images: Floats, scratch: Path) -> _Original:
+    """The model as ONNX, and its own outputs for the normalised images [N,H,W,3]."""
+    answers = None
+    plain = model.parsed
+    if plain is None:
         from dbx_edge.export.foreign.torch_models import to_onnx
 
-        plain = scratch / "plain.onnx"
-        return plain, to_onnx(model, channels_first, plain)
-    plain = model.weights
-    fed = images if graph.has_channels_last(plain) else channels_first
-    answers = _run(plain, fed, graph.fixed_batch(plain) or 1)
-    return plain, dict(zip(graph.last_operators(plain), answers, strict=True))
+        answers = to_onnx(model, np.ascontiguousarray(images.transpose(0, 3, 1, 2)), scratch / "plain.onnx")
+        plain = OnnxFile.open(scratch / "plain.onnx")
+    quantised = split_quantised(plain)
+    answers = answers or dict(zip(plain.last_operators, _run_plain(plain, images), strict=True))
+    if quantised is None:
+        return _Original(plain, answers)
+    unrounded = OnnxFile(scratch / "unrounded" / plain.path.name, quantised.unrounded)
+    save_graph(copy_of(unrounded.model), unrounded.path)
+    unrounded_answers = dict(zip(answers, _run_plain(unrounded, images), strict=True))
+    return _Original(unrounded, unrounded_answers, quantised.rounded, list(answers.values()))
+
+
+def _run_plain(plain: OnnxFile, images: Floats) -> list[Floats]:
+    fed = images if plain.has_channels_last else np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+    return _run(plain.path, fed, plain.fixed_batch or 1)
+
+
+def _file(folder: Path, variant: VariantName) -> Path:
+    return folder / variant / f"{GRAPH}.onnx"
 
 
 def _write_graphs(
-    plain: Path, scaling: Floats, readings: Sequence[Reading], tiles: Tiles, folder: Path
+    original: _Original, scaling: Floats, readings: Sequence[Reading], tiles: Tiles, folder: Path
 ) -> tuple[int, list[Floats]]:
     """Returns the number of parameters, and FP32's outputs for the tiles.
 
     The CPU runs one tile at a time, so a graph that is tied to one batch size would fail only on a card.
     """
+    plain = original.plain
+    side = tiles.shape[1]
+    sizes = [side, side, 3] if plain.has_channels_last else [3, side, side]
 
-    def write(variant: str, traced_batch: int | None) -> int:
-        rewritten = graph.prepared(plain, tiles.shape[1], traced_batch)
-        parameters = sum(v.const_value.size for v in rewritten.graph.initializers.values() if v.const_value)
-        if variant == "fp16":
-            graph.halve(rewritten)
-        graph.wrap(rewritten, scaling, readings)
-        save_graph(rewritten, folder / variant / f"{GRAPH}.onnx")
-        return parameters
+    def write(variant: VariantName, prepared: ir.Model) -> None:
+        graph.wrap(prepared, scaling, readings)
+        save_graph(prepared, _file(folder, variant))
 
     # Many graphs only declare a batch size, and need no more than a new input.
-    for traced_batch in dict.fromkeys((None, graph.fixed_batch(plain))):
-        parameters = write("fp32", traced_batch)
+    for traced_batch in dict.fromkeys((None, plain.fixed_batch)):
+        model = plain.editable()
+        graph.prepare(model, sizes, traced_batch)
+        parameters = sum(own.const_value.size for own in model.graph.initializers.values() if own.const_value)
+        write("fp32", copy_of(model))
         try:
-            outputs = _run(folder / "fp32" / f"{GRAPH}.onnx", tiles, len(tiles))
+            outputs = _run(_file(folder, "fp32"), tiles, len(tiles))
         except ModelError as error:
             cause = error
             continue
-        write("fp16", traced_batch)
+        graph.halve(model)
+        write("fp16", model)
+        if original.rounded:
+            rounded = copy_of(original.rounded)
+            graph.prepare(rounded, sizes, traced_batch)
+            write("int8", rounded)
         return parameters, outputs
     raise ModelError(f"The model works on one batch size only. Export it with a dynamic first axis. {cause}")
+
+
+def _check_int8(
+    originals: Sequence[Floats], readings: Sequence[Reading], unrounded: Mapping[str, Floats], ours: Sequence[Floats]
+) -> None:
+    """One flipped rounding flips many more, so two runs of one graph may differ by as much as rounding does."""
+    for reading, own in zip(readings, ours, strict=True):
+        name = reading.output.name
+        given = reading.expected(originals[reading.position][: len(own)], own)
+        if not centred_error(own, given) <= 2 * centred_error(unrounded[name], given) + _BATCH_TOLERANCE:
+            raise ModelError(f"In INT8, the output {name} is not the original's. Import the float model instead.")
 
 
 def _expected(originals: list[Floats], readings: Sequence[Reading], ours: list[Floats]) -> dict[str, Floats]:

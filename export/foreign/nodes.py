@@ -1,5 +1,6 @@
 """Adds nodes and constants to a graph, which must be sorted afterwards."""
 
+import re
 from typing import Any
 
 import onnx_ir as ir
@@ -21,5 +22,9 @@ def add_constant(graph: ir.Graph, array: NDArray[Any]) -> ir.Value:
 
 
 def _free_name(graph: ir.Graph) -> str:
-    count = graph.meta["added"] = graph.meta.get("added", 0) + 1
-    return f"dbx_{count}"
+    """A copy of a graph has the names that were added to the first, but not its count."""
+    if "added" not in graph.meta:
+        names = (*graph.initializers, *(str(value.name) for node in graph for value in node.outputs))
+        graph.meta["added"] = max((int(name[4:]) for name in names if re.fullmatch(r"dbx_\d+", name)), default=0)
+    graph.meta["added"] += 1
+    return f"dbx_{graph.meta['added']}"

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
@@ -13,6 +13,10 @@ from dbx_edge.models.checkpoint import ENCODER_CONFIG, ENCODER_WEIGHTS
 from dbx_edge.runtime.bundle import PAPER_CLASSES, TileClass, Tiling
 from dbx_edge.runtime.errors import InputError, ModelError
 from dbx_edge.runtime.system import sha256
+
+# A bundle gets its engines without onnx installed.
+if TYPE_CHECKING:
+    from dbx_edge.export.foreign.onnx_file import OnnxFile
 
 TORCHSCRIPT = "torchscript_model.pt"
 Kind = Literal["onnx", "timm", "torchscript", "pt2"]
@@ -53,13 +57,11 @@ class Foreign:
     std: Triple
     licence: str
     outputs: tuple[StatedOutput, ...]
+    parsed: "OnnxFile | None"
+    """Its file, if that is ONNX."""
 
     def identity(self) -> str:
-        files = [self.weights]
-        if self.kind == "onnx":
-            from dbx_edge.export.foreign.graph import external_files
-
-            files += external_files(self.weights)
+        files = [self.weights, *(self.parsed.external_files if self.parsed else ())]
         classes = self.tile_classes(self.classes) if len(self.classes) > 1 else (self.classes, self.cellularity)
         facts = ([sha256(file) for file in files], classes, self.tiling, self.mean, self.std, *self.outputs)
         margin = str(self.tiling.margin_px or "")
@@ -85,8 +87,23 @@ def is_foreign(source: Path) -> bool:
     return (source.is_file() and source.suffix.lower() in FILE_KINDS) or (source / ENCODER_CONFIG).is_file()
 
 
+def find_weights(source: Path) -> tuple[Kind, Path]:
+    if not is_foreign(source):
+        raise InputError(f"{source} is not an ONNX, TorchScript or .pt2 file, nor a timm or WSInfer folder. Name one.")
+    return _from_folder(source)[:2] if source.is_dir() else (FILE_KINDS[source.suffix.lower()], source)
+
+
 def open_foreign(source: Path, said: InputSettings) -> Foreign:
-    kind, weights, own = _from_folder(source) if source.is_dir() else _from_file(source)
+    kind, weights = find_weights(source)
+    parsed = None
+    own = InputSettings()
+    if source.is_dir():
+        _, _, own = _from_folder(source)
+    elif kind == "onnx":
+        from dbx_edge.export.foreign.onnx_file import OnnxFile
+
+        parsed = OnnxFile.open(source)
+        own = InputSettings(input_px=parsed.fixed_side)
     outputs = tuple(map(StatedOutput.parse, said.outputs or ()))
     giver = giver_of_classes(outputs)
     listed = giver.classes if giver and giver.classes else None
@@ -127,17 +144,18 @@ def open_foreign(source: Path, said: InputSettings) -> Foreign:
     name = source.resolve().name if source.is_dir() else source.stem
     licence = settings.licence or "unknown"
     return Foreign(
-        kind, name, weights, classes, settings.cellularity, tiling, settings.mean, settings.std, licence, outputs
+        kind=kind,
+        name=name,
+        weights=weights,
+        classes=classes,
+        cellularity=settings.cellularity,
+        tiling=tiling,
+        mean=settings.mean,
+        std=settings.std,
+        licence=licence,
+        outputs=outputs,
+        parsed=parsed,
     )
-
-
-def _from_file(file: Path) -> tuple[Kind, Path, InputSettings]:
-    kind = FILE_KINDS[file.suffix.lower()]
-    if kind != "onnx":
-        return kind, file, InputSettings()
-    from dbx_edge.export.foreign.graph import fixed_side
-
-    return kind, file, InputSettings(input_px=fixed_side(file))
 
 
 def _from_folder(folder: Path) -> tuple[Kind, Path, InputSettings]:
