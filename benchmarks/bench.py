@@ -8,12 +8,16 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from dbx_edge.benchmarks.baselines.choice import check_baseline, is_imported, open_baseline
+from dbx_edge.benchmarks.baselines.comparison import compare_on_phantoms, compare_on_slide
+from dbx_edge.benchmarks.baselines.plain_loop import Offer, Way
+from dbx_edge.benchmarks.baselines.regions import open_plainly
 from dbx_edge.benchmarks.contenders.card import CardContender
 from dbx_edge.benchmarks.contenders.model import ModelContender, Setup
 from dbx_edge.benchmarks.contenders.peak import PeakContender
 from dbx_edge.benchmarks.contenders.slide import SlideContender
 from dbx_edge.benchmarks.paper_bundle import paper_bundle
-from dbx_edge.benchmarks.reports.agreement import ScreenAgreement, measure_agreement
+from dbx_edge.benchmarks.reports.agreement import BaselineAgreement, ScreenAgreement, measure_agreement
 from dbx_edge.benchmarks.reports.records import CardUse, Duel, Figures, Report
 from dbx_edge.benchmarks.timing import card_use
 from dbx_edge.benchmarks.timing.isolation import Isolated
@@ -45,6 +49,8 @@ class Plan:
     tune: bool = False
     against: Path | None = None
     """Another bundle, to time on the same slide."""
+    original: Path | None = None
+    """The file that the model was imported from, for the baseline."""
 
 
 def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
@@ -78,15 +84,25 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
             timed[_PEAK] = workers.enter_context(Isolated(PeakContender, path))
         contenders: dict[str, Round[float]] = {name: partial(worker.call, "round") for name, worker in timed.items()}
         if plan.baseline:
-            torch = workers.enter_context(Isolated(_torch_contender, bundle.folder, gpu))
-            versions["torch"] = torch.call("version")
-            contenders |= _baselines(torch, ours, plan, setup.batch_size, notes)
+            ordinal = gpu.ordinal if gpu else None
+            baseline = workers.enter_context(Isolated(open_baseline, bundle.folder, plan.original, ordinal))
+            offer: Offer = baseline.call("offer", setup.batch_size, plan.slide is not None)
+            versions |= offer.versions
+            notes += offer.notes
+            if plan.slide:
+                result: SlideResult = ours.call("result")
+                baseline.call("open_slide", plan.slide, result.grid, result.scored)
+            method = "slide_round" if plan.slide else "model_round"
+            contenders |= {way.name: partial(baseline.call, method, way) for way in offer.ways}
 
         samples = alternate(contenders, plan.rounds, reporter, "Timing the whole")
         total = Figures.of(samples.pop(_OURS), manifest.graphs, manifest.tiling, ours.peak_host_mb(), use)
         slide_patches = len(ours.call("result").scored) if plan.slide else None
         stages = ours.call("stages") if plan.slide else {}
         agreement = _agreement(bundle, plan, {_PAIR: ours, **halves}, reporter) if halves else {}
+        compared = None
+        if plan.baseline and is_imported(bundle) and not plan.screen:
+            compared = _compare_with_baseline(bundle, path, plan, ours, baseline, offer.ways[0])
 
     profile = gpu.card.profile if gpu else None
     peak_tflops = profile.peak_tflops(path.precision) if profile else max(samples.pop(_PEAK, []), default=None)
@@ -112,6 +128,7 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         slide_patches=slide_patches,
         stages=stages,
         agreement=agreement,
+        baseline_agreement=compared,
         duels=tuple(duels),
         branches=branches,
         batches=tuple(sweep),
@@ -128,14 +145,16 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
 
 def _checked_bundle(plan: Plan, reporter: Reporter) -> Bundle:
     """The bundle to time. A plan that cannot be carried out fails here, before any timing."""
-    if plan.baseline:
+    if plan.baseline and plan.model is None:
         extras.require("export")
     bundle = Bundle.open(plan.model) if plan.model else paper_bundle(plan.request, reporter)
     if plan.baseline:
-        bundle.checkpoint_folder()
+        check_baseline(bundle, plan.original)
     if plan.slide:
         with TileCutter(plan.slide, bundle.manifest.tiling, plan.mpp):
             reporter.note(f"Each round scores all of {plan.slide.name}.")
+    if plan.slide and plan.baseline:
+        open_plainly(plan.slide).close()
     return bundle
 
 
@@ -178,6 +197,16 @@ def _agreement(
     return found
 
 
+def _compare_with_baseline(
+    bundle: Bundle, path: ExecutionPath, plan: Plan, ours: Isolated, baseline: Isolated, way: Way
+) -> BaselineAgreement | None:
+    if plan.slide is None:
+        return compare_on_phantoms(bundle, ours, baseline, way)
+    # A slide's result holds no maps, so the path that was timed answers a sample again.
+    with _model_worker(bundle, path, plan.request.gpu, None) as model:
+        return compare_on_slide(bundle, model, baseline, way, ours.call("result"), plan.slide, plan.mpp)
+
+
 def _find_card(request: Request) -> Gpu | None:
     advice = f"`dbx-bench --device {request.device} --estimate` gives estimates without the card."
     if request.device in profiles() and not extras.is_installed("pynvml"):
@@ -201,25 +230,3 @@ def _time_branch(bundle: Bundle, path: ExecutionPath, name: str, plan: Plan, rep
         return Figures.of(
             samples[name], bundle.manifest.branch(name), bundle.manifest.tiling, worker.peak_host_mb(), use
         )
-
-
-def _torch_contender(folder: Path, gpu: Gpu | None) -> object:
-    """Runs in the worker, so that the benchmark's own process never loads torch."""
-    from dbx_edge.benchmarks.contenders.pytorch import TorchContender
-
-    return TorchContender(folder, f"cuda:{gpu.ordinal}" if gpu else "cpu")
-
-
-def _baselines(
-    torch: Isolated, ours: Isolated, plan: Plan, batch_size: int, notes: list[str]
-) -> dict[str, Round[float]]:
-    batches = {"torch-fp32": batch_size, "torch-fp16" if plan.request.gpu else "torch-bf16": batch_size}
-    if "torch-bf16" in batches and not torch.call("has_native_bf16"):
-        course = "is left out" if plan.slide else "is timed on one tile at a time"
-        notes.append(f"This processor has no bfloat16. PyTorch emulates it slowly, so torch-bf16 {course}.")
-        batches = {"torch-fp32": batch_size} if plan.slide else batches | {"torch-bf16": 1}
-    if not plan.slide:
-        return {name: partial(torch.call, "model_round", name, batch) for name, batch in batches.items()}
-    result: SlideResult = ours.call("result")
-    torch.call("open_slide", plan.slide, [(x, y) for x, y, _, _ in result.boxes_px.tolist()], result.grid.tile_px)
-    return {name: partial(torch.call, "slide_round", name) for name in batches}

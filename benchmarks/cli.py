@@ -34,7 +34,12 @@ from dbx_edge.runtime.system import write_text
 @click.option(
     "--tune", is_flag=True, help="First find the fastest path and settings here, which the runtime then uses."
 )
-@click.option("--baseline", is_flag=True, help="Also time PyTorch, in alternating rounds.")
+@click.option("--baseline", is_flag=True, help="Also time a plain loop of PyTorch or ONNX Runtime, in turns.")
+@click.option(
+    "--original",
+    type=click.Path(exists=True, path_type=Path),
+    help="For --baseline: the file or folder that --model was imported from. Default: the bundle's FP32 graph.",
+)
 @click.option("--against", metavar="BUNDLE", type=click.Path(path_type=Path), help="Also time this one on --slide.")
 @click.option("--estimate", "estimating", is_flag=True, help="Without the card: its least time, and its memory.")
 @click.option("--costs", is_flag=True, help="Time nothing: count the parameters, GFLOPs and megabytes of --model.")
@@ -51,6 +56,7 @@ def main(
     screen: Path | None,
     tune: bool,
     baseline: bool,
+    original: Path | None,
     against: Path | None,
     estimating: bool,
     costs: bool,
@@ -58,6 +64,9 @@ def main(
     json_file: Path | None,
 ) -> None:
     """Measure a model's speed, work and memory on one device."""
+    if original and model is None:
+        raise click.UsageError("--original needs --model: the bundle that was imported from it.")
+    baseline = baseline or original is not None
     if estimating and (device not in profiles() or slide or baseline or tune):
         raise click.UsageError(f"--estimate takes --device {' or '.join(profiles())}, and times nothing.")
     if screen and not (estimating or (slide and model)):
@@ -87,6 +96,7 @@ def main(
                 screen=screen,
                 tune=tune,
                 against=against,
+                original=original,
             )
             figures = bench(plan, reporter)
             click.echo(render(figures))

@@ -1,2 +1,2 @@
-"""What is timed: the runtime on tiles or on a slide, PyTorch, and the processor's own peak.
+"""What is timed: the runtime on tiles or on a slide, and the processor's own peak.
 Each runs one round when asked, and returns its samples."""

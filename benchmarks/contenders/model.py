@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from dbx_edge.benchmarks.timing.rounds import time_batches
+from dbx_edge.calibration.gating.digest import Digest
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.arrays import Tiles
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath, Tiling
 from dbx_edge.runtime.cli import ConsoleReporter
-from dbx_edge.runtime.execution import Gpu, Request, open_backend, settings_for
+from dbx_edge.runtime.execution import Gpu, Request, infer, open_backend, settings_for
+from dbx_edge.runtime.kinds import Answers, Kinds
 
 _DISTINCT_TILES = 8
 
@@ -44,6 +46,7 @@ class ModelContender:
         settings = settings_for(bundle.manifest, path, Request(gpu.name if gpu else "cpu"))
         self._backend = open_backend(bundle, path, gpu, graphs, ConsoleReporter(), settings=settings)
         self._path = path
+        self._kinds = Kinds(bundle.manifest)
         self._tiles = timing_tiles(self._backend.batch_size, bundle.manifest.tiling)
 
     def setup(self) -> Setup:
@@ -52,6 +55,10 @@ class ModelContender:
     def round(self) -> list[float]:
         """Samples of milliseconds a patch."""
         return time_batches(lambda: self._backend.submit(self._tiles, self._wanted).result(), len(self._tiles))
+
+    def answers(self, tiles: Tiles) -> Answers:
+        batches = infer(self._backend, enumerate(tiles), self._kinds.wanted())
+        return Digest.of(self._kinds, (outputs for _, outputs in batches)).answers
 
     def close(self) -> None:
         self._backend.close()

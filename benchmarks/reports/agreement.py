@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.bundle import Record, TileClass
+from dbx_edge.runtime.bundle import GateFigures, Record, TileClass
 from dbx_edge.runtime.kinds import Answers, cellularity
 from dbx_edge.runtime.scoring import agreement
 
@@ -20,6 +20,17 @@ class ScreenAgreement(Agreement):
     """Of a screened pair, or one half of it, against the teacher's FP32."""
 
     teacher_share: float
+
+
+class BaselineAgreement(Record):
+    """Of the path that was timed, against an imported model's baseline."""
+
+    baseline: str
+    data: str
+    """`phantom` or `slide`."""
+    figures: GateFigures
+    lines: Sequence[str]
+    """The same for a reader."""
 
 
 def measure_agreement(classes: Sequence[TileClass], probabilities: Floats, exact: Floats) -> Agreement:

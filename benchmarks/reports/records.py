@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dbx_edge.benchmarks.reports.agreement import ScreenAgreement
+from dbx_edge.benchmarks.reports.agreement import BaselineAgreement, ScreenAgreement
 from dbx_edge.runtime.bundle import Graph, Record, Status, Tiling
 from dbx_edge.runtime.execution import PaperFigures, Tuning
 
@@ -15,7 +15,7 @@ SECTION_MM2 = 15 * 15
 
 
 def area_rates(ms_per_patch: float, tiling: Tiling) -> dict[str, float]:
-    rate = (tiling.size_um / 1e3) ** 2 / (ms_per_patch / 1e3)
+    rate = (tiling.step_um / 1e3) ** 2 / (ms_per_patch / 1e3)
     return {"mm2_per_second": rate, "seconds_per_section": SECTION_MM2 / rate}
 
 
@@ -105,5 +105,6 @@ class Report(Figures):
     paper: PaperFigures | None
     baselines: dict[str, float]
     """Median milliseconds a patch."""
+    baseline_agreement: BaselineAgreement | None
     versions: dict[str, str]
     notes: tuple[str, ...]

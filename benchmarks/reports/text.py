@@ -33,6 +33,7 @@ def render(report: Report) -> str:
         _stages(report),
         _agreement(report),
         _baselines(report),
+        _baseline_agreement(report),
         list(report.notes),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -124,3 +125,11 @@ def _baselines(report: Report) -> list[str]:
         return []
     rows = [[name, f"{ms:,.2f}", f"{ms / report.ms_per_patch:.2f}x"] for name, ms in report.baselines.items()]
     return table([["baseline", "ms/patch", "our speed-up"], *rows])
+
+
+def _baseline_agreement(report: Report) -> list[str]:
+    found = report.baseline_agreement
+    if found is None or not found.lines:
+        return []
+    tiles = "tiles of the slide" if found.data == "slide" else "phantom tiles (--slide compares on tissue)"
+    return [f"Against {found.baseline}, on {found.figures.tiles} {tiles}:", *(f"  {line}" for line in found.lines)]

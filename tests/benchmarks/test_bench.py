@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dbx_edge.benchmarks.contenders.pytorch import RegionDataset
+from dbx_edge.benchmarks.baselines.regions import Regions
 from dbx_edge.benchmarks.reports.agreement import measure_agreement
 from dbx_edge.benchmarks.reports.records import Figures
 from dbx_edge.runtime import Analyzer
@@ -46,11 +46,13 @@ def test_with_a_slide_the_times_are_for_its_tissue_tiles(calibrated, slide, benc
         assert report["baselines"].keys() >= {"torch-fp32", f"cells, {other.provenance.path}"}
 
 
-def test_the_baseline_reads_the_same_pixels_as_the_runtime(slide):
-    with TileCutter(slide, Tiling()) as cutter:
-        np.testing.assert_allclose(
-            RegionDataset(slide, [(1024, 0)], (256, 256), Tiling())[0].int(), cutter.read(4), atol=2
-        )
+@pytest.mark.parametrize("tiling", [Tiling(), Tiling(size_um=128, size_px=256, input_px=256, margin_px=32)])
+def test_the_baseline_reads_the_same_pixels_as_the_runtime(slide, tiling):
+    with TileCutter(slide, tiling) as cutter:
+        index = cutter.grid.columns + 4
+        regions = Regions(slide, cutter.grid, [index, 0], tiling)
+        np.testing.assert_allclose(regions.read(0).astype(int), cutter.read(index), atol=2)
+    assert regions.on_slide.tolist() == [True, not tiling.margin_px]
 
 
 def test_an_untrained_model_is_timed_whatever_the_verdict(int8_bundle, bench):
