@@ -78,6 +78,9 @@ class Assembler:
                 f"{slide_width} × {slide_height}. Give x and y in pixels from the slide's top left corner."
             )
         count = len(self._incomplete)
+        touched = len(list(self._spans(0, x, strip.shape[1]))) * len(list(self._spans(1, y, len(strip))))
+        if count + touched <= self._most_incomplete:
+            return
         for part in self._parts(strip, x, y):
             if replace or not self.finished[part.tile]:
                 count += self._stays_incomplete(part) - (part.tile in self._incomplete)
@@ -128,7 +131,8 @@ class Assembler:
         else:
             np.copyto(tile.pixels[place], pixels, where=wanted[..., None])
         wanted[...] = False
-        if tile.missing[self._awaited(index)].any():
+        awaited = tile.missing[self._awaited(index)] if self.finished[index] else tile.missing
+        if awaited.any():
             self._incomplete[index] = tile
             return None
         if self.finished[index] and tile.missing.any():
