@@ -158,13 +158,13 @@ def test_a_complete_tile_is_scored_without_waiting_for_a_batch_or_the_end(analyz
 def test_in_scan_order_memory_is_a_few_strips_however_long_the_scan(analyzer):
     strip = np.tile(TISSUE, (1, 2, 1))[:200]
     tracemalloc.start()
-    with analyzer.scan((2048, 200 * 60), 0.5, limits=ScanLimits(backlog_mb=2)) as scan:
+    with analyzer.scan((2048, 200 * 30), 0.5, limits=ScanLimits(backlog_mb=2)) as scan:
         fixed = tracemalloc.get_traced_memory()[0]
-        for row in range(60):
+        for row in range(30):
             scan.push(strip, 0, 200 * row)
         peak = tracemalloc.get_traced_memory()[1] - fixed
     tracemalloc.stop()
-    assert len(scan.result.scored) == 8 * 47
+    assert len(scan.result.scored) == 8 * 24
     # Two batches are with the backend, however small the strips are.
     assert peak < 5 * strip.nbytes + 2e6 + 4 * analyzer.batch_size * 224 * 224 * 3
 

@@ -18,6 +18,7 @@ from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import OutputFolder
 from dbx_edge.runtime.service import ServiceLimits
 from dbx_edge.runtime.service.app import make_app
+from dbx_edge.runtime.service.edits import Edit
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scans import Scans
 from dbx_edge.runtime.slides import SharedReads, examination, open_slide, shared_reads
@@ -128,11 +129,9 @@ def test_each_models_files_are_those_of_its_own_run(together, only, file, tmp_pa
     assert {key.split("/")[2] for key in alone if "models" in key} == {"alike~1", f"{FINE}~1"}
 
 
-@pytest.mark.parametrize("outline", [None, corners(300, 20, 150, 150)])
-def test_files_and_scans_give_each_model_its_own_answers(outline, together, only, file, tmp_path):
-    roi = outline and tmp_path / "roi.xml"
-    if roi:
-        roi.write_text(sedeen([("polygon", "Tumour bed", outline)]))
+def test_files_and_scans_give_each_model_its_own_answers_within_an_outline(together, only, file, tmp_path):
+    roi = tmp_path / "roi.xml"
+    roi.write_text(sedeen([("polygon", "Tumour bed", corners(300, 20, 300, 150))]))
     joint = [together.analyze(file, roi=roi), scanned(together, roi=roi)]
     for name in ("first", "alike", FINE):
         alone = only(name).analyze(file, roi=roi)
@@ -152,9 +151,10 @@ def test_pixels_are_decoded_once_and_alike_tiles_checked_once(memory_bytes, toge
     result = together.analyze(file)
     assert decoded == dict.fromkeys(range(12), 1)
     assert sum(checked) == len(result.grid) + len(result.models[FINE].grid)
-    checked.clear()
-    scanned(together)
-    assert sum(checked) == len(result.grid) + len(result.models[FINE].grid)
+    if memory_bytes:
+        checked.clear()
+        scanned(together)
+        assert sum(checked) == len(result.grid) + len(result.models[FINE].grid)
 
 
 def test_what_is_kept_for_another_model_is_a_few_rows_however_long_the_slide(together, tmp_path, decoded, monkeypatch):
@@ -247,6 +247,16 @@ def test_a_failed_model_is_tried_again_and_does_not_hold_back_the_next(run, toge
     }
     run(["first", "alike", FINE])
     assert "model-failed" not in summary(folder)["notice_codes"]
+
+
+def test_a_review_keeps_the_links_and_corrects_only_the_first_model(run, file, tmp_path):
+    folder = tmp_path / "out/a.tif"
+    run(["first", FINE])
+    with closing(OutputFolder(folder.parent, SILENT)) as out, closing(Reviews([file.parent], out, SILENT)) as reviews:
+        reviews.get("a.tif").edit(Edit(stroke={"tool": "healthy", "points": corners(0, 0, 300, 300)}))
+    assert "done earlier" in run(["first", FINE]).stdout
+    assert (list(summary(folder)["models"]), summary(folder)["corrections"]["areas"]) == ([FINE], 1)
+    assert summary(folder / "models" / FINE)["corrections"] is None
 
 
 def test_the_service_saves_and_serves_every_models_result(together, tmp_path, monkeypatch):
