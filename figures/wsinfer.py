@@ -28,11 +28,23 @@ Table = dict[tuple[int, int], list[float]]
 
 _LOOP_START = " Patch path:"
 _LOOP_END = "-" * 40
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+"""They would hold PyTorch back, and not OpenVINO."""
+
+
+@dataclass(frozen=True)
+class Timed:
+    wall_s: float
+    cpu_s: float
+    """With that of its workers."""
+    lines: list[tuple[float, str]]
+    """What it printed, and when."""
 
 
 @dataclass(frozen=True)
 class Run:
     wall_s: float
+    cpu_s: float
     loop_s: float
     table: Table
 
@@ -60,15 +72,21 @@ def compare(ours: Table, theirs: Table) -> str:
     )
 
 
-def _timed(words: Sequence[object], environment: Mapping[str, str]) -> tuple[float, list[tuple[float, str]]]:
-    """The wall time, and when each line was printed."""
-    env = {**os.environ, **environment, "PYTHONUNBUFFERED": "1"}
+def _cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _timed(words: Sequence[object], environment: Mapping[str, str]) -> Timed:
+    env = {name: value for name, value in os.environ.items() if name not in _THREAD_LIMITS}
+    env |= {**environment, "PYTHONUNBUFFERED": "1"}
+    cpu_before = _cpu_seconds_of_children()
     started = time.perf_counter()
     with subprocess.Popen(list(map(str, words)), env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         lines = [(time.perf_counter(), line.decode(errors="replace")) for line in process.stdout or ()]
     if process.returncode:
         raise BackendError(f"{words[0]} failed. It ended: {''.join(line for _, line in lines[-5:])}")
-    return time.perf_counter() - started, lines
+    return Timed(time.perf_counter() - started, _cpu_seconds_of_children() - cpu_before, lines)
 
 
 def run_theirs(program: Path, model: Path, slide: Path) -> Run:
@@ -83,17 +101,18 @@ def run_theirs(program: Path, model: Path, slide: Path) -> Run:
         (registry / "wsinfer-zoo-registry.json").write_text('{"models": {}}')
         files = ("-c", model / ENCODER_CONFIG, "-p", model / TORCHSCRIPT)
         words = [program, "run", "-i", slides, "-o", out, *files, "--speedup"]
-        wall_s, lines = _timed(words, {"HOME": scratch, "USERPROFILE": scratch, "HF_HUB_OFFLINE": "1"})
-        start = next(when for when, line in lines if line.startswith(_LOOP_START))
-        end = next(when for when, line in lines if when > start and line.startswith(_LOOP_END))
-        return Run(wall_s, end - start, read_table(next((out / "model-outputs-csv").iterdir())))
+        timed = _timed(words, {"HOME": scratch, "USERPROFILE": scratch, "HF_HUB_OFFLINE": "1"})
+        start = next(when for when, line in timed.lines if line.startswith(_LOOP_START))
+        end = next(when for when, line in timed.lines if when > start and line.startswith(_LOOP_END))
+        return Run(timed.wall_s, timed.cpu_s, end - start, read_table(next((out / "model-outputs-csv").iterdir())))
 
 
 def run_ours(bundle: Path, slide: Path) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
-        wall_s, _ = _timed([Path(sys.executable).with_name("dbx-run"), slide, "--model", bundle, "-o", scratch], {})
+        timed = _timed([Path(sys.executable).with_name("dbx-run"), slide, "--model", bundle, "-o", scratch], {})
         summary = json.loads(Path(scratch, slide.name, SUMMARY).read_bytes())
-        return Run(wall_s, summary["timings"]["slide_s"], read_table(Path(scratch, slide.name, TILES_TABLE)))
+        table = read_table(Path(scratch, slide.name, TILES_TABLE))
+        return Run(timed.wall_s, timed.cpu_s, summary["timings"]["slide_s"], table)
 
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True})
@@ -110,7 +129,7 @@ def main(slide: Path, wsinfer: Path, folder: Path, model: Path, rounds: int) -> 
     }
     with command() as reporter:
         runs = alternate(contenders, rounds, reporter, "Racing")
-    for title, figure in (("Wall", "wall_s"), ("Loop", "loop_s")):
+    for title, figure in (("Wall", "wall_s"), ("Loop", "loop_s"), ("CPU", "cpu_s")):
         ours = statistics.median(getattr(run, figure) for run in runs["dbx-edge"])
         theirs = statistics.median(getattr(run, figure) for run in runs["WSInfer"])
         click.echo(f"{title} time: {ours:.1f} s against {theirs:.1f} s, {theirs / ours:.2f}x.")

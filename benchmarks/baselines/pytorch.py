@@ -39,6 +39,7 @@ class _TorchLoop(PlainLoop):
             )
         self._lowered = "torch-fp16" if self._on_card else "torch-bf16"
         self._can_lower = self._on_card or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        self._where = "PyTorch" if self._on_card else f"PyTorch on {torch.get_num_threads()} threads"
         self._versions = {"torch": str(torch.__version__)}
 
     def _in_memory(self, tiles: Tiles) -> Tiles:
@@ -67,7 +68,7 @@ class CheckpointInTorch(_TorchLoop):
     def offer(self, our_batch: int, on_slide: bool) -> Offer:
         batch = _SLIDE_BATCH if on_slide else our_batch
         ways = [Way(_FP32, batch)]
-        notes = [f"The baseline is the bundle's checkpoint in PyTorch, in batches of {batch}."]
+        notes = [f"The baseline is the bundle's checkpoint in {self._where}, in batches of {batch}."]
         if self._can_lower:
             ways.append(Way(self._lowered, batch))
         elif on_slide:
@@ -107,9 +108,7 @@ class OriginalInTorch(_TorchLoop, ImportedLoop):
             channels_last = self._fastest(working).channels_last
             way = self._fastest(list(filter(self._works, (Way(name, batch, channels_last) for batch in batches))))
             layout = "channels last" if channels_last else "channels first"
-            notes.append(
-                f"The baseline {name} is the original {self._name} in PyTorch: {layout}, batches of {way.batch}."
-            )
+            notes.append(f"{name} is the original {self._name} in {self._where}: {layout}, batches of {way.batch}.")
             ways.append(way)
         return Offer(ways, self._versions, notes)
 
