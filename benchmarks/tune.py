@@ -88,7 +88,7 @@ def _settings_to_try(path: ExecutionPath) -> list[BackendSettings]:
         return [BackendSettings(batch=size) for size in ((1, 4, 16) if path.device == "cpu" else (4, 8, 16))]
     cores = os.cpu_count() or 1
     streams = [BackendSettings(streams=count) for count in sorted({1, cores // 4, cores // 2, cores} - {0})]
-    return [BackendSettings(batch=2), BackendSettings(batch=4), *streams, BackendSettings(batch=8, streams=1)]
+    return [*(BackendSettings(batch=size) for size in (1, 2, 4)), *streams, BackendSettings(batch=8, streams=1)]
 
 
 def _readers_to_try() -> list[int]:

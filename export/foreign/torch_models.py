@@ -15,6 +15,9 @@ from dbx_edge.export.tracing import quiet, trace
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import ModelError
 
+_BATCH = 2
+"""The least that keeps the first axis open. More would take gigabytes on large tiles."""
+
 
 def load_module(kind: Kind, weights: Path) -> tuple[nn.Module, int | None]:
     """The module, and the only batch size that it takes, if it says so."""
@@ -35,11 +38,11 @@ def to_onnx(model: Foreign, images: Floats, file: Path) -> dict[str, Floats]:
         if model.kind == "pt2":
             return _from_program(torch.export.load(model.weights), images, file)
         module, _ = load_module(model.kind, model.weights)
-        outputs = _answers(module, images, len(images))
+        outputs = _answers(module, images, _BATCH)
         if model.kind == "timm":
-            trace(module, torch.from_numpy(images[:2]), ("images", *outputs), file)
+            trace(module, torch.from_numpy(images[:_BATCH]), ("images", *outputs), file)
         else:
-            _export_script(module, images, list(outputs), file)
+            _export_script(module, images[:_BATCH], list(outputs), file)
         return outputs
 
 

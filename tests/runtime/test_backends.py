@@ -7,8 +7,10 @@ from contextlib import closing
 
 import pytest
 
+from dbx_edge.runtime.bundle import Graph, Output
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.execution.backends.catalogue import gpu_backends
+from dbx_edge.runtime.execution.backends.contract import fitting_batch
 from dbx_edge.runtime.execution.selection import Request, allowed_paths, open_backend
 from tests.runtime.contract import CLAUSES
 from tests.samples import change_manifest
@@ -78,3 +80,9 @@ def test_openvinos_first_inference_has_no_rival_thread(exported, monkeypatch):
     )
     opened(exported, "cpu", "openvino").close()
     assert threads == [threading.current_thread()] * 2, "once for each branch"
+
+
+@pytest.mark.parametrize(("shape", "batch"), [((2, 256, 256), 32), ((8, 512, 512), 16), ((64, 1024, 1024), 1)])
+def test_large_maps_come_in_smaller_batches(shape, batch):
+    output = Output(name="tissue", kind="map", shape=shape)
+    assert fitting_batch([Graph(name="net", source="tiles", outputs=(output,), parameters=1, flops=1)], 32) == batch

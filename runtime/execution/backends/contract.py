@@ -9,6 +9,8 @@ from dbx_edge.runtime.bundle import Graph
 IN_FLIGHT = 2
 """How many batches a caller keeps submitted, so that the device never waits."""
 
+_BATCH_BYTES = 128 << 20
+
 
 class Pending(Protocol):
     def result(self) -> Outputs:
@@ -55,3 +57,12 @@ def needed_for(graphs: Sequence[Graph], wanted: Sequence[str]) -> list[Graph]:
         if needed.intersection(graph.output_names):
             needed.add(graph.source)
     return [graph for graph in graphs if needed.intersection(graph.output_names)]
+
+
+def fitting_batch(graphs: Sequence[Graph], usual: int) -> int:
+    """The usual batch, halved for as long as its outputs would take too much memory, as large maps do."""
+    tile_bytes = sum(4 * output.size for graph in graphs for output in graph.outputs)
+    batch = usual
+    while batch > 1 and batch * tile_bytes > _BATCH_BYTES:
+        batch //= 2
+    return batch

@@ -18,7 +18,7 @@ import numpy as np
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, Graph
 from dbx_edge.runtime.errors import BackendError, GpuMemoryError
-from dbx_edge.runtime.execution.backends.contract import IN_FLIGHT, needed_for
+from dbx_edge.runtime.execution.backends.contract import IN_FLIGHT, fitting_batch, needed_for
 from dbx_edge.runtime.execution.gpu import cuda, nvml
 from dbx_edge.runtime.execution.gpu.devices import Gpu
 from dbx_edge.runtime.progress import Notice, Reporter
@@ -104,7 +104,8 @@ class GpuBackend:
                 self._upload_stream, self._compute_stream = self._new_stream(), self._new_stream()
                 self._executor = load(self._compute_stream)
                 self._fixtures.callback(self._executor.close)
-                self._fit_batch(reporter, min(batch or self._executor.max_batch, self._executor.max_batch))
+                most = self._executor.max_batch
+                self._fit_batch(reporter, min(batch or fitting_batch(graphs, most), most))
                 self._executor.keep_kernels()
         except GpuMemoryError as error:
             self.close()

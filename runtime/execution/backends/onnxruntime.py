@@ -11,7 +11,7 @@ import cpuinfo
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, Graph
 from dbx_edge.runtime.errors import BackendError
-from dbx_edge.runtime.execution.backends.contract import needed_for
+from dbx_edge.runtime.execution.backends.contract import fitting_batch, needed_for
 from dbx_edge.runtime.system import extras
 
 ort = extras.load("onnxruntime", "onnxruntime")
@@ -45,7 +45,7 @@ class OnnxRuntimeBackend:
     def __init__(
         self, graphs: Sequence[Graph], files: Mapping[str, Path], threads: int | None, batch: int | None = None
     ) -> None:
-        self.batch_size = batch or 8
+        self.batch_size = batch or fitting_batch(graphs, 8)
         self._graphs = graphs
         try:
             self._sessions = {

@@ -1,4 +1,4 @@
-"""The tuned CPU backend: each branch of graphs as one compiled model, by default one tile at a time on each core."""
+"""The tuned CPU backend: each branch of graphs as one compiled model, with one tile or a few at a time on each core."""
 
 import os
 import platform
@@ -17,6 +17,7 @@ from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, ExecutionPath, Graph, branches_of
 from dbx_edge.runtime.errors import BackendError
 from dbx_edge.runtime.execution.backends import openvino_cache, openvino_half, openvino_int8
+from dbx_edge.runtime.execution.backends.contract import fitting_batch
 from dbx_edge.runtime.execution.backends.openvino_cache import read_static
 from dbx_edge.runtime.execution.tuning import UNTUNED, BackendSettings
 from dbx_edge.runtime.system import extras
@@ -25,8 +26,15 @@ ov = extras.load("openvino", "cpu")
 
 _FLOPS_AT_ONCE = 9e9
 _MOST_AT_ONCE = 16
-_THIN_FLOPS, _THIN_ROWS = 6e8, 8
+_THIN_FLOPS = 6e8
+_THIN_ROWS = 8
 """So thin a model spends much of its time on the call and on fetching weights, which several tiles can share."""
+_CACHED_WEIGHTS = 8e6
+"""More than this many do not stay in a core's cache, and are fetched again for each run."""
+_FLOPS_A_FETCH = 1400
+"""With this much work for each weight that is fetched, a run no longer waits for memory."""
+_MOST_ROWS = 4
+_LONGEST_RUN_FLOPS = 4e10
 
 
 def supports_bf16() -> bool:
@@ -70,7 +78,7 @@ class OpenVinoBackend:
         }
         config |= {"NUM_STREAMS": str(settings.streams)} if settings.streams else {}
         flops = sum(graph.flops for graph in graphs)
-        rows = settings.batch or (_THIN_ROWS if flops < _THIN_FLOPS and path.variant == "int8" else 1)
+        rows = settings.batch or (_int8_rows(graphs) if path.variant == "int8" else 1)
         self.kernel_batches = [rows] if rows > 1 else []
         self.hardware: str = core.get_property("CPU", "FULL_DEVICE_NAME").strip()
         self.versions = {"openvino": str(ov.__version__)}
@@ -99,10 +107,10 @@ class OpenVinoBackend:
             ) from error
         streams = self._branches[0].streams
         # Handing work to a thread costs as much as a tenth of a small model's tile, so those go several at a time.
-        runs = int(np.clip(_FLOPS_AT_ONCE // (rows * flops or 1), 1, -(-_MOST_AT_ONCE // rows)))
+        runs = int(np.clip(_FLOPS_AT_ONCE // (rows * flops or 1), 1, -(-fitting_batch(graphs, _MOST_AT_ONCE) // rows)))
         self._tiles_at_once = rows * runs
         least = streams * self._tiles_at_once
-        self.batch_size: int = least * -(-8 // least)
+        self.batch_size: int = least * -(-fitting_batch(graphs, 8) // least)
         self._workers = ThreadPoolExecutor(streams, thread_name_prefix="dbx-openvino")
 
     def submit(self, tiles: Tiles, wanted: Sequence[str]) -> _Batch:
@@ -149,6 +157,19 @@ class _Branch:
         finally:
             self._idle.put(request)
         return outputs
+
+
+def _int8_rows(graphs: Sequence[Graph]) -> int:
+    """How many tiles go through the network together."""
+    flops = sum(graph.flops for graph in graphs)
+    weights = sum(graph.parameters for graph in graphs)
+    if flops < _THIN_FLOPS:
+        return _THIN_ROWS
+    # A second branch may see only some of the tiles, and would run with empty rows.
+    if weights < _CACHED_WEIGHTS or len(branches_of(graphs)) > 1:
+        return 1
+    wanted = round(_FLOPS_A_FETCH * weights / flops)
+    return max(1, min(wanted, _MOST_ROWS, int(_LONGEST_RUN_FLOPS // flops)))
 
 
 def _weight_bytes(graphs: Sequence[Graph], path: ExecutionPath) -> int:
