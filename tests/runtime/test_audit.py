@@ -81,7 +81,7 @@ def audited_by_class(fast, exact, classes, as_student=True):
         for batch, answers in ours.scorer.batches((tile, tile[1]) for tile in tiles):
             yield batch, answers, answers.probabilities
 
-    manifest = SimpleNamespace(classes=classes, has_cellularity=classes is PAPER_CLASSES)
+    manifest = SimpleNamespace(classes=classes, has_cellularity=classes is PAPER_CLASSES, outputs=())
     kinds = SimpleNamespace(example=ours.scorer.answers, differences=lambda *_: {}, faults=lambda _: [])
     student = SimpleNamespace(manifest=manifest, path=None, shares_classes=False, batches=batches)
     models = LoadedModels(
