@@ -22,7 +22,6 @@ from dbx_edge.runtime.measurements.gaps import Gap
 from dbx_edge.runtime.measurements.outlined import UnscoredError, check_scored, outlined, reaches_unscored, roi_for
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, grow_regions
 from dbx_edge.runtime.measurements.roi import Roi, read_roi, roi_of
-from dbx_edge.runtime.measurements.scale_check import scale_mismatch
 from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, audit_weights, class_shares, measure_slide
 from dbx_edge.runtime.measurements.stops import find_stops
 from dbx_edge.runtime.measurements.tissue import tile_areas_px

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.execution import Provenance
-from dbx_edge.runtime.measurements import Gap, Measurements, scale_mismatch
+from dbx_edge.runtime.measurements import Gap, Measurements
 from dbx_edge.runtime.progress import Notice, some
 from dbx_edge.runtime.scoring import HALF_WIDTH, Audit, ScoredSlide, Student
 from dbx_edge.runtime.slides import TileState
@@ -142,14 +142,14 @@ def _correction_notices(measured: Measurements) -> Iterator[Notice]:
 
 
 def _scale_faults(slide: ScoredSlide) -> Iterator[Notice]:
-    mismatch = scale_mismatch(slide)
-    if mismatch is None:
+    factor = slide.arrival.mpp_factor
+    if factor == 1 or slide.grid.mpp is None:
         return
-    how = "close together" if mismatch.likely_mpp > mismatch.stated_mpp else "far apart"
+    stated_mpp = sum(slide.grid.mpp) / 2
     yield Notice(
         "pixel-size-suspect",
-        f"The stated pixel size of {mismatch.stated_mpp:.3g} µm seems wrong, and may be about "
-        f"{mismatch.likely_mpp:.2g} µm: the nuclei lie too {how}, at {mismatch.spacing_um:.1f} µm. "
+        f"The stated pixel size of {stated_mpp:.3g} µm seems wrong, and may be about "
+        f"{factor * stated_mpp:.2g} µm: the nuclei look too {'small' if factor > 1 else 'large'}. "
         "Check it, and pass the true size as --mpp with --override-mpp, or as a scan's mpp.",
     )
 

@@ -84,6 +84,8 @@ class ScoringRun:
             audit = conclude_audit(self.first_pass.ledger, _Audited(self, again), self.collector.scored)
         if audit and audit.screen:
             self.collector.renew_galleries(again)
+        if self.models.kinds.knows_tumour_cells and not arrival.is_mpp_confirmed:
+            arrival = replace(arrival, mpp_factor=self.collector.scale_check.mpp_factor(self.models.fast.scorer))
         release_freed_memory(len(self.collector.grid))
         ran = self.models.reference if audit and audit.is_all_reference else self.models.fast
         scores = self.collector.slide(self.name, ran.provenance, arrival)

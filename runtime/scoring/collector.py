@@ -14,6 +14,7 @@ from dbx_edge.runtime.scoring.embeddings import Embeddings
 from dbx_edge.runtime.scoring.gallery import Gallery, LeftOutGallery
 from dbx_edge.runtime.scoring.label_maps import SlideMap
 from dbx_edge.runtime.scoring.overview import Overview
+from dbx_edge.runtime.scoring.scale_check import ScaleCheck
 from dbx_edge.runtime.scoring.scored_slide import Arrival, Pictures, ScoredSlide
 from dbx_edge.runtime.slides import (
     SIDES,
@@ -58,6 +59,7 @@ class Collector:
         self.grid = grid
         self.kinds = Kinds(manifest)
         self.embeddings = Embeddings(self.kinds.embedding_width) if embeds else None
+        self.scale_check = ScaleCheck()
         self.answered = 0
         self._manifest = manifest
         self._outlined = wanted
@@ -127,7 +129,7 @@ class Collector:
         self.revise(indices, answers)
         for held in self._maps:
             held.add(indices, answers.labels[held.output.name])
-        self._gallery.add(indices, answers)
+        self.scale_check.add(indices, self._gallery.add(indices, answers), answers)
         if self.embeddings and answers.embeddings is not None:
             self.embeddings.add(indices, answers.embeddings)
         self.answered += len(indices) - int(self._has_answer[list(indices)].sum())

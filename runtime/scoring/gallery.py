@@ -43,7 +43,8 @@ class Gallery:
             self._awaiting.setdefault(index, []).append(pixels)
             yield index, pixels
 
-    def add(self, indices: Sequence[int], answers: Answers) -> None:
+    def add(self, indices: Sequence[int], answers: Answers) -> list[Pixels]:
+        """Returns the pixels that these answers are of."""
         pixels = [self._awaiting[index].pop(0) for index in indices]
         self._awaiting = {index: held for index, held in self._awaiting.items() if held}
         size = _CANDIDATES if self._kinds.needs_neighbours else SIZE
@@ -52,6 +53,7 @@ class Gallery:
             latest = {entry[1]: entry for entry in (*self._best.get(title, ()), *new)}
             # No two have one index, so the pixels are never compared.
             self._best[title] = sorted(latest.values())[:size]
+        return pixels
 
     def candidates(self, indices: Indices, answers: Answers) -> list[int]:
         """Those of the tiles that belong in a gallery."""

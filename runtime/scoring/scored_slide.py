@@ -24,6 +24,8 @@ class Arrival:
     bounds_origin_px: tuple[int, int] = (0, 0)
     is_mpp_confirmed: bool = False
     """Whether the user has insisted on the pixel size, so that it is not doubted."""
+    mpp_factor: float = 1
+    """The pixel size that the nuclei suggest, over the stated one."""
     seems_swapped: bool = False
     """Whether red and blue seem to have changed places."""
     padded: tuple[int, ...] = ()
