@@ -14,10 +14,12 @@ from dbx_edge.runtime import SlideError
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import TileCutter, TileState, list_slides
 from tests.runtime.dicom_slides import item
+from tests.runtime.vendor_slides import save_mirax, save_philips
 
 TISSUE = Phantom(6, even_cellularity=45).render((0, 0), (1280, 1280), 0.5)
 GLASS = 243
 CONTAINERS = ["a.tif", "a.svs", "a.ome.tif", "a.dcm"]
+VENDORS = {"a.mrxs": save_mirax, "philips.tiff": save_philips}
 
 
 def shrunk(pixels, factor):
@@ -46,6 +48,9 @@ def save(path, levels, left_out=None, side=256, mpp=0.5, marked=True):
         for factor, pixels in levels.items():
             save_dicom_level(path.with_stem(f"a{factor}"), tiles[factor], pixels.shape, side, mpp * factor)
         return path.with_stem("a1")
+    if path.name in VENDORS:
+        shaped = {factor: (pixels.shape, tiles[factor]) for factor, pixels in levels.items()}
+        return VENDORS[path.name](path, shaped, side, mpp)
     is_ome = path.name.endswith(".ome.tif")
     with tifffile.TiffWriter(path, ome=is_ome) as tiff:
         for factor, pixels in levels.items():
@@ -119,6 +124,19 @@ def test_a_hole_in_tissue_is_lost_whatever_a_coarser_level_was_filled_with(name,
         levels[4] = levels[4].copy()
         levels[4][64:256, 64:256] = coarse
     assert tiles_in(save(tmp_path / name, levels, {1: at(*MIDDLE)}), TileState.UNSCANNED) == MIDDLE
+
+
+@pytest.mark.parametrize("name", VENDORS)
+def test_a_vendors_gap_is_lost_where_tissue_runs_up_to_it_and_glass_elsewhere(name, tmp_path):
+    pixels = TISSUE.copy()
+    pixels[1000:] = GLASS
+    levels = pyramid(pixels, 4, 16)
+    for factor in (4, 16):
+        levels[factor] = levels[factor].copy()
+        levels[factor][256 // factor : 512 // factor, 256 // factor : 768 // factor] = 255
+    path = save(tmp_path / name, levels, {1: lambda column, row, _: row == 4 or (row == 1 and column in (1, 2))})
+    assert tiles_in(path, TileState.UNSCANNED) == {(1, 1), (2, 1)}
+    assert tiles_in(path, TileState.GLASS) == {(column, 4) for column in range(5)}
 
 
 @pytest.mark.parametrize("factors", [(), (4,)])

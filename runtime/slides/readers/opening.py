@@ -13,7 +13,9 @@ from dbx_edge.runtime.slides.readers.aperio import AperioSlide, is_as_aperio_wri
 from dbx_edge.runtime.slides.readers.czi import CZI_START, CziSlide, count_czi_scenes
 from dbx_edge.runtime.slides.readers.dicom import DicomSlide, dicom_series
 from dbx_edge.runtime.slides.readers.flat import FlatImage
+from dbx_edge.runtime.slides.readers.mirax import MiraxSlide
 from dbx_edge.runtime.slides.readers.ome_zarr import ZARR_SUFFIX, ZarrSlide, count_zarr_scenes, is_zarr
+from dbx_edge.runtime.slides.readers.philips import PhilipsSlide
 from dbx_edge.runtime.slides.readers.pyramid import PyramidSlide
 from dbx_edge.runtime.slides.readers.scenes import scene_index
 from dbx_edge.runtime.slides.readers.tiff_layout import damage_explained, open_tiff, scenes_of
@@ -26,7 +28,8 @@ UNSUPPORTED_SUFFIXES = frozenset(
     | {".kfb", ".sdpc", ".mds", ".mdsx", ".tmap", ".zyp", ".ibl", ".dmetrix"}
 )
 PACKED_ZARR = (".zarr.zip", ".ozx")
-_OTHER_TIFF_VENDORS = frozenset({"leica", "philips", "trestle", "ventana"})
+_OTHER_TIFF_VENDORS = frozenset({"leica", "trestle", "ventana"})
+_READERS: dict[str, type[PyramidSlide]] = {"dicom": DicomSlide, "mirax": MiraxSlide, "philips": PhilipsSlide}
 _OPEN_TIFFS = (None, "generic-tiff", "aperio")
 _CONVERT = "Export it as OME-TIFF from QuPath, or with bfconvert."
 
@@ -87,7 +90,7 @@ def open_slide(path: Path, scene: int | None = None) -> Slide:
     if vendor in _OTHER_TIFF_VENDORS:
         open_tiff(path).close()
     if vendor:
-        return (DicomSlide if vendor == "dicom" else PyramidSlide)(path)
+        return _READERS.get(vendor, PyramidSlide)(path)
     if suffix == ".mrxs":
         raise SlideError(f"{path.name} lacks its folder {path.stem}, or the Slidedat.ini in it. Copy that beside it.")
     if container == "dicom" and dicom_series(path) is None:
