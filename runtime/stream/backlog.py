@@ -27,7 +27,7 @@ class Backlog:
             return self._changed.wait_for(self._has_room, timeout_s)
 
     def put(self, index: int, pixels: Pixels) -> None:
-        """Never waits: without a spool, a producer calls `wait_for_room` first."""
+        """Never waits: without a spool, `wait_for_room` is what holds the source back."""
         with self._changed:
             if self._ended:
                 return

@@ -1,7 +1,9 @@
 """Tells a scan's host of each tile, as soon as it is known."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +54,12 @@ class Callbacks:
         self._live = LiveScores(self._grid)
         self._told_percents = np.zeros(len(self._grid), np.float32)
         self._calling = threading.Lock()
+        self._left_out: deque[LeftOutTile] = deque()
+
+    @property
+    def untold(self) -> int:
+        """The tiles that are left out, and wait for another callback to return."""
+        return len(self._left_out)
 
     def examined(self, tile: Tile) -> None:
         """A tile beside the outline may be scored for its neighbours' sake. It is still outside."""
@@ -59,8 +67,8 @@ class Callbacks:
             self._live.add_left_out(tile.index)
         state = tile.state if self._collector.is_outlined(tile.index) else TileState.OUTSIDE
         if state is not TileState.TISSUE and self._on_left_out is not None:
-            with self._calling:
-                self._on_left_out(LeftOutTile(self._grid.box(tile.index), state.word))
+            self._left_out.append(LeftOutTile(self._grid.box(tile.index), state.word))
+            self._tell_left_out_unless_busy()
 
     def scored(self, indices: Sequence[int], answers: Answers) -> None:
         if self._on_scores is not None:
@@ -83,5 +91,27 @@ class Callbacks:
             self._told_percents[indices] = answers.cellularity
         if is_news.any():
             news = answers.rows(is_news)
-            with self._calling:
+            with self._turn():
                 self._on_scores(TileScores(self._grid.boxes(indices[is_news]), news.probabilities, news.cellularity))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._calling:
+            self._tell_left_out()
+            yield
+        self._tell_left_out_unless_busy()
+
+    def _tell_left_out_unless_busy(self) -> None:
+        """A reader must not wait for the scorer's callback. Whoever has the turn comes here after it."""
+        while self._left_out and self._calling.acquire(blocking=False):
+            try:
+                self._tell_left_out()
+            finally:
+                self._calling.release()
+
+    def _tell_left_out(self) -> None:
+        while self._left_out and self._on_left_out is not None:
+            try:
+                self._on_left_out(self._left_out[0])
+            finally:
+                self._left_out.popleft()

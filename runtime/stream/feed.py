@@ -22,29 +22,32 @@ class Feed:
         self.collector = run.collector
         self.tiling = run.models.manifest.tiling
         self.failure: BaseException | None = None
-        self.waiting = 0
-        """Complete tiles that are neither scored nor left out yet."""
+        self._waiting = 0
         self._callbacks = callbacks
         self._counting = threading.Lock()
         shape = (self.tiling.input_px, self.tiling.input_px, 3)
         spool = None if limits.spool is None else Path(limits.spool)
-        self.tissue = Backlog(shape, limits.backlog_mb * 1e6 / 2, spool if limits.spool_backlog else None)
+        self.tissue = Backlog(shape, limits.unscored_bytes, spool if limits.spool_backlog else None)
         self._held = None
         if run.first_pass:
             audit_mb = limits.backlog_mb * 3 / 4 if limits.audit_mb is None else limits.audit_mb
             self._held = HeldTiles(run.first_pass.ledger.keys, shape, audit_mb * 1e6, spool)
             run.first_pass.expect_at_most(self._held.capacity)
 
+    @property
+    def waiting(self) -> int:
+        """Complete tiles that are neither scored nor told to be left out yet."""
+        return 0 if self.failure else self._waiting + self._callbacks.untold
+
     def count(self, change: int) -> None:
         with self._counting:
-            self.waiting = 0 if self.failure else self.waiting + change
+            self._waiting += change
 
     def take(self, ticket: int, tile: Tile, is_news: bool) -> None:
-        """A tile that the collector has. It waits for room."""
+        """A tile that the collector has. It never waits, so that the tile check is not held up by the model."""
         if is_news:
             self._callbacks.examined(tile)
         if tile.state is TileState.TISSUE:
-            self.tissue.wait_for_room()
             self.tissue.put(ticket, tile.pixels)
         else:
             self.count(-1)
@@ -64,7 +67,6 @@ class Feed:
     def fail(self, error: BaseException) -> None:
         with self._counting:
             self.failure = self.failure or error
-            self.waiting = 0
         self.tissue.discard()
 
     def raise_failure(self) -> None:

@@ -3,6 +3,7 @@
 push ─▶ assembler ─▶ complete tiles ─▶ readers: resize, find tissue ─▶ each model's feed
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -48,7 +49,9 @@ class Lane:
         self.assembler = Assembler(self._grid, limits.incomplete_mb * 1e6, rescan_mb * 1e6, self._windows.margin_px)
         # Apart from the feeds' backlogs, so that glass is dropped and tissue shrunk before either waits for a model.
         spool = Path(limits.spool) if limits.spool is not None and limits.spool_backlog else None
-        self.complete = Backlog(self.assembler.shape, limits.backlog_mb * 1e6 / 2, spool)
+        # They all pass on to the feeds, full or not, and may be enlarged on the way.
+        largest = max(self.assembler.shape, (self._tiling.input_px, self._tiling.input_px, 3), key=math.prod)
+        self.complete = Backlog(largest, limits.unchecked_bytes, spool)
         self._tickets = Tickets(len(self._grid))
         self._is_untold = np.zeros(len(self._grid), bool)
         self._examining = threading.Lock()
@@ -61,6 +64,11 @@ class Lane:
     @property
     def has_failed(self) -> bool:
         return all(feed.failure for feed in self.feeds)
+
+    @property
+    def backlogs(self) -> list[Backlog]:
+        """A strip is taken only when each has room."""
+        return [self.complete, *(feed.tissue for feed in self.feeds)]
 
     def start(self, readers: int) -> None:
         self.threads += [self._thread("dbx-scan-reader", self._read, self.feeds) for _ in range(readers)]
@@ -94,9 +102,8 @@ class Lane:
         )
 
     def discard(self) -> None:
-        self.complete.discard()
-        for feed in self.feeds:
-            feed.tissue.discard()
+        for backlog in self.backlogs:
+            backlog.discard()
 
     def _incomplete_tiles(self) -> Iterator[Assembled]:
         for index, window, missing in self.assembler.take_incomplete():
@@ -122,7 +129,7 @@ class Lane:
 
     def _read(self) -> None:
         # What a reader holds is outside the backlog, so it stays small beside it.
-        at_once = min(TILES_AT_ONCE, 1 + self.complete.capacity // 16)
+        at_once = min(TILES_AT_ONCE, 1 + self.complete.capacity // 8)
         while self.complete.wait_for_tile():
             taken = list(islice(iter(self.complete.take, None), at_once))
             tiles = [(self._tickets.tile_of(ticket), self.assembler.tile_in(window)) for ticket, window in taken]

@@ -39,3 +39,13 @@ class ScanLimits:
                 f"{self} will not do: backlog_mb and incomplete_mb must be above 0, other memory not below, "
                 f"and the timeout None or 0 to 1e6."
             )
+
+    @property
+    def unchecked_bytes(self) -> float:
+        """Of the backlog, for tiles that await the tile check. It is small, since a verdict waits for them."""
+        return self.backlog_mb * 1e6 / 4
+
+    @property
+    def unscored_bytes(self) -> float:
+        """The rest, for tissue that awaits the model."""
+        return self.backlog_mb * 1e6 - self.unchecked_bytes

@@ -59,6 +59,7 @@ class Scan:
         for feed in self._feeds:
             alike.setdefault(feed.tiling.model_dump_json(), []).append(feed)
         self._lanes = [Lane(feeds, limits, self._clock, self._fail) for feeds in alike.values()]
+        self._backlogs = [backlog for lane in self._lanes for backlog in lane.backlogs]
         self._assembling = threading.Lock()
         self._closing = False
         self._stained = np.zeros(2, np.int64)
@@ -103,7 +104,7 @@ class Scan:
     def backlog(self) -> ScanBacklog:
         incomplete = sum(lane.assembler.incomplete for lane in self._lanes if not lane.has_failed)
         waiting = sum(feed.waiting for feed in self._feeds)
-        spooled = sum(lane.complete.on_disk for lane in self._lanes) + sum(feed.tissue.on_disk for feed in self._feeds)
+        spooled = sum(backlog.on_disk for backlog in self._backlogs)
         return ScanBacklog(incomplete, waiting, spooled, self._first.collector.answered)
 
     @property
@@ -150,9 +151,9 @@ class Scan:
 
     def _wait_for_room(self) -> bool:
         if self._timeout_s is None:
-            return all(lane.complete.wait_for_room() for lane in self._lanes)
+            return all(backlog.wait_for_room() for backlog in self._backlogs)
         deadline = time.monotonic() + self._timeout_s
-        return all(lane.complete.wait_for_room(max(0, deadline - time.monotonic())) for lane in self._lanes)
+        return all(backlog.wait_for_room(max(0, deadline - time.monotonic())) for backlog in self._backlogs)
 
     def _finish(self) -> SlideResult:
         for lane in self._lanes:
