@@ -1,12 +1,13 @@
 """What `dbx-bench` does."""
 
-import os
 import statistics
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+
+import psutil
 
 from dbx_edge.benchmarks.baselines.choice import check_baseline, is_imported, open_baseline
 from dbx_edge.benchmarks.baselines.comparison import compare_on_phantoms, compare_on_slide
@@ -117,7 +118,7 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
         model_status=manifest.status,
         device=gpu.name if gpu else "cpu",
         hardware=setup.hardware,
-        cores=os.cpu_count() or 1,
+        cores=len(psutil.Process().cpu_affinity()),
         backend=path.backend,
         precision=path.precision,
         arithmetic=path.arithmetic,

@@ -6,8 +6,9 @@ import click
 
 from dbx_edge.benchmarks.bench import Plan, bench
 from dbx_edge.benchmarks.counting.costs import count_costs, render_costs
-from dbx_edge.benchmarks.counting.estimate import estimate, render_estimate
+from dbx_edge.benchmarks.counting.estimate import estimate, render_estimate, with_host
 from dbx_edge.benchmarks.reports.text import render
+from dbx_edge.benchmarks.timing.isolation import kept_to
 from dbx_edge.runtime.bundle import BackendName, Bundle, Precision, Record
 from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
 from dbx_edge.runtime.execution import Request, profiles
@@ -24,6 +25,7 @@ from dbx_edge.runtime.system import write_text
 )
 @options.backend
 @options.precision
+@options.threads
 @click.option(
     "--slide",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -51,6 +53,7 @@ def main(
     model: Path | None,
     backend: BackendName | None,
     precision: Precision | None,
+    threads: int | None,
     slide: Path | None,
     mpp: float | None,
     screen: Path | None,
@@ -75,7 +78,9 @@ def main(
         raise click.UsageError("--against needs --slide: two models may cut different tiles.")
     if costs and (model is None or slide or baseline or tune or estimating):
         raise click.UsageError("--costs takes --model, and times nothing.")
-    with command() as reporter:
+    if tune and threads:
+        raise click.UsageError("--tune is for all cores, and the runtime does not use it with --threads.")
+    with command() as reporter, kept_to(threads) as cores:
         figures: Record
         if costs and model:
             figures = count_costs(Bundle.open(model))
@@ -83,11 +88,12 @@ def main(
         elif estimating:
             bundle = Bundle.open(model) if model else None
             student = Bundle.open(screen) if screen else None
-            figures = estimate(profiles()[device], precision, bundle, student)
+            on_card = estimate(profiles()[device], precision, bundle, student)
+            figures = with_host(on_card, student or bundle, cores)
             click.echo(render_estimate(figures))
         else:
             plan = Plan(
-                request=Request(device, backend, precision),
+                request=Request(device, backend, precision, threads),
                 model=model,
                 slide=slide,
                 mpp=mpp,

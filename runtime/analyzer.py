@@ -34,6 +34,7 @@ from dbx_edge.runtime.results import (
 from dbx_edge.runtime.scoring import LoadedModels, check_can_embed, predict
 from dbx_edge.runtime.slides import scan_grid
 from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
+from dbx_edge.runtime.system import Cores
 
 MAX_READERS = 8
 
@@ -65,7 +66,7 @@ class Analyzer:
             precision: `fp32`, `bf16`, `fp16` or `int8`. The default is the fastest that the gate allows.
             screen: A student's bundle, or `cells`. It scores each tile first, and the first bundle only a few.
             audit: Whether a sample of each slide's tiles also goes to the most exact precision.
-            threads: The most cores for inference on the CPU, and the most reader threads. The default is all.
+            threads: The most cores that reading, scoring and saving use together. The default is all.
             reporter: Receives notices and progress.
         """
         opened = _opened(bundle)
@@ -76,6 +77,7 @@ class Analyzer:
                     "to score slides, name a trained model, or none for the built-in one."
                 )
         request = Request(device, backend, precision, threads)
+        self.cores = Cores(threads)
         self.models: dict[str, LoadedModels] = {}
         """All of them by name, in the order given. The other attributes are of the first."""
         with ExitStack() as unless_all_load:
@@ -83,7 +85,7 @@ class Analyzer:
                 student = Bundle.open(screen) if screen is not None and own is opened[0] else None
                 # Random weights have no answers to keep.
                 is_audited = audit and (own.manifest.status != "untrained" or student is not None)
-                loaded = LoadedModels.load(own, student, request, is_audited, reporter)
+                loaded = self._load(own, student, request, is_audited, reporter)
                 unless_all_load.callback(loaded.close)
                 self.models[model_name(own.manifest)] = loaded
             self._close_models = unless_all_load.pop_all().close
@@ -217,6 +219,11 @@ class Analyzer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _load(
+        self, bundle: Bundle, student: Bundle | None, request: Request, audit: bool, reporter: Reporter
+    ) -> LoadedModels:
+        return LoadedModels.load(bundle, student, request, audit, self.cores, reporter)
 
     def _tasks(self, roi: Path | str | None, options: SlideOptions) -> dict[str, Task]:
         embedders = self.embedders() if options.embeddings else []

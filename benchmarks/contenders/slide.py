@@ -28,6 +28,7 @@ class SlideContender:
             backend=request.backend,
             precision=request.precision,
             screen=screen,
+            threads=request.threads,
             reporter=_Notes(),
         )
         self._slide = slide

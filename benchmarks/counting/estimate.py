@@ -1,7 +1,8 @@
-"""`dbx-bench --estimate`: what arithmetic and the kernel plan say of a model on a card. Nothing here is measured."""
+"""`dbx-bench --estimate`: what arithmetic and the kernel plan say of a model on a card, and what this host allows."""
 
 from dataclasses import dataclass, replace
 
+from dbx_edge.benchmarks.contenders.host import host_ms_per_tile
 from dbx_edge.benchmarks.counting.paper_architecture import NOMIC, PAPER_FLOPS, PAPER_PARAMETERS, VIRCHOW2
 from dbx_edge.benchmarks.reports.records import SLIDE_PATCHES, area_rates
 from dbx_edge.benchmarks.reports.text import paper_line
@@ -43,6 +44,11 @@ class Estimate(Record):
     """The longer of those two, as if they overlapped wholly."""
     ms_per_patch_without_overlap: float | None
     ms_per_patch_with_fp32_sums: float | None
+    host_ms_per_patch: float | None = None
+    """Measured on this machine, for a scan with a model that takes no time."""
+    host_cores: int | None = None
+    seconds_per_section_with_host: float | None = None
+    """By the slower of the card and this host."""
     seconds_per_1200_patches: float
     mm2_per_second: float
     seconds_per_section: float
@@ -120,6 +126,16 @@ def estimate(
     )
 
 
+def with_host(found: Estimate, bundle: Bundle | None, cores: int) -> Estimate:
+    """Without a bundle, the built-in model's host stands in for the paper's."""
+    host_ms = host_ms_per_tile(bundle or Bundle.built_in(), cores)
+    if host_ms is None:
+        return found
+    seconds = found.seconds_per_section * max(1, host_ms / found.ms_per_patch)
+    figures = {"host_ms_per_patch": host_ms, "host_cores": cores, "seconds_per_section_with_host": seconds}
+    return found.model_copy(update=figures)
+
+
 def _paper_work(precision: Precision) -> _Work:
     return _Work(
         flops=PAPER_FLOPS,
@@ -149,6 +165,17 @@ def _bundle_work(bundle: Bundle, precision: Precision, profile: Profile) -> _Wor
     )
 
 
+def _host_lines(found: Estimate) -> list[str]:
+    if found.host_ms_per_patch is None:
+        return []
+    limit = "the host" if found.host_ms_per_patch > found.ms_per_patch else "the card"
+    return [
+        f"Host           {found.host_ms_per_patch:.2f} ms/patch, measured here on {found.host_cores} cores, for a scan "
+        "with a model that takes no time",
+        f"With the host  {found.seconds_per_section_with_host:,.1f} s for 15 x 15 mm (estimate). The limit is {limit}.",
+    ]
+
+
 def render_estimate(found: Estimate) -> str:
     slower = found.ms_per_patch_with_fp32_sums
     in_turn = found.ms_per_patch_without_overlap
@@ -168,10 +195,11 @@ def render_estimate(found: Estimate) -> str:
         f"Floor          {found.ms_per_patch:.2f} ms/patch, {found.mm2_per_second:,.3g} mm2/s, "
         f"{found.seconds_per_section:,.1f} s for 15 x 15 mm (estimate)",
         *([f"               {in_turn:.2f} ms/patch (estimate) if the two do not overlap"] if in_turn else []),
+        *_host_lines(found),
         f"GPU memory     {found.peak_gpu_mb:,.0f} MB at batch {found.batch_size} (estimate)",
         f"Host memory    {found.peak_host_mb:,.0f} MB while loading (estimate)",
         "",
         *([paper_line(found.paper)] if found.paper else []),
-        "No engine reaches the floor, and it leaves out reading the slide. To measure, run without --estimate there.",
+        "No engine reaches the floor, and a file takes longer to read than a scan. To measure, run without --estimate there.",
     ]
     return "\n".join(lines)

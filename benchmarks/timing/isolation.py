@@ -3,8 +3,9 @@
 import multiprocessing
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,18 @@ import psutil
 from dbx_edge.runtime.errors import BackendError
 
 _held: list[object] = []
+
+
+@contextmanager
+def kept_to(cores: int | None) -> Iterator[int]:
+    """Ties this process, and each contender that it starts, to so many cores. Yields how many it has."""
+    process = psutil.Process()
+    allowed = process.cpu_affinity()
+    process.cpu_affinity(allowed[:cores])
+    try:
+        yield len(allowed[:cores])
+    finally:
+        process.cpu_affinity(allowed)
 
 
 class Isolated(ProcessPoolExecutor):

@@ -29,7 +29,7 @@ from dbx_edge.runtime.kinds import Kinds
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION
 from dbx_edge.runtime.scoring import LoadedModels
-from dbx_edge.runtime.system import extras
+from dbx_edge.runtime.system import Cores, extras
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def _self_test(bundle: Bundle, screen: Path | None, request: Request, reporter: 
 
 
 def _student(teacher: Bundle, student: Bundle, request: Request, reporter: Reporter) -> Iterator[Finding]:
-    models = LoadedModels.load(teacher, student, request, True, reporter)
+    models = LoadedModels.load(teacher, student, request, True, Cores(request.threads), reporter)
     models.close()
     assert models.student is not None
     yield Finding("ok", "Student", f"{student.manifest.name} loads on {models.student.path}.")

@@ -59,6 +59,9 @@ backend = click.option(
 precision = click.option(
     "--precision", type=click.Choice(get_args(Precision)), help="Default: the fastest that the gate allows."
 )
+threads = click.option(
+    "--threads", metavar="N", type=click.IntRange(1), help="Keep all the work to N cores. Default: all."
+)
 screen = click.option(
     "--screen",
     metavar="STUDENT",

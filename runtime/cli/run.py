@@ -30,6 +30,7 @@ from dbx_edge.runtime.system import extras
 @options.device
 @options.backend
 @options.precision
+@options.threads
 @options.screen
 @click.option(
     "--no-audit", is_flag=True, help="Do not check a sample of each slide's tiles in the most exact precision."
@@ -80,6 +81,7 @@ def main(
     device: str,
     backend: BackendName | None,
     precision: Precision | None,
+    threads: int | None,
     screen: Path | None,
     no_audit: bool,
     roi: Path | None,
@@ -98,7 +100,7 @@ def main(
     as_json: bool,
 ) -> None:
     """Score slides, and write a report, a table and GeoJSON for each. A rerun does only what is missing."""
-    request = Request(device, backend, precision)
+    request = Request(device, backend, precision, threads)
     if checking:
         if slides:
             raise click.UsageError("--check takes no slides. Give a bundle as --model.")
@@ -107,6 +109,8 @@ def main(
         raise click.UsageError("--json is for --check. For a run, pass --events.")
     if ray not in (None, LOCAL, "auto") and ":" not in str(ray):
         raise click.UsageError(f"--ray took {ray} as its address. Give HOST:PORT, or put --ray after the slides.")
+    if ray and threads:
+        raise click.UsageError("Ray shares out its own cores, so --ray takes no --threads. Leave out one.")
     if not slides or out is None:
         raise click.UsageError(f"Missing {'-o' if slides else 'a slide or folder'}.")
     if embeddings and screen and len(models) == 1:

@@ -22,6 +22,7 @@ _USUAL = ServiceLimits()
 @options.device
 @options.backend
 @options.precision
+@options.threads
 @click.option(
     "--slides",
     metavar="FOLDER",
@@ -54,6 +55,7 @@ def main(
     device: str,
     backend: BackendName | None,
     precision: Precision | None,
+    threads: int | None,
     slides: tuple[Path, ...],
     port: int,
     token_file: Path | None,
@@ -65,7 +67,7 @@ def main(
 
     When it is ready, it prints one line of JSON with its `url`, its `token`, and the `page` to open.
     """
-    settings = Settings(models, Request(device, backend, precision), screen=screen)
+    settings = Settings(models, Request(device, backend, precision, threads), screen=screen)
     limits = ServiceLimits(max_scans, idle_timeout, backlog_mb)
     with command() as reporter:
         serve(

@@ -2,8 +2,9 @@
 It takes pixels and gives the graphs' outputs, and knows nothing of what they mean."""
 
 from dbx_edge.runtime.execution.backends.catalogue import cpu_backends, cpu_paths, gpu_backends, gpu_paths, open_on_cpu
-from dbx_edge.runtime.execution.backends.contract import Backend
+from dbx_edge.runtime.execution.backends.contract import Backend, Pending
 from dbx_edge.runtime.execution.backends.gpu import GpuBackend, batch_sizes
+from dbx_edge.runtime.execution.backends.in_turns import InTurns
 from dbx_edge.runtime.execution.backends.openvino_cache import read_static
 from dbx_edge.runtime.execution.backends.openvino_half import half_values
 from dbx_edge.runtime.execution.gpu import cuda, nvml, trt

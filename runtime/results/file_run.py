@@ -69,7 +69,7 @@ class FileRun:
         self._reporter = reporter
         batch_size = max(task.models.fast.scorer.batch_size for task in tasks.values())
         self._steps_ahead = max(2 * readers, 2 * batch_size // TILES_AT_ONCE)
-        self._clock = StageClock()
+        self._clock = StageClock(next(iter(tasks.values())).models.cores)
         self._failures: dict[str, Exception] = {}
 
     def score(self) -> OtherResults[SlideResult]:

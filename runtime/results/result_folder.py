@@ -40,6 +40,7 @@ from dbx_edge.runtime.results.writers.report import write_report
 from dbx_edge.runtime.results.writers.tables import write_pieces, write_tiles
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.system import (
+    Cores,
     flush_names,
     flush_to_disk,
     move,
@@ -139,7 +140,8 @@ class ResultFolder:
             scratch = scratch_in(self.path)
             scratch.mkdir()
             try:
-                files = dict(sorted({**_write_all(scratch, writers), **staying}.items()))
+                written = _write_all(scratch, writers, Cores(slide.timing.most_cores))
+                files = dict(sorted({**written, **staying}.items()))
                 summary = summary.model_copy(update={"files": files})
                 text = json.dumps(summary.model_dump(), indent=2) + "\n"
                 (scratch / SUMMARY).write_text(text, encoding="utf-8", newline="\n")
@@ -231,11 +233,12 @@ def _for_writing(slide: ScoredSlide, summary: Summary) -> SlideAnswers:
     return SlideAnswers(slide.grid, np.array(slide.scored, np.int64), slide.answers, slide.cells, model_cells)
 
 
-def _write_all(folder: Path, writers: Mapping[str, Writer]) -> dict[str, str]:
+def _write_all(folder: Path, writers: Mapping[str, Writer], cores: Cores) -> dict[str, str]:
     """Returns each file's hash. The slowest writers hardly hold the interpreter, so they run beside the others."""
 
     def write(name: str) -> str:
-        writers[name](folder / name)
+        with cores.one():
+            writers[name](folder / name)
         flush_to_disk(folder / name)
         return sha256(folder / name)
 

@@ -89,7 +89,8 @@ class ScoringRun:
         release_freed_memory(len(self.collector.grid))
         ran = self.models.reference if audit and audit.is_all_reference else self.models.fast
         scores = self.collector.slide(self.name, ran.provenance, arrival)
-        scores = replace(scores, audit=audit, timing=Timing(time.perf_counter() - self._started, clock.seconds))
+        timing = Timing(time.perf_counter() - self._started, clock.seconds, self.models.cores.limit)
+        scores = replace(scores, audit=audit, timing=timing)
         return result_of(scores, self.roi, external_id=self._options.external_id, embedded=self.collector.embeddings)
 
 

@@ -10,9 +10,9 @@ from dbx_edge.runtime.scoring.collector import Collector, needed_tiles
 from dbx_edge.runtime.scoring.embeddings import Embeddings, check_can_embed
 from dbx_edge.runtime.scoring.gallery import GalleryTile
 from dbx_edge.runtime.scoring.label_maps import SlideMap
-from dbx_edge.runtime.scoring.loaded_models import LoadedModels
+from dbx_edge.runtime.scoring.loaded_models import Loaded, LoadedModels
 from dbx_edge.runtime.scoring.loose_tiles import predict
 from dbx_edge.runtime.scoring.overview import on_slide_only
 from dbx_edge.runtime.scoring.scored_slide import Arrival, OutlineEffects, Pictures, ScoredSlide, Timing
-from dbx_edge.runtime.scoring.scorer import Deliver, Score
+from dbx_edge.runtime.scoring.scorer import Deliver, Score, Scorer
 from dbx_edge.runtime.scoring.student import Student, check_can_screen, check_can_teach

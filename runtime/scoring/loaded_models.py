@@ -1,16 +1,17 @@
 """The models that an `Analyzer` holds: the named one at its fastest, its reference, and perhaps a student."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from dbx_edge.runtime.bundle import Bundle, Manifest
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.execution import Provenance, Request, load_fastest, reference_request
+from dbx_edge.runtime.execution import InTurns, Provenance, Request, load_fastest, reference_request
 from dbx_edge.runtime.kinds import Kinds
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.scoring.scorer import Scorer
 from dbx_edge.runtime.scoring.student import LoadedStudent, check_can_screen
+from dbx_edge.runtime.system import Cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +28,13 @@ class LoadedModels:
     reference: Loaded
     """The same as `fast` if that is the most exact precision here, if nothing is audited, or if there is a student."""
     student: LoadedStudent | None
+    cores: Cores = field(default_factory=Cores)
+    """Shared by all of an `Analyzer`'s models and readers."""
 
     @classmethod
-    def load(cls, bundle: Bundle, student: Bundle | None, request: Request, audit: bool, reporter: Reporter) -> Self:
+    def load(
+        cls, bundle: Bundle, student: Bundle | None, request: Request, audit: bool, cores: Cores, reporter: Reporter
+    ) -> Self:
         # The checks come first, since loading can take minutes.
         kinds = Kinds(bundle.manifest)
         if student:
@@ -38,6 +43,8 @@ class LoadedModels:
 
             def load(model: Bundle, asked: Request, beside: Scorer | None = None) -> Loaded:
                 provenance, backend = load_fastest(model, asked, reporter)
+                if cores.limit and not asked.gpu:
+                    backend = InTurns(backend, cores)
                 scorer = Scorer(model, provenance.path, backend, beside)
                 unless_all_load.callback(scorer.close)
                 return Loaded(provenance, scorer)
@@ -53,7 +60,7 @@ class LoadedModels:
                 if exact.precision != fast.provenance.path.precision:
                     reference = load(bundle, exact, fast.scorer)
             unless_all_load.pop_all()
-        return cls(bundle.manifest, kinds, fast, reference, loaded_student)
+        return cls(bundle.manifest, kinds, fast, reference, loaded_student, cores)
 
     @property
     def is_audited(self) -> bool:

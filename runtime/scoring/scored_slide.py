@@ -43,6 +43,8 @@ class Timing:
     seconds: float = 0
     reading_seconds: Mapping[str, float] = field(default_factory=dict)
     """The processor time of each stage of reading, over all threads."""
+    most_cores: int | None = None
+    """What the slide's work was held to, which holds for saving it too."""
 
 
 @dataclass(frozen=True, eq=False)

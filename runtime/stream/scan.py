@@ -54,7 +54,7 @@ class Scan:
         self._feeds = [self._first, *(Feed(name, run, Callbacks(run.collector), limits) for name, run in others)]
         self._refusals = refusals
         self._timeout_s = limits.timeout_s
-        self._clock = StageClock()
+        self._clock = StageClock(run.models.cores)
         alike: dict[str, list[Feed]] = {}
         for feed in self._feeds:
             alike.setdefault(feed.tiling.model_dump_json(), []).append(feed)

@@ -2,6 +2,7 @@
 at all. Nothing here knows of slides or models."""
 
 from dbx_edge.runtime.system import extras
+from dbx_edge.runtime.system.cores import Cores
 from dbx_edge.runtime.system.extras import silence_telemetry
 from dbx_edge.runtime.system.memory import release_freed_memory
 from dbx_edge.runtime.system.shell import command_line
