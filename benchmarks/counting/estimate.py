@@ -170,8 +170,8 @@ def _host_lines(found: Estimate) -> list[str]:
         return []
     limit = "the host" if found.host_ms_per_patch > found.ms_per_patch else "the card"
     return [
-        f"Host           {found.host_ms_per_patch:.2f} ms/patch, measured here on {found.host_cores} cores, for a scan "
-        "with a model that takes no time",
+        f"Host           {found.host_ms_per_patch:.2f} ms/patch, measured here with --threads {found.host_cores}, for a "
+        "scan with a model that takes no time",
         f"With the host  {found.seconds_per_section_with_host:,.1f} s for 15 x 15 mm (estimate). The limit is {limit}.",
     ]
 
@@ -200,6 +200,6 @@ def render_estimate(found: Estimate) -> str:
         f"Host memory    {found.peak_host_mb:,.0f} MB while loading (estimate)",
         "",
         *([paper_line(found.paper)] if found.paper else []),
-        "No engine reaches the floor, and a file takes longer to read than a scan. To measure, run without --estimate there.",
+        "No engine reaches the floor, and files must be decoded too. To measure, run without --estimate there.",
     ]
     return "\n".join(lines)

@@ -76,6 +76,8 @@ def test_the_estimate_is_labelled_and_needs_neither_card_nor_export(stand_in, be
     assert report["measured"] is False
     assert report["ms_per_patch"] == pytest.approx(11.8, abs=0.1)
     assert done.stdout.startswith("ESTIMATE")
+    slower = max(report["host_ms_per_patch"], report["ms_per_patch"])
+    assert report["seconds_per_section_with_host"] == pytest.approx(slower * (15 / 0.128) ** 2 / 1e3)
     assert not (tmp_path / "cache").exists()
 
 
