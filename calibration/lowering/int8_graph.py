@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from dbx_edge.calibration.lowering.layer_editor import LayerEditor, save_edited
 from dbx_edge.calibration.lowering.layers import find_layers, observe
-from dbx_edge.calibration.lowering.quantiser import CARD, PROCESSOR, QuantisedLayer, quantise
+from dbx_edge.calibration.lowering.quantiser import CARD, PROCESSOR, Hardware, QuantisedLayer, quantise
 from dbx_edge.runtime.arrays import Tiles
 from dbx_edge.runtime.progress import Reporter
 
@@ -24,7 +24,7 @@ class QuantisedGraph:
 UNQUANTISED = QuantisedGraph({}, {})
 
 
-def quantise_graph(file: Path, tiles: Tiles, reporter: Reporter) -> QuantisedGraph:
+def quantise_graph(file: Path, tiles: Tiles, reporter: Reporter, processor: Hardware = PROCESSOR) -> QuantisedGraph:
     layers = find_layers(ir.load(file).graph)
     if not layers:
         return UNQUANTISED
@@ -32,7 +32,7 @@ def quantise_graph(file: Path, tiles: Tiles, reporter: Reporter) -> QuantisedGra
     for_processors = {}
     for_cards = {}
     for layer, observed in reporter.track(f"Quantising {file.stem}", pairs):
-        for_processors[layer.name] = quantise(layer, observed, PROCESSOR)
+        for_processors[layer.name] = quantise(layer, observed, processor)
         for_cards[layer.name] = quantise(layer, observed, CARD)
     return QuantisedGraph(for_processors, for_cards)
 
@@ -52,4 +52,4 @@ def _lower(editor: LayerEditor, quantised: QuantisedLayer) -> None:
     else:
         value = editor.add_node("Mul", value, editor.add_constant(quantised.gain))
         value = editor.add_node("Add", value, editor.add_constant(-quantised.centre * quantised.gain))
-    editor.read_int8(editor.rounded(value, step=1), quantised, step=1)
+    editor.read_int8(editor.rounded(value, 1, quantised.is_unsigned), quantised, step=1)

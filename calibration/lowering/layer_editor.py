@@ -1,4 +1,4 @@
-"""Adds Q/DQ nodes around one layer. They are signed and symmetric, with zero point 0, and per-channel for weights."""
+"""Adds Q/DQ nodes around one layer. They have zero point 0, and are per-channel for weights."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -53,10 +53,10 @@ class LayerEditor:
             value.name = self._new_name()
             self._graph.outputs[self._graph.outputs.index(value)] = result
 
-    def rounded(self, value: ir.Value, step: float) -> ir.Value:
+    def rounded(self, value: ir.Value, step: float, is_unsigned: bool = False) -> ir.Value:
         """The value at the nearest of INT8's multiples of `step`."""
         scale = self.add_scalar(step)
-        zero_point = self.add_constant(np.zeros((), np.int8))
+        zero_point = self.add_constant(np.zeros((), np.uint8 if is_unsigned else np.int8))
         levels = self.add_node("QuantizeLinear", value, scale, zero_point)
         return self.add_node("DequantizeLinear", levels, scale, zero_point)
 

@@ -18,13 +18,15 @@ class Hardware:
 
     largest_weight: int
     smooths_convolutions: bool
+    has_unsigned_inputs: bool
+    """Whether a convolution after a ReLU may use all 255 levels above 0."""
 
 
 # Without VNNI a processor adds two products in 16 bits, which saturates unless 2 × 255 × weight fits. Within this
 # limit the integer arithmetic is exact on every processor, so a gate record made on one holds on another.
-PROCESSOR = Hardware(largest_weight=64, smooths_convolutions=True)
+PROCESSOR = Hardware(largest_weight=64, smooths_convolutions=True, has_unsigned_inputs=True)
 # With one gain for all channels, a shortcut can read the same INT8 as the convolution beside it.
-CARD = Hardware(largest_weight=127, smooths_convolutions=False)
+CARD = Hardware(largest_weight=127, smooths_convolutions=False, has_unsigned_inputs=False)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class QuantisedNode:
 
 @dataclass(frozen=True)
 class QuantisedLayer:
-    """The input becomes round((x − centre) × gain), from −127 to 127."""
+    """The input becomes round((x − centre) × gain), from −127 to 127, or from 0 to 255 if it is unsigned."""
 
     centre: Floats
     gain: Floats
@@ -46,6 +48,7 @@ class QuantisedLayer:
     noise: float
     """The power of the output's error, as a share of the output's variance."""
     flops: int
+    is_unsigned: bool = False
 
 
 def quantise(layer: Layer, observed: Observed, hardware: Hardware) -> QuantisedLayer:
@@ -57,7 +60,9 @@ def quantise(layer: Layer, observed: Observed, hardware: Hardware) -> QuantisedL
         smoothing = np.ones_like(input_peaks)
     else:
         smoothing = _smoothing(input_peaks, weights)
-    gain = (127 / (input_peaks / smoothing).max() / smoothing).astype(np.float32)
+    is_unsigned = hardware.has_unsigned_inputs and layer.is_convolution and bool(observed.low.min() >= 0)
+    top_level = 255 if is_unsigned else 127
+    gain = (top_level / (input_peaks / smoothing).max() / smoothing).astype(np.float32)
 
     nodes = []
     error_power = 0.0
@@ -73,7 +78,7 @@ def quantise(layer: Layer, observed: Observed, hardware: Hardware) -> QuantisedL
         error_power += float(error.var(axis=0).sum())
         signal_power += float(exact.var(axis=0).sum())
     flops = sum(2 * weight.size * positions(node) for node, weight in zip(layer.nodes, weights, strict=True))
-    return QuantisedLayer(centre, gain, tuple(nodes), error_power / max(signal_power, 1e-30), flops)
+    return QuantisedLayer(centre, gain, tuple(nodes), error_power / max(signal_power, 1e-30), flops, is_unsigned)
 
 
 def _input_peaks(observed: Observed, centre: Floats) -> Floats:

@@ -11,6 +11,7 @@ from dbx_edge.calibration.gating.gate_run import GateRun
 from dbx_edge.calibration.lowering.blame import LayerKey, Layers, blame_layers
 from dbx_edge.calibration.lowering.card_graph import write_card_int8
 from dbx_edge.calibration.lowering.int8_graph import UNQUANTISED, QuantisedGraph, quantise_graph, write_int8
+from dbx_edge.calibration.lowering.quantiser import PROCESSOR
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath, GateRecord
 
 FLOAT_SHARES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8)
@@ -42,10 +43,12 @@ def search_int8(run: GateRun, path: ExecutionPath, float_ms: float, folder: Path
     sources = run.bundle.graph_files("fp32")
     files = {graph: folder / source.name for graph, source in sources.items()}
     quantised = set(manifest.encoder_graphs) - run.kinds.float_graphs
-    layers = {
-        graph: quantise_graph(source, run.sample.calibration, run.reporter) if graph in quantised else UNQUANTISED
-        for graph, source in sources.items()
-    }
+    # Without FP16 graphs to make their own from, cards run these too, and they take only signed levels.
+    processor = replace(PROCESSOR, has_unsigned_inputs="fp16" in manifest.variants)
+    layers = dict.fromkeys(sources, UNQUANTISED)
+    for graph, source in sources.items():
+        if graph in quantised:
+            layers[graph] = quantise_graph(source, run.sample.calibration, run.reporter, processor)
 
     def attempt(in_float: list[LayerKey], blame: Mapping[LayerKey, float]) -> Int8Result:
         for graph, source in sources.items():

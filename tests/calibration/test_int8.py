@@ -15,7 +15,9 @@ from dbx_edge.calibration.cli import main
 from dbx_edge.calibration.graphs.bundle_edit import editing
 from dbx_edge.calibration.lowering import blame, int8_graph, search
 from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.calibration.tiles.sample import Sample
 from dbx_edge.export.exporter import export
+from dbx_edge.export.kernel_plan import plan_kernels
 from dbx_edge.runtime import Analyzer, BundleError
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.bundle.manifest import ExecutionPath
@@ -56,8 +58,9 @@ def test_int8_that_passed_gives_pytorchs_answers_but_is_not_fp32(backend, calibr
 
 
 @pytest.mark.parametrize("graph", ["embedding", "vision"])
-def test_the_graph_is_valid_and_of_the_form_that_tensorrt_takes(graph, calibrated):
-    file = Bundle.open(calibrated).graph_files("int8")[graph]
+@pytest.mark.parametrize("for_cards", [False, True])
+def test_the_graph_is_valid_and_of_the_form_that_its_hardware_takes(graph, for_cards, calibrated):
+    file = Bundle.open(calibrated).graph_files("int8", for_cards)[graph]
     onnx.checker.check_model(file, full_check=True)
     body = onnx.load(file).graph
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in body.initializer}
@@ -65,12 +68,18 @@ def test_the_graph_is_valid_and_of_the_form_that_tensorrt_takes(graph, calibrate
     assert len(quantisers) > 12
     for node in quantisers:
         zero = constants[node.input[2]]
-        assert zero.dtype == np.int8
+        assert zero.dtype == np.int8 or not (for_cards or node.input[0] in constants)
         assert not zero.any()
-        if node.input[0] in constants:
-            assert 2 * 255 * np.abs(constants[node.input[0]].astype(int)).max() < 2**15
-        else:
+        if node.input[0] not in constants:
             assert constants[node.input[1]].ndim == 0
+        elif not for_cards:
+            assert 2 * 255 * np.abs(constants[node.input[0]].astype(int)).max() < 2**15
+
+
+def test_without_fp16_graphs_the_processors_int8_still_builds_for_a_card(exported, sample, tmp_path):
+    folder = export(str(exported), tmp_path / "copy", only="fp32").folder
+    calibrate(folder, Sample(sample.calibration[:8], sample.gate[:32], real=True), ["int8"], ["openvino"])
+    assert plan_kernels(Bundle.open(folder).graph_files("int8", for_cards=True)["vision"], "8.6").kernels
 
 
 @pytest.mark.parametrize("graph", ["embedding", "vision"])

@@ -67,6 +67,10 @@ def test_outputs_of_any_rank_keep_their_names_their_order_and_their_values(hardw
     tiles = np.random.default_rng(1).integers(256, size=(32, 8, 8, 3), dtype=np.uint8)
     quantised = quantise_graph(fp32, tiles, SILENT)
     assert quantised.for_cards.keys() == {"convolution", "transposed", "product"}
+    assert [name for name, layer in quantised.for_processors.items() if layer.is_unsigned] == [
+        "convolution",
+        "transposed",
+    ]
     if hardware == "card":
         write_card_int8(fp32, fp16, quantised.for_cards, (), int8)
     else:
