@@ -16,7 +16,7 @@ from dbx_edge.benchmarks.baselines.regions import open_plainly
 from dbx_edge.benchmarks.contenders.card import CardContender
 from dbx_edge.benchmarks.contenders.model import ModelContender, Setup
 from dbx_edge.benchmarks.contenders.peak import PeakContender
-from dbx_edge.benchmarks.contenders.slide import SlideContender
+from dbx_edge.benchmarks.contenders.slide import Scores, SlideContender
 from dbx_edge.benchmarks.paper_bundle import paper_bundle
 from dbx_edge.benchmarks.reports.agreement import BaselineAgreement, ScreenAgreement, measure_agreement
 from dbx_edge.benchmarks.reports.records import CardUse, Duel, Figures, Report
@@ -27,7 +27,6 @@ from dbx_edge.benchmarks.tune import describe, tune
 from dbx_edge.runtime.bundle import Bundle, ExecutionPath
 from dbx_edge.runtime.execution import Gpu, NoSuchCardError, Request, allowed_paths, permission_here, profiles
 from dbx_edge.runtime.progress import SILENT, Reporter
-from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.slides import TileCutter
 from dbx_edge.runtime.system import extras
 
@@ -91,14 +90,14 @@ def bench(plan: Plan, reporter: Reporter = SILENT) -> Report:
             versions |= offer.versions
             notes += offer.notes
             if plan.slide:
-                result: SlideResult = ours.call("result")
+                result: Scores = ours.call("scores")
                 baseline.call("open_slide", plan.slide, result.grid, result.scored)
             method = "slide_round" if plan.slide else "model_round"
             contenders |= {way.name: partial(baseline.call, method, way) for way in offer.ways}
 
         samples = alternate(contenders, plan.rounds, reporter, "Timing the whole")
         total = Figures.of(samples.pop(_OURS), manifest.graphs, manifest.tiling, ours.peak_host_mb(), use)
-        slide_patches = len(ours.call("result").scored) if plan.slide else None
+        slide_patches = len(ours.call("scores").scored) if plan.slide else None
         stages = ours.call("stages") if plan.slide else {}
         agreement = _agreement(bundle, plan, {_PAIR: ours, **halves}, reporter) if halves else {}
         compared = None
@@ -185,15 +184,15 @@ def _agreement(
     """Each one's answers in its last round, against the teacher's in FP32."""
     reporter.note("Scoring the slide in FP32, to compare the answers.")
     with Isolated(SlideContender, bundle.folder, Request("cpu", precision="fp32"), plan.slide, plan.mpp) as fp32:
-        exact: SlideResult = fp32.call("result")
+        exact: Scores = fp32.call("scores")
     classes = bundle.manifest.classes
     found = {}
     for name, worker in workers.items():
-        result: SlideResult = worker.call("result")
+        result: Scores = worker.call("scores")
         # A student of other classes or tiles has no answers to compare, until it is refitted.
-        if result.manifest.classes == classes and result.grid.tile_px == exact.grid.tile_px:
+        if result.classes == classes and result.grid.tile_px == exact.grid.tile_px:
             agreement = measure_agreement(classes, result.probabilities, exact.probabilities)
-            teacher_share = 0 if name == _STUDENT else 1 - result.by_student.mean()
+            teacher_share = 0 if name == _STUDENT else 1 - result.student_share
             found[name] = ScreenAgreement(**agreement.model_dump(), teacher_share=teacher_share)
     return found
 
@@ -205,7 +204,7 @@ def _compare_with_baseline(
         return compare_on_phantoms(bundle, ours, baseline, way)
     # A slide's result holds no maps, so the path that was timed answers a sample again.
     with _model_worker(bundle, path, plan.request.gpu, None) as model:
-        return compare_on_slide(bundle, model, baseline, way, ours.call("result"), plan.slide, plan.mpp)
+        return compare_on_slide(bundle, model, baseline, way, ours.call("scores"), plan.slide, plan.mpp)
 
 
 def _find_card(request: Request) -> Gpu | None:

@@ -6,13 +6,13 @@ import numpy as np
 
 from dbx_edge.benchmarks.baselines.plain_loop import Way
 from dbx_edge.benchmarks.baselines.regions import Regions
+from dbx_edge.benchmarks.contenders.slide import Scores
 from dbx_edge.benchmarks.reports.agreement import BaselineAgreement
 from dbx_edge.benchmarks.timing.isolation import Isolated
 from dbx_edge.calibration.gating.gate import describe_answers
 from dbx_edge.calibration.phantom import phantom_tiles
 from dbx_edge.runtime.bundle import Bundle, Manifest
 from dbx_edge.runtime.kinds import Answers, Kinds
-from dbx_edge.runtime.results import SlideResult
 from dbx_edge.runtime.scoring import agreement
 from dbx_edge.runtime.slides import TileCutter
 
@@ -28,7 +28,7 @@ def compare_on_phantoms(bundle: Bundle, model: Isolated, baseline: Isolated, way
 
 
 def compare_on_slide(
-    bundle: Bundle, model: Isolated, baseline: Isolated, way: Way, result: SlideResult, slide: Path, mpp: float | None
+    bundle: Bundle, model: Isolated, baseline: Isolated, way: Way, result: Scores, slide: Path, mpp: float | None
 ) -> BaselineAgreement | None:
     """Each reads its own pixels, for a seeded sample of the tiles. None if no tile lies wholly on the slide."""
     tiling = bundle.manifest.tiling

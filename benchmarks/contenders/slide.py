@@ -1,15 +1,30 @@
 """The whole pipeline as a contender, on one slide."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from dbx_edge.benchmarks.contenders.model import Setup
 from dbx_edge.runtime.analyzer import Analyzer
+from dbx_edge.runtime.arrays import Floats
+from dbx_edge.runtime.bundle import TileClass
 from dbx_edge.runtime.cli import ConsoleReporter
 from dbx_edge.runtime.errors import SlideError
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.results import SlideResult
-from dbx_edge.runtime.slides import TileState
+from dbx_edge.runtime.slides import TileGrid, TileState
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The part of a result that leaves the worker. Its maps lie in a file that only that process has open."""
+
+    grid: TileGrid
+    scored: Sequence[int]
+    classes: tuple[TileClass, ...]
+    probabilities: Floats
+    student_share: float
 
 
 class TimingAnalyzer(Analyzer):
@@ -50,7 +65,12 @@ class SlideContender:
             raise SlideError(f"{self._slide.name} has no tissue, or has unreadable tiles. Time another slide.")
         return [result.timing.seconds * 1e3 / len(result.scored)]
 
-    def result(self) -> SlideResult:
+    def scores(self) -> Scores:
+        result = self._result()
+        student_share = float(result.by_student.mean())
+        return Scores(result.grid, result.scored, result.manifest.classes, result.probabilities, student_share)
+
+    def _result(self) -> SlideResult:
         """The last round's."""
         if self._last is None:
             self.round()
@@ -59,9 +79,9 @@ class SlideContender:
 
     def stages(self) -> dict[str, float]:
         """Processor milliseconds a patch in the last round, over all threads."""
-        reading = self.result().timing.reading_seconds
+        reading = self._result().timing.reading_seconds
         seconds = {**reading, "inference and the rest": self._cpu_seconds - sum(reading.values())}
-        return {stage: spent * 1e3 / len(self.result().scored) for stage, spent in seconds.items()}
+        return {stage: spent * 1e3 / len(self._result().scored) for stage, spent in seconds.items()}
 
     def close(self) -> None:
         self._analyzer.close()

@@ -1,5 +1,7 @@
 """Cheaper workers than `Isolated`. A new process imports this module, so it imports little."""
 
+import pickle
+
 from dbx_edge.benchmarks.timing import rounds
 from dbx_edge.benchmarks.timing.isolation import Isolated
 
@@ -11,7 +13,8 @@ class InProcess:
         self._contender = factory(*arguments)
 
     def call(self, method, *arguments):
-        return getattr(self._contender, method)(*arguments)
+        """What a real worker could not send back fails here too."""
+        return pickle.loads(pickle.dumps(getattr(self._contender, method)(*arguments)))
 
     def peak_host_mb(self):
         return 0
