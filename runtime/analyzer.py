@@ -16,6 +16,7 @@ from dbx_edge.runtime.arrays import Floats, Tiles
 from dbx_edge.runtime.bundle import BackendName, Bundle, Precision
 from dbx_edge.runtime.errors import BundleError, DbxError, InputError
 from dbx_edge.runtime.execution import Request, tuning_for
+from dbx_edge.runtime.measurements import TumourBed
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import (
     FileRun,
@@ -33,7 +34,7 @@ from dbx_edge.runtime.results import (
 )
 from dbx_edge.runtime.scoring import LoadedModels, check_can_embed, predict
 from dbx_edge.runtime.slides import scan_grid
-from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
+from dbx_edge.runtime.stream import LeftOutTile, Listeners, Scan, ScanLimits, TileScores
 from dbx_edge.runtime.system import Cores
 
 MAX_READERS = 8
@@ -107,6 +108,11 @@ class Analyzer:
         return tuple(tile_class.name for tile_class in self.manifest.classes)
 
     @property
+    def cell_classes(self) -> tuple[str, ...]:
+        """The names for a cell's `class`. There are none if the model finds no cells."""
+        return self._first.kinds.cell_classes
+
+    @property
     def batch_size(self) -> int:
         return self._scorer.batch_size
 
@@ -175,6 +181,8 @@ class Analyzer:
         embeddings: bool = False,
         on_scores: Callable[[TileScores], object] | None = None,
         on_left_out: Callable[[LeftOutTile], object] | None = None,
+        on_bed: Callable[[TumourBed | None], object] | None = None,
+        cells: bool = False,
         limits: ScanLimits = ScanLimits(),  # noqa: B008 - it is frozen
     ) -> Scan:
         """Start scoring a slide whose strips are still to come.
@@ -187,7 +195,9 @@ class Analyzer:
             roi: An annotation file in the scan's own pixels, as for `analyze`.
             embeddings: As for `analyze`.
             on_scores: Called on the scan's scorer thread with each batch that the first model has scored.
-            on_left_out: Called on a reader thread with each tile that will not be scored, such as a blurred one.
+            on_left_out: Called with each tile that will not be scored, such as a blurred one.
+            on_bed: Called with the tumour bed so far when it has changed, at most twice a second.
+            cells: Give `on_scores` each tile's cells too.
             limits: How much memory the scan may take, and what happens beyond it.
         """
         self._scorer.check_open()
@@ -204,7 +214,7 @@ class Analyzer:
         for notice in outline_notices(runs.values()):
             self._reporter.note(notice)
         self._tell_of_failures(refusals)
-        scan = Scan(runs, refusals, self._readers, limits, on_scores, on_left_out)
+        scan = Scan(runs, refusals, self._readers, limits, Listeners(on_scores, on_left_out, on_bed, cells))
         self._scans.add(scan)
         return scan
 

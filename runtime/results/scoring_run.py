@@ -5,9 +5,11 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dbx_edge.runtime.arrays import Indices, Pixels
+import numpy as np
+
+from dbx_edge.runtime.arrays import Indices, Mask, Pixels
 from dbx_edge.runtime.kinds import Answers
-from dbx_edge.runtime.measurements import audit_weights, read_roi
+from dbx_edge.runtime.measurements import TumourBed, audit_weights, measure_slide, outlined, read_roi
 from dbx_edge.runtime.progress import Notice
 from dbx_edge.runtime.results.result import SlideResult, result_of
 from dbx_edge.runtime.scoring import (
@@ -17,12 +19,13 @@ from dbx_edge.runtime.scoring import (
     FirstPass,
     LoadedModels,
     Score,
+    ScoredSlide,
     SlideWeights,
     Timing,
     check_can_embed,
     conclude_audit,
 )
-from dbx_edge.runtime.slides import StageClock, TileGrid
+from dbx_edge.runtime.slides import StageClock, TileGrid, TileState
 from dbx_edge.runtime.system import release_freed_memory
 
 TileSource = Callable[[Sequence[int]], Generator[tuple[int, Pixels], None, None]]
@@ -77,6 +80,18 @@ class ScoringRun:
         else:
             self.models.fast.scorer.score(tiles, deliver, self._options.embeddings)
 
+    def so_far(self) -> ScoredSlide:
+        """Without cells. No tile may be added meanwhile, but any may be afterwards."""
+        slide = self.collector.slide(self.name, self.models.fast.provenance, with_cells=False)
+        return replace(slide, states=slide.states.copy(), tissue_shares=slide.tissue_shares.copy())
+
+    def bed_of(self, so_far: ScoredSlide, is_answered: Mask) -> TumourBed | None:
+        """Tissue that still waits for the model counts neither as tumour nor as free of it."""
+        is_waiting = (so_far.states == TileState.TISSUE) & ~is_answered
+        states = np.where(is_waiting, np.uint8(TileState.UNSCANNED), so_far.states)
+        slide = replace(so_far, states=states, answers=so_far.answers.rows(is_answered[list(so_far.scored)]))
+        return measure_slide(outlined(slide, self.roi), self.roi).bed
+
     def conclude(self, again: TileSource, arrival: Arrival, clock: StageClock) -> SlideResult:
         self.collector.check(self.name)
         audit = None
@@ -116,5 +131,4 @@ class _Audited:
         self.run.collector.revise(indices.tolist(), answers)
 
     def weights(self) -> SlideWeights:
-        run = self.run
-        return audit_weights(run.collector.slide(run.name, run.models.fast.provenance, with_cells=False), run.roi)
+        return audit_weights(self.run.so_far(), self.run.roi)

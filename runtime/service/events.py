@@ -2,58 +2,88 @@
 
 import asyncio
 import json
-import tempfile
 import threading
 import time
 from array import array
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
+from dbx_edge.runtime.kinds import Cells
 from dbx_edge.runtime.progress import timestamp
+from dbx_edge.runtime.system import SpoolFile
 
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 10
 _AT_ONCE = 1000
+_WITH_CELLS_AT_ONCE = 50
+_CLOSE = b"}\n\n"
 
 
 class EventLog:
-    """Events are numbered from 1. Any thread may add them."""
+    """Events are numbered from 1. Any thread may add them.
 
-    def __init__(self, folder: Path, common: Mapping[str, object]) -> None:
+    A tile's cells are kept as they came, and become text only for a client that asks for them.
+    """
+
+    def __init__(self, folder: Path, common: Mapping[str, object], cell_classes: Sequence[str]) -> None:
         """`common` has the fields that every event repeats."""
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115 - it lives until `discard`
+        self._texts = SpoolFile(folder)
+        self._cells = SpoolFile(folder)
         self._common = common
+        self._cell_classes = [json.dumps(name) for name in cell_classes]
+        self._cell_type: np.dtype[np.void] = np.dtype([])
         self._lock = threading.Lock()
         self._ends = array("Q", [0])
-        self._has_ended = False
+        self._cell_ends = array("Q", [0])
+        self._has_cells = bytearray([False])
+        """All three by an event's number."""
+        self._last: bytes | None = None
+        """In memory, so that a client learns the end even of a scan that filled the disk."""
+        self._is_discarded = False
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._ends) - 1 + (self._last is not None)
 
-    def add(self, event: str, each: Iterable[Mapping[str, object]], is_last: bool = False) -> None:
-        common = {"event": event, "time": timestamp(), **self._common}
+    @property
+    def keeps_cells(self) -> bool:
+        return not self._cells.file.closed
+
+    def add(self, event: str, each: Sequence[Mapping[str, object]], cells: Sequence[Cells] | None = None) -> None:
+        """Raises `OutputFullError` if there is no room."""
         with self._lock:
-            if self._has_ended:
+            if self._last is not None or self._is_discarded:
                 return
-            try:
-                self._file.seek(self._ends[-1])
-                for fields in each:
-                    text = f"id: {len(self._ends)}\nevent: {event}\ndata: {json.dumps({**common, **fields})}\n\n"
-                    self._ends.append(self._ends[-1] + self._file.write(text.encode()))
-            finally:
-                self._has_ended = is_last
+            texts = self._as_texts(event, each)
+            self._texts.write(self._ends[-1], b"".join(texts))
+            if cells:
+                self._cell_type = cells[0].dtype
+                self._cells.write(self._cell_ends[-1], b"".join(own.tobytes() for own in cells))
+            for row, text in enumerate(texts):
+                self._has_cells.append(bool(cells))
+                self._cell_ends.append(self._cell_ends[-1] + (cells[row].nbytes if cells else 0))
+                self._ends.append(self._ends[-1] + len(text))
+
+    def end(self, event: str, fields: Mapping[str, object]) -> None:
+        with self._lock:
+            if self._last is None:
+                (self._last,) = self._as_texts(event, [fields])
 
     def is_over_at(self, after: int) -> bool:
-        return self._has_ended and (after >= len(self) or self._file.closed)
+        return self._is_discarded or (self._last is not None and after >= len(self))
 
-    async def follow(self, after: int) -> AsyncIterator[bytes]:
+    async def follow(self, after: int, with_cells: bool) -> AsyncIterator[bytes]:
         """The text of the events from number `after` + 1, until the last."""
         sent_at = time.monotonic()
-        while not self.is_over_at(after):
+        while not self.is_over_at(after) and (self.keeps_cells or not with_cells):
             if after < len(self):
-                last = min(len(self), after + _AT_ONCE)
-                yield self._read(after, last)
+                last = min(len(self), after + (_WITH_CELLS_AT_ONCE if with_cells else _AT_ONCE))
+                yield self._read_with_cells(after, last) if with_cells else self._read(after, last)
                 after = last
+                # Sending need not wait for anything, and the strips' requests must get their turn.
+                await asyncio.sleep(0)
             elif time.monotonic() - sent_at > _QUIET_SECONDS:
                 # A comment, so that a client's read does not time out.
                 yield b": waiting\n\n"
@@ -64,12 +94,46 @@ class EventLog:
 
     def discard(self) -> None:
         with self._lock:
-            self._has_ended = True
-            self._file.close()
+            self._is_discarded = True
+            with suppress(OSError):
+                self._texts.file.close()
+        self.discard_cells()
+
+    def discard_cells(self) -> None:
+        with self._lock, suppress(OSError):
+            self._cells.file.close()
+
+    def _as_texts(self, event: str, each: Sequence[Mapping[str, object]]) -> list[bytes]:
+        common = {"event": event, "time": timestamp(), **self._common}
+        return [
+            f"id: {number}\nevent: {event}\ndata: {json.dumps({**common, **fields})}\n\n".encode()
+            for number, fields in enumerate(each, len(self._ends))
+        ]
 
     def _read(self, after: int, last: int) -> bytes:
         with self._lock:
-            if self._file.closed:
+            if self._is_discarded:
                 return b""
-            self._file.seek(self._ends[after])
-            return self._file.read(self._ends[last] - self._ends[after])
+            stored = min(last, len(self._ends) - 1)
+            text = self._texts.read(self._ends[after], self._ends[stored] - self._ends[after])
+            return text + self._last if self._last and last > stored else text
+
+    def _read_with_cells(self, after: int, last: int) -> bytes:
+        texts = []
+        for number in range(after + 1, last + 1):
+            text = self._read(number - 1, number)
+            if text and number < len(self._ends) and self._has_cells[number]:
+                text = b'%s, "cells": [%s]%s' % (text.removesuffix(_CLOSE), self._cells_text(number), _CLOSE)
+            texts.append(text)
+        return b"".join(texts)
+
+    def _cells_text(self, number: int) -> bytes:
+        with self._lock:
+            start, end = self._cell_ends[number - 1 : number + 1]
+            stored = self._cells.read(start, end - start) if self.keeps_cells else b""
+        cells = np.frombuffer(stored, self._cell_type)
+        rows = zip(*(cells[name].tolist() for name in ("x", "y", "class", "score")), strict=True)
+        return ", ".join(
+            f'{{"x": {x:.1f}, "y": {y:.1f}, "class": {self._cell_classes[kind]}, "score": {score:.3f}}}'
+            for x, y, kind, score in rows
+        ).encode()

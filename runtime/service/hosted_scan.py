@@ -4,12 +4,10 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Pixels
@@ -17,13 +15,15 @@ from dbx_edge.runtime.errors import BackendError, NotFiniteError, OutputError, S
 from dbx_edge.runtime.results import MODELS, OutputFolder, ResultFolder, SlideResult, failure_notice
 from dbx_edge.runtime.service.events import EventLog
 from dbx_edge.runtime.service.limits import ServiceLimits
+from dbx_edge.runtime.service.live_results import LiveResults
 from dbx_edge.runtime.service.metrics import Metrics
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.schemas import NewScan, State
-from dbx_edge.runtime.slides import TileState, scan_grid
-from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanLimits, TileScores
+from dbx_edge.runtime.slides import scan_grid
+from dbx_edge.runtime.stream import Scan, ScanLimits, ScanVerdict
 
 _PUSH_WAIT_SECONDS = 1.0
+_VERDICT_WAIT_SECONDS = 1.0
 _BACKLOG_SECONDS = 0.5
 
 
@@ -38,30 +38,31 @@ class HostedScan:
         self.id = secrets.token_hex(8)
         self._out = out
         self._metrics = metrics
-        self._classes = analyzer.classes
         self.state: State = "open"
         self.summary: dict[str, Any] | None = None
         self._other_summaries: dict[str, dict[str, Any]] = {}
         self.backlog = {"incomplete": 0, "waiting": 0, "scored": 0}
-        self.events = EventLog(out.path, {"scan": self.id, "reference": asked.reference})
+        self.events = EventLog(out.path, {"scan": self.id, "reference": asked.reference}, analyzer.cell_classes)
         self._asked = asked
         self._has_pixels = False
+        self._final_verdict: ScanVerdict | None = None
         self.device_fault: str | None = None
         self._cause = ""
         self._told_at = 0.0
         self.heard_at = time.monotonic()
         self._changing = threading.RLock()
         self._finishing = threading.Lock()
-        self._told = np.full((len(self.grid), len(self._classes)), np.nan, np.float32)
-        """The probabilities that each tile's latest event gave."""
+        self._live = LiveResults(self.events, self.grid, analyzer.classes, metrics)
         scan_limits = ScanLimits(limits.backlog_mb, out.path, _PUSH_WAIT_SECONDS, spool_backlog=False)
         self._scan: Scan | None = analyzer.scan(
             asked.size,
             asked.mpp,
             name=asked.name,
             reference=asked.reference,
-            on_scores=self._tell_scores,
-            on_left_out=self._tell_left_out,
+            on_scores=self._live.tell_scores,
+            on_left_out=self._live.tell_left_out,
+            on_bed=self._live.tell_bed,
+            cells=True,
             limits=scan_limits,
         )
         self.events.add("started", [{"name": asked.name, "size": asked.size, "tile_px": self.grid.tile_px}])
@@ -80,6 +81,12 @@ class HostedScan:
             self._has_pixels = True
             self._tell_backlog(scan)
 
+    def verdict(self) -> ScanVerdict:
+        if self._final_verdict is not None and self.state == "finished":
+            return self._final_verdict
+        with self._using("open", "finishing", "finished") as scan:
+            return scan.verdict(_VERDICT_WAIT_SECONDS)
+
     def finish(self) -> dict[str, Any]:
         """Save the result. After a full disk, or an answer that was lost, it may be called again."""
         with self._finishing:
@@ -90,7 +97,9 @@ class HostedScan:
                             409, "no-pixels", "This scan has had no strip. Send its pixels, or cancel it."
                         )
                     self.state = "finishing"
-                    self._save(scan.close())
+                    result = scan.close()
+                    self._final_verdict = scan.verdict()
+                    self._save(result)
             return self.summary or {}
 
     def summary_of(self, model: str) -> dict[str, Any]:
@@ -122,7 +131,6 @@ class HostedScan:
         # It raises what has stopped it, and frees its threads and its spool.
         with contextlib.suppress(Exception):
             scan.close()
-        self._told = self._told[:0].copy()
 
     def look_after(self, idle_s: float) -> None:
         """Now and then, so that a failure or a host that has gone is noticed without a request."""
@@ -134,7 +142,7 @@ class HostedScan:
         elif time.monotonic() - self.heard_at > idle_s:
             self.cancel("expired", f"It got no request for {idle_s:g} s.")
         else:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OutputError):
                 self._tell_backlog(scan)
 
     def refusal(self) -> RefusalError:
@@ -161,7 +169,7 @@ class HostedScan:
             self.heard_at = time.monotonic()
 
     def _save(self, result: SlideResult) -> None:
-        self._tell_revisions(result)
+        self._live.tell_result(result)
         self._told_at = 0
         with self._changing:
             if self._scan is None:
@@ -177,7 +185,6 @@ class HostedScan:
             with contextlib.suppress(OutputError):
                 self._out.write_tables()
             self._end("finished", result.status, {"summary": self.summary})
-        self._told = self._told[:0].copy()
 
     def _saved_summary(self, folder: Path, result: SlideResult) -> dict[str, Any]:
         summary = ResultFolder(folder).read() or result.typed_summary
@@ -193,8 +200,7 @@ class HostedScan:
         self._cause = fields.get("cause", "")
         self.backlog |= {"incomplete": 0, "waiting": 0}
         self._metrics.scans.labels(outcome).inc()
-        with contextlib.suppress(OSError):
-            self.events.add(state, [fields], is_last=True)
+        self.events.end(state, fields)
 
     def _tell_backlog(self, scan: Scan) -> None:
         counts = {key: count for key, count in asdict(scan.backlog).items() if key != "spooled"}
@@ -202,38 +208,3 @@ class HostedScan:
             self.backlog = counts
             self._told_at = time.monotonic()
             self.events.add("backlog", [counts])
-
-    def _tell_scores(self, scores: TileScores) -> None:
-        self._told[self.grid.tiles_at(scores.boxes_px[:, :2])] = scores.probabilities
-        percents = (
-            [None] * len(scores.boxes_px)
-            if scores.cellularity is None
-            else scores.cellularity.astype(float).round(3).tolist()
-        )
-        shares = [
-            dict(zip(self._classes, row, strict=True)) for row in scores.probabilities.astype(float).round(5).tolist()
-        ]
-        self._tell_tiles("scored", scores.boxes_px.tolist(), percents, shares)
-
-    def _tell_left_out(self, tile: LeftOutTile) -> None:
-        self._told[self.grid.tiles_at([tile.box_px[:2]])] = np.nan
-        self._tell_tiles(tile.state, [tile.box_px], [None], [None])
-
-    def _tell_revisions(self, result: SlideResult) -> None:
-        """So that each tile's latest event agrees with the result: the audit may have changed scores."""
-        changed = (self._told[list(result.scored)] != result.probabilities).any(axis=1)
-        if changed.any():
-            percents = None if result.cellularity is None else result.cellularity[changed]
-            self._tell_scores(TileScores(result.boxes_px[changed], result.probabilities[changed], percents))
-        for index in result.tiles_in(TileState.UNSCANNED):
-            self._tell_left_out(LeftOutTile(self.grid.box(index), TileState.UNSCANNED.word))
-
-    def _tell_tiles(
-        self, state: str, boxes: Sequence[Sequence[int]], percents: Sequence[object], shares: Sequence[object]
-    ) -> None:
-        self._metrics.tiles.labels(state).inc(len(boxes))
-        places = (dict(zip(("x", "y", "width", "height"), box, strict=True)) for box in boxes)
-        rows = zip(places, percents, shares, strict=True)
-        self.events.add(
-            "tile", [{**at, "state": state, "cellularity": percent, "probabilities": own} for at, percent, own in rows]
-        )

@@ -7,6 +7,8 @@ MAX_JSON_BYTES = 4 << 20
 REQUESTS_PER_SECOND = 1000
 """For each open scan, and for all other requests together. A second's worth may come at once."""
 ENDED_SCANS_KEPT = 50
+ENDED_SCANS_WITH_CELLS = 4
+"""A section's cells take some 50 MB of disk among its events."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from dbx_edge.runtime.service.limits import MAX_STRIP_BYTES
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.scans import Scans
 from dbx_edge.runtime.service.schemas import Finished, NewScan, ScanStatus
+from dbx_edge.runtime.stream import ScanVerdict
 
 _Size = Annotated[int, Query(gt=0)]
 _RAW = {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -65,17 +66,30 @@ def scan_routes(scans: Scans) -> APIRouter:
 
     @router.get("/{id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def get_events(
-        id: str, after: Annotated[int, Query(ge=0)] = 0, last_event_id: Annotated[int | None, Header(ge=0)] = None
+        id: str,
+        after: Annotated[int, Query(ge=0)] = 0,
+        cells: Annotated[bool, Query(description="Whether each scored tile comes with its cells.")] = False,
+        last_event_id: Annotated[int | None, Header(ge=0)] = None,
     ) -> Response:
-        """Server-sent events, from the first, or from the one after `Last-Event-ID` or `after`."""
+        """Server-sent events, from the first, or from the one after `Last-Event-ID` or `after`.
+
+        They are `started`, `tile`, `bed` and `backlog`, and at last `finished`, `cancelled`, `expired` or `failed`.
+        """
         log = scans[id].events
         start = after if last_event_id is None else last_event_id
         if start > len(log):
             raise RefusalError(422, "bad-request", f"This scan has had only {len(log)} events. Give one of their ids.")
+        if cells and not log.keeps_cells:
+            raise RefusalError(410, "cells-gone", "This scan ended too long ago. Read its cells.csv instead.")
         if log.is_over_at(start):
             # This status tells a standard client not to reconnect.
             return Response(status_code=204)
-        return StreamingResponse(log.follow(start), media_type="text/event-stream")
+        return StreamingResponse(log.follow(start, cells), media_type="text/event-stream")
+
+    @router.get("/{id}/verdict")
+    def get_verdict(id: str) -> ScanVerdict:
+        """After the last strip: `unload` the slide, `rescan` the regions with `replace`, or `wait` and ask again."""
+        return scans[id].verdict()
 
     @router.post("/{id}/finish", response_model=Finished)
     def finish_scan(id: str) -> Response:

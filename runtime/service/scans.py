@@ -5,7 +5,7 @@ import threading
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.results import OutputFolder
 from dbx_edge.runtime.service.hosted_scan import HostedScan
-from dbx_edge.runtime.service.limits import ENDED_SCANS_KEPT, ServiceLimits
+from dbx_edge.runtime.service.limits import ENDED_SCANS_KEPT, ENDED_SCANS_WITH_CELLS, ServiceLimits
 from dbx_edge.runtime.service.metrics import Metrics
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.schemas import NewScan
@@ -52,7 +52,10 @@ class Scans:
             if len(self.open) >= self.limits.open_scans:
                 text = f"{self.limits.open_scans} scans are open, which is the limit. Finish or cancel one."
                 raise RefusalError(429, "too-many-scans", text)
-            for old in [scan for scan in self._held.values() if scan.has_ended][:-ENDED_SCANS_KEPT]:
+            ended = [scan for scan in self._held.values() if scan.has_ended]
+            for old in ended[:-ENDED_SCANS_WITH_CELLS]:
+                old.events.discard_cells()
+            for old in ended[:-ENDED_SCANS_KEPT]:
                 self._held.pop(old.id).events.discard()
             scan = HostedScan(asked, self.analyzer, self.out, self.limits, self.metrics)
             self._held[scan.id] = scan

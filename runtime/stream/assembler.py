@@ -39,6 +39,31 @@ class _Incomplete:
     """For a tile that is being scanned again, its earlier pixels, if they are still held."""
 
 
+@dataclass(frozen=True)
+class Padded:
+    """A tile that has only some of its pixels."""
+
+    tile: int
+    _held: _Incomplete
+    missing: Mask
+    """Where no strip came, in the tile itself."""
+    is_rescan: bool
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it was scanned again in part, and its earlier pixels are gone."""
+        return self.is_rescan and self._held.earlier is None
+
+    @property
+    def has_hole(self) -> bool:
+        return not self.is_rescan and bool(self.missing.any())
+
+    def window(self) -> Pixels:
+        """Where no strip came it has glass, or a rescanned tile's earlier pixels."""
+        held = self._held
+        return held.pixels if held.earlier is None else np.where(held.missing[..., None], held.earlier, held.pixels)
+
+
 class Assembler:
     """The first write to a pixel wins, unless a later one replaces it. It keeps copies, never a view of a strip.
 
@@ -103,23 +128,22 @@ class Assembler:
                     self._recent.popitem(last=False)
                 yield Assembled(part.tile, window, is_new_margin)
 
-    def take_incomplete(self) -> Iterator[tuple[int, Pixels | None, Mask]]:
-        """Yield each tile that is left, with glass where no strip came, and where that is in the tile itself.
-
-        A tile that was scanned again in part gets its earlier pixels there. If they are gone, it has no pixels.
-        """
-        self._recent.clear()
-        while self._incomplete:
-            index, tile = self._incomplete.popitem()
+    def padded(self) -> list[Padded]:
+        """Each incomplete tile as it would be if no more strips came. The next strip may change their pixels."""
+        tiles = []
+        for index, tile in self._incomplete.items():
             missing = tile.missing[self._own_place(index)]
-            if missing.all():
-                continue
-            if tile.earlier is not None:
-                np.copyto(tile.pixels, tile.earlier, where=tile.missing[..., None])
-                missing[...] = False
-            is_lost = self.finished[index] and tile.earlier is None
-            self.finished[index] = True
-            yield index, None if is_lost else tile.pixels, missing
+            if not missing.all():
+                tiles.append(Padded(index, tile, missing, is_rescan=bool(self.finished[index])))
+        return tiles
+
+    def take_incomplete(self) -> list[Padded]:
+        """The same, once no more will come."""
+        tiles = self.padded()
+        self._recent.clear()
+        self._incomplete.clear()
+        self.finished[[padded.tile for padded in tiles]] = True
+        return tiles
 
     def _write(self, part: _Part, replace: bool) -> Pixels | None:
         """The window, if this completes it."""

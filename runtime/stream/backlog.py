@@ -39,10 +39,10 @@ class Backlog:
                 self.on_disk += 1
             self._changed.notify_all()
 
-    def wait_for_tile(self) -> bool:
-        """False once the backlog has ended and is empty."""
+    def wait_for_tile(self, timeout_s: float | None = None) -> bool:
+        """False once the backlog has ended and is empty, or the time is up."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._ended)
+            self._changed.wait_for(lambda: self._waiting or self._ended, timeout_s)
             return bool(self._waiting)
 
     def take(self) -> tuple[int, Pixels] | None:

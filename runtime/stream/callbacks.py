@@ -2,17 +2,18 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats
-from dbx_edge.runtime.kinds import Answers
-from dbx_edge.runtime.scoring import Collector
-from dbx_edge.runtime.slides import Tile, TileState
+from dbx_edge.runtime.arrays import Floats, Indices
+from dbx_edge.runtime.kinds import Answers, Cells, place_cells
+from dbx_edge.runtime.measurements import TumourBed
+from dbx_edge.runtime.results import ScoringRun
+from dbx_edge.runtime.slides import Tile, TileGrid, TileState
 from dbx_edge.runtime.stream.live_scores import LiveScores
 
 
@@ -26,6 +27,22 @@ class TileScores:
     """[tiles,classes], in the order of `Analyzer.classes`."""
     cellularity: Floats | None
     """In percent. None if the model's classes have none."""
+    measures: Mapping[str, Floats] = field(default_factory=dict)
+    """The model's further numbers, such as `malignancy`, a map's `share_<class>` or a `value`."""
+    cells: Sequence[Cells] | None = None
+    """Each tile's, as in a result's `cells`. None unless the scan asked for them, and the model finds any."""
+
+    @classmethod
+    def of(cls, grid: TileGrid, indices: Indices, answers: Answers, cells: Cells | None = None) -> "TileScores":
+        """`cells` are in pixels of the scan, and may be of other tiles too."""
+        by_tile = None
+        if cells is not None:
+            tiles = grid.tiles_at(np.column_stack([cells["x"], cells["y"]]))
+            order = np.argsort(tiles, kind="stable")
+            starts, ends = (np.searchsorted(tiles[order], indices, side).tolist() for side in ("left", "right"))
+            cells = cells[order]
+            by_tile = [cells[start:end] for start, end in zip(starts, ends, strict=True)]
+        return cls(grid.boxes(indices), answers.probabilities, answers.cellularity, answers.measures, by_tile)
 
 
 @dataclass(frozen=True)
@@ -38,21 +55,37 @@ class LeftOutTile:
     """`blurred`, `other_stain`, `ink`, `glass` or `outside`."""
 
 
+@dataclass(frozen=True)
+class Listeners:
+    """What a scan's host wants to hear, as `Analyzer.scan` describes it."""
+
+    on_scores: Callable[[TileScores], object] | None = None
+    on_left_out: Callable[[LeftOutTile], object] | None = None
+    on_bed: Callable[[TumourBed | None], object] | None = None
+    cells: bool = False
+
+
 class Callbacks:
     """They run one at a time. Any thread may report what is left out, and one at a time what is scored."""
 
-    def __init__(
-        self,
-        collector: Collector,
-        on_scores: Callable[[TileScores], object] | None = None,
-        on_left_out: Callable[[LeftOutTile], object] | None = None,
-    ) -> None:
-        self._collector = collector
-        self._grid = collector.grid
-        self._on_scores = on_scores
-        self._on_left_out = on_left_out
+    def __init__(self, run: ScoringRun, listeners: Listeners) -> None:
+        self._collector = run.collector
+        self._kinds = run.collector.kinds
+        self._grid = run.collector.grid
+        self._tile_um = run.models.manifest.tiling.step_um
+        self._on_scores = listeners.on_scores
+        self._on_left_out = listeners.on_left_out
+        self._on_bed = listeners.on_bed
+        self.wants_bed = listeners.on_bed is not None and self._kinds.example.cellularity is not None
+        self._wants_cells = listeners.cells and self._kinds.example.cells is not None
+        self._cells: dict[int, Cells] = {}
         self._live = LiveScores(self._grid)
-        self._told_percents = np.zeros(len(self._grid), np.float32)
+        no_tiles = np.empty(0, np.int64)
+        live = self._collector.answers(no_tiles)
+        # Some measures are only a kind's own means to its answer, and are in no result.
+        final = self._kinds.on_slide(live, no_tiles, self._grid)
+        self._measures = [name for name in live.measures if name in final.measures]
+        self._told = np.zeros((len(self._grid), self._figures(live).shape[1]), np.float32)
         self._calling = threading.Lock()
         self._left_out: deque[LeftOutTile] = deque()
 
@@ -72,8 +105,15 @@ class Callbacks:
 
     def scored(self, indices: Sequence[int], answers: Answers) -> None:
         if self._on_scores is not None:
-            self._live.add_scored(indices, self._collector.kinds.is_provisional(answers))
+            self._live.add_scored(indices, self._kinds.is_provisional(answers))
+            if self._wants_cells and answers.cells is not None:
+                self._cells.update(zip(indices, answers.cells, strict=True))
             self._tell_scores(indices)
+
+    def bed_changed(self, bed: TumourBed | None) -> None:
+        if self._on_bed is not None:
+            with self._turn():
+                self._on_bed(bed)
 
     def ended(self) -> None:
         self._tell_scores((), has_ended=True)
@@ -85,14 +125,28 @@ class Callbacks:
         candidates = dict.fromkeys([*new, *self._live.take_settled(has_ended).tolist()])
         indices = np.array([index for index in candidates if self._collector.is_outlined(index)], np.int64)
         answers = self._collector.answers(indices)
-        is_news = np.isin(indices, new)
-        if answers.cellularity is not None:
-            is_news |= answers.cellularity != self._told_percents[indices]
-            self._told_percents[indices] = answers.cellularity
-        if is_news.any():
-            news = answers.rows(is_news)
-            with self._turn():
-                self._on_scores(TileScores(self._grid.boxes(indices[is_news]), news.probabilities, news.cellularity))
+        figures = self._figures(answers)
+        is_news = np.isin(indices, new) | (figures != self._told[indices]).any(axis=1)
+        self._told[indices] = figures
+        if not is_news.any():
+            return
+        news = answers.rows(is_news)
+        cells = self._placed_cells(indices[is_news], news) if self._wants_cells else None
+        news = replace(news, measures={name: news.measures[name] for name in self._measures})
+        with self._turn():
+            self._on_scores(TileScores.of(self._grid, indices[is_news], news, cells))
+
+    def _figures(self, answers: Answers) -> Floats:
+        """Those that a tile's neighbours may change, [tiles,figures]."""
+        percents = np.zeros(len(answers.probabilities)) if answers.cellularity is None else answers.cellularity
+        return np.column_stack([percents, *(answers.measures[name] for name in self._measures)]).astype(np.float32)
+
+    def _placed_cells(self, indices: Indices, answers: Answers) -> Cells:
+        """A nucleus on a seam stays with both tiles, since the other may be still to come. A student finds none."""
+        assert self._kinds.example.cells is not None
+        found = [self._cells.get(index, self._kinds.example.cells[0][:0]) for index in indices.tolist()]
+        named = self._kinds.on_slide(replace(answers, cells=found), indices, self._grid).cells or found
+        return place_cells(dict(zip(indices.tolist(), named, strict=True)), self._grid, self._tile_um, has_twins=False)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

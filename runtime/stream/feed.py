@@ -4,14 +4,19 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.kinds import Answers
+from dbx_edge.runtime.measurements import TumourBed
 from dbx_edge.runtime.results import ScoringRun
 from dbx_edge.runtime.slides import Tile, TileState
 from dbx_edge.runtime.stream.backlog import Backlog
 from dbx_edge.runtime.stream.callbacks import Callbacks
+from dbx_edge.runtime.stream.checked_tiles import CheckedTiles
 from dbx_edge.runtime.stream.held_tiles import HeldTiles
 from dbx_edge.runtime.stream.limits import ScanLimits
+from dbx_edge.runtime.stream.live_bed import LiveBed
 from dbx_edge.runtime.stream.tickets import Tickets
 
 
@@ -25,6 +30,11 @@ class Feed:
         self._waiting = 0
         self._callbacks = callbacks
         self._counting = threading.Lock()
+        grid = self.collector.grid
+        self.checked = CheckedTiles(grid, np.fromiter(map(self.collector.wants, range(len(grid))), bool))
+        self._adding = threading.Lock()
+        self._is_answered = np.zeros(len(grid), bool)
+        self._bed = LiveBed(self._bed_so_far, callbacks.bed_changed) if callbacks.wants_bed else None
         shape = (self.tiling.input_px, self.tiling.input_px, 3)
         spool = None if limits.spool is None else Path(limits.spool)
         self.tissue = Backlog(shape, limits.unscored_bytes, spool if limits.spool_backlog else None)
@@ -43,8 +53,18 @@ class Feed:
         with self._counting:
             self._waiting += change
 
+    def add(self, tile: Tile) -> None:
+        with self._adding:
+            self.checked.add(tile)
+            self.collector.add_tile(tile)
+
+    def add_unscanned(self) -> None:
+        """Once no more tiles will come."""
+        for index in np.flatnonzero(self.checked.unscanned()).tolist():
+            self.collector.add_tile(Tile(index, TileState.UNSCANNED, np.empty((0, 0, 3), np.uint8)))
+
     def take(self, ticket: int, tile: Tile, is_news: bool) -> None:
-        """A tile that the collector has. It never waits, so that the tile check is not held up by the model."""
+        """A tile that has been added. It never waits, so that the tile check is not held up by the model."""
         if is_news:
             self._callbacks.examined(tile)
         if tile.state is TileState.TISSUE:
@@ -56,6 +76,9 @@ class Feed:
         """Until the backlog ends. Each burst ends when it is empty, so no tile waits for a batch to fill."""
         while self.tissue.wait_for_tile():
             self.run.score(self._ready_tiles(tickets), self._deliver)
+            if self._bed and self._bed.is_stale and not self.tissue.wait_for_tile(self._bed.due_in_s):
+                self.raise_failure()
+                self._bed.tell_if_changed()
         if self.failure is None:
             self._callbacks.ended()
 
@@ -94,3 +117,13 @@ class Feed:
         self.collector.add_answers(indices, answers)
         self.count(-len(indices))
         self._callbacks.scored(indices, answers)
+        self._is_answered[list(indices)] = True
+        if self._bed:
+            self._bed.is_stale = True
+            if not self._bed.due_in_s:
+                self._bed.tell_if_changed()
+
+    def _bed_so_far(self) -> TumourBed | None:
+        with self._adding:
+            slide = self.run.so_far()
+        return self.run.bed_of(slide, self._is_answered)

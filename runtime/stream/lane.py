@@ -6,7 +6,9 @@ push ─▶ assembler ─▶ complete tiles ─▶ readers: resize, find tissue 
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -25,11 +27,13 @@ from dbx_edge.runtime.slides import (
     outside_tile,
     runs_up_to,
 )
-from dbx_edge.runtime.stream.assembler import Assembled, Assembler
+from dbx_edge.runtime.stream.assembler import Assembled, Assembler, Padded
 from dbx_edge.runtime.stream.backlog import Backlog
 from dbx_edge.runtime.stream.feed import Feed
+from dbx_edge.runtime.stream.flaws import find_flaws
 from dbx_edge.runtime.stream.limits import ScanLimits
 from dbx_edge.runtime.stream.tickets import Tickets
+from dbx_edge.runtime.stream.verdict import Flaw
 
 Fail = Callable[[Sequence[Feed], BaseException], None]
 
@@ -54,7 +58,8 @@ class Lane:
         self.complete = Backlog(largest, limits.unchecked_bytes, spool)
         self._tickets = Tickets(len(self._grid))
         self._is_untold = np.zeros(len(self._grid), bool)
-        self._examining = threading.Lock()
+        self._examining = threading.Condition()
+        self._unchecked = 0
         self._padded: list[int] = []
         self._cut_short: list[int] = []
         self._unreplaced: list[int] = []
@@ -92,6 +97,26 @@ class Lane:
         for scorer in self.threads[-len(self.feeds) :]:
             scorer.join()
 
+    def wait_until_checked(self, timeout_s: float) -> bool:
+        with self._examining:
+            return self._examining.wait_for(lambda: not self._unchecked or self.has_failed, timeout_s)
+
+    def flaws(self, padded: Sequence[Padded], overhang: float) -> list[Flaw]:
+        """As if the scan ended now, with these incomplete tiles. They are checked, and stay open for more pixels."""
+        kept = [own for own in padded if not own.is_lost]
+        batches = [kept[start : start + TILES_AT_ONCE] for start in range(0, len(kept), TILES_AT_ONCE)]
+        with ThreadPoolExecutor(len(self.threads) - len(self.feeds), "dbx-scan-verdict") as pool:
+            looks = [look for batch in pool.map(self._look_at, batches) for look in batch]
+        cut_short = [*self._cut_short, *(tiles[0].index for tiles, is_cut in looks if is_cut)]
+        flaws: list[Flaw] = []
+        for number, feed in enumerate(self.feeds):
+            if feed.failure is None:
+                with self._examining:
+                    checked = feed.checked.with_tiles(tiles[number] for tiles, _ in looks)
+                with_tissue = [index for index in cut_short if checked.tissue_shares[index] > 0]
+                flaws += find_flaws(feed.run, checked, with_tissue, overhang)
+        return flaws
+
     def arrival(self, feed: Feed, overhang: float) -> Arrival:
         scored = feed.collector.scored
         return Arrival(
@@ -104,17 +129,32 @@ class Lane:
     def discard(self) -> None:
         for backlog in self.backlogs:
             backlog.discard()
+        with self._examining:
+            self._examining.notify_all()
 
     def _incomplete_tiles(self) -> Iterator[Assembled]:
-        for index, window, missing in self.assembler.take_incomplete():
-            if window is None:
-                self._unreplaced.append(index)
+        for padded in self.assembler.take_incomplete():
+            if padded.is_lost:
+                self._unreplaced.append(padded.tile)
                 continue
-            if missing.any():
-                self._padded.append(index)
-                if runs_up_to(self.assembler.tile_in(window), missing):
-                    self._cut_short.append(index)
-            yield Assembled(index, window)
+            if padded.has_hole:
+                self._padded.append(padded.tile)
+            if self._is_cut_short(padded):
+                self._cut_short.append(padded.tile)
+            yield Assembled(padded.tile, padded.window())
+
+    def _is_cut_short(self, padded: Padded) -> bool:
+        return padded.has_hole and runs_up_to(self.assembler.tile_in(padded.window()), padded.missing)
+
+    def _look_at(self, batch: Sequence[Padded]) -> list[tuple[list[Tile], bool]]:
+        """Each tile as each feed would take it, without its pixels, and whether its tissue is cut short."""
+        tiles = [(padded.tile, self.assembler.tile_in(padded.window())) for padded in batch]
+        looks = []
+        for padded, (index, pixels), tile in zip(batch, tiles, self._examined(tiles), strict=True):
+            own = [replace(own, pixels=pixels[:0], own=None) for own in self._for_each_feed(index, pixels, tile)]
+            has_tissue = tile is not None and tile.tissue_share > 0
+            looks.append((own, has_tissue and self._is_cut_short(padded)))
+        return looks
 
     def _enqueue(self, tiles: Iterable[Assembled]) -> None:
         # If a tile is lost, no result of this lane could be whole.
@@ -124,6 +164,7 @@ class Lane:
                     feed.count(1)
                 with self._examining:
                     ticket = self._tickets.issue(index)
+                    self._unchecked += 1
                     self._is_untold[index] |= not is_new_margin
                 self.complete.put(ticket, window)
 
@@ -133,14 +174,17 @@ class Lane:
         while self.complete.wait_for_tile():
             taken = list(islice(iter(self.complete.take, None), at_once))
             tiles = [(self._tickets.tile_of(ticket), self.assembler.tile_in(window)) for ticket, window in taken]
-            wanted = [tile for tile in tiles if self._is_wanted(tile[0])]
-            examined = iter(examine(self._grid, wanted, self._tiling, self._clock))
-            for (ticket, window), (index, pixels) in zip(taken, tiles, strict=True):
-                tile = self._with_margin(next(examined), window) if self._is_wanted(index) else None
-                own = [
-                    tile if tile and feed.collector.wants(index) else outside_tile(index, pixels) for feed in self.feeds
-                ]
-                self._pass_on(ticket, own)
+            for (ticket, window), (index, pixels), tile in zip(taken, tiles, self._examined(tiles), strict=True):
+                self._pass_on(ticket, self._for_each_feed(index, pixels, tile and self._with_margin(tile, window)))
+
+    def _examined(self, tiles: Sequence[tuple[int, Pixels]]) -> list[Tile | None]:
+        """None for one that no model wants."""
+        wanted = [(index, pixels) for index, pixels in tiles if self._is_wanted(index)]
+        examined = iter(examine(self._grid, wanted, self._tiling, self._clock))
+        return [next(examined) if self._is_wanted(index) else None for index, _ in tiles]
+
+    def _for_each_feed(self, index: int, pixels: Pixels, tile: Tile | None) -> list[Tile]:
+        return [tile if tile and feed.collector.wants(index) else outside_tile(index, pixels) for feed in self.feeds]
 
     def _is_wanted(self, index: int) -> bool:
         return any(feed.collector.wants(index) for feed in self.feeds)
@@ -161,7 +205,10 @@ class Lane:
             if is_latest:
                 self._is_untold[index] = False
                 for feed, tile in zip(self.feeds, tiles, strict=True):
-                    feed.collector.add_tile(tile)
+                    feed.add(tile)
+            self._unchecked -= 1
+            if not self._unchecked:
+                self._examining.notify_all()
         for feed, tile in zip(self.feeds, tiles, strict=True):
             if not is_latest:
                 feed.count(-1)

@@ -5,7 +5,7 @@ import dataclasses
 import operator
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,10 +15,11 @@ from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
 from dbx_edge.runtime.results import OtherResults, ScoringRun, SlideResult
 from dbx_edge.runtime.slides import StageClock
-from dbx_edge.runtime.stream.callbacks import Callbacks, LeftOutTile, TileScores
+from dbx_edge.runtime.stream.callbacks import Callbacks, Listeners
 from dbx_edge.runtime.stream.feed import Feed
 from dbx_edge.runtime.stream.lane import Lane
 from dbx_edge.runtime.stream.limits import ScanLimits
+from dbx_edge.runtime.stream.verdict import WAIT, ScanVerdict, verdict_on
 
 _LATTICE_PX = 32
 
@@ -37,7 +38,7 @@ class ScanBacklog:
 
 
 class Scan:
-    """Made by `Analyzer.scan`. Any thread may push, read the backlog or cancel."""
+    """Made by `Analyzer.scan`. Any thread may push, read the backlog, ask for the verdict or cancel."""
 
     def __init__(
         self,
@@ -45,13 +46,12 @@ class Scan:
         refusals: Mapping[str, Exception],
         readers: int,
         limits: ScanLimits,
-        on_scores: Callable[[TileScores], object] | None,
-        on_left_out: Callable[[LeftOutTile], object] | None,
+        listeners: Listeners,
     ) -> None:
         """`runs` are by their models' names. The callbacks are the first one's, and the scan fails only with it."""
         (name, run), *others = runs.items()
-        self._first = Feed(name, run, Callbacks(run.collector, on_scores, on_left_out), limits)
-        self._feeds = [self._first, *(Feed(name, run, Callbacks(run.collector), limits) for name, run in others)]
+        self._first = Feed(name, run, Callbacks(run, listeners), limits)
+        self._feeds = [self._first, *(Feed(name, run, Callbacks(run, Listeners()), limits) for name, run in others)]
         self._refusals = refusals
         self._timeout_s = limits.timeout_s
         self._clock = StageClock(run.models.cores)
@@ -62,6 +62,12 @@ class Scan:
         self._backlogs = [backlog for lane in self._lanes for backlog in lane.backlogs]
         self._assembling = threading.Lock()
         self._closing = False
+        self._finishing = threading.Lock()
+        self._judging = threading.Lock()
+        self._changes = 0
+        """Counts the strips, and the close."""
+        self._verdict = (0, WAIT)
+        """The latest, after so many changes."""
         self._stained = np.zeros(2, np.int64)
         """Of a sample of the pushed pixels: in all, and on the slide."""
         self._result: SlideResult | None = None
@@ -95,10 +101,36 @@ class Scan:
             lanes = [lane for lane in self._lanes if not lane.has_failed]
             for lane in lanes:
                 lane.assembler.check(strip, x, y, replace)
+            self._changes += 1
             for lane in lanes:
                 lane.add(strip, x, y, replace)
             self._raise_failure()
             self._stained += _count_stained(strip, x, y, self._first.collector.grid.slide_px)
+
+    def verdict(self, timeout_s: float = 1.0) -> ScanVerdict:
+        """Ask after the last strip: `unload` the slide, or `rescan` some regions and push them with `replace`.
+
+        It judges the strips so far as if no more would come, by the tile check alone, so it never waits for a model.
+        It is `wait` before the first strip, if a strip comes meanwhile, or if the check needs over `timeout_s`.
+        """
+        self._check_not_in_callback()
+        deadline = time.monotonic() + timeout_s
+        with self._judging:
+            with self._assembling:
+                self._raise_failure()
+                changes = self._changes
+                if self._verdict[0] == changes:
+                    return self._verdict[1]
+                padded = {lane: lane.assembler.padded() for lane in self._lanes if not lane.has_failed}
+            is_checked = all(lane.wait_until_checked(deadline - time.monotonic()) for lane in padded)
+            self._raise_failure()
+            if not is_checked or changes != self._changes:
+                return WAIT
+            flaws = [flaw for lane, tiles in padded.items() for flaw in lane.flaws(tiles, self._overhang)]
+            if changes != self._changes:
+                return WAIT
+            self._verdict = (changes, verdict_on(flaws))
+            return self._verdict[1]
 
     @property
     def backlog(self) -> ScanBacklog:
@@ -122,9 +154,8 @@ class Scan:
     def close(self) -> SlideResult:
         """Pad the incomplete tiles with glass, wait until all are scored, and return the result."""
         self._check_not_in_callback()
-        with self._assembling:
+        with self._finishing:
             if self._result is None:
-                self._closing = True
                 try:
                     self._result = self._finish()
                 except BaseException as error:
@@ -149,6 +180,11 @@ class Scan:
         with contextlib.suppress(ScanCancelledError if kind is None else Exception):
             self.close()
 
+    @property
+    def _overhang(self) -> float:
+        stained, on_slide = self._stained.tolist()
+        return 1 - on_slide / stained if stained else 0
+
     def _wait_for_room(self) -> bool:
         if self._timeout_s is None:
             return all(backlog.wait_for_room() for backlog in self._backlogs)
@@ -156,8 +192,11 @@ class Scan:
         return all(backlog.wait_for_room(max(0, deadline - time.monotonic())) for backlog in self._backlogs)
 
     def _finish(self) -> SlideResult:
-        for lane in self._lanes:
-            lane.end()
+        with self._assembling:
+            self._closing = True
+            self._changes += 1
+            for lane in self._lanes:
+                lane.end()
         for lane in self._lanes:
             lane.wait()
         first, *others = ((lane, feed) for lane in self._lanes for feed in lane.feeds)
@@ -174,9 +213,8 @@ class Scan:
 
     def _conclude(self, lane: Lane, feed: Feed) -> SlideResult:
         feed.raise_failure()
-        feed.collector.add_unscanned(~lane.assembler.finished)
-        overhang = float(1 - self._stained[1] / self._stained[0]) if self._stained[0] else 0
-        return feed.run.conclude(feed.again, lane.arrival(feed, overhang), self._clock)
+        feed.add_unscanned()
+        return feed.run.conclude(feed.again, lane.arrival(feed, self._overhang), self._clock)
 
     def _wind_down(self) -> None:
         for lane in self._lanes:
@@ -199,7 +237,7 @@ class Scan:
     def _check_not_in_callback(self) -> None:
         if any(threading.current_thread() in lane.threads for lane in self._lanes):
             raise ScanError(
-                "A scan's callback may cancel it, but not push to it or close it: it would wait for itself."
+                "A scan's callback may cancel it, but not push, close or ask for the verdict: it would wait for itself."
             )
 
 

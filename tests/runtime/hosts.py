@@ -29,10 +29,10 @@ class Host:
         place = {"x": 0, "y": y, "width": strip.shape[1], "height": len(strip), "format": "rgb8"}
         return self.http.put(f"{scan}/pixels", params=place | more, content=strip.tobytes())
 
-    def events(self, scan, most=None, **headers):
+    def events(self, scan, most=None, cells=False, **headers):
         """Each with its `id`, until the stream ends or `most` have come."""
         found = []
-        with self.http.stream("GET", f"{scan}/events", headers=headers) as answer:
+        with self.http.stream("GET", f"{scan}/events", params={"cells": cells}, headers=headers) as answer:
             for line in answer.iter_lines():
                 field, _, value = line.partition(": ")
                 if field == "id":

@@ -90,7 +90,7 @@ def test_tiles_hold_each_pixels_first_write_and_come_as_soon_as_they_are_complet
         window = canvas[max(y, 0) : y + height, max(x, 0) : x + width]
         window[window == 255] = value
         assert tiles.keys() == {index for index in range(len(grid)) if (part(index, *margin_px) != 255).all()}
-    tiles |= {index: pixels for index, pixels, _ in assembler.take_incomplete()}
+    tiles |= {padded.tile: padded.window() for padded in assembler.take_incomplete()}
     assert tiles.keys() == {index for index in range(len(grid)) if (part(index) != 255).any()}
     on_glass = np.pad(canvas, ((margin_px[1], 30), (margin_px[0], 30)), constant_values=255)
     for index, tile in tiles.items():

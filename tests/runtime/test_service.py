@@ -12,6 +12,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+import shapely
 from PIL import Image, ImageFilter
 
 from dbx_edge.calibration.phantom import Phantom
@@ -94,6 +95,18 @@ def test_events_come_live_and_a_client_that_reconnects_misses_none(host, direct)
     assert [event["id"] for event in events] == list(range(1, len(events) + 1))
     assert all(event["reference"] == "r1" and datetime.fromisoformat(event["time"]) for event in events)
     assert (events[0]["event"], events[-1]["event"], events[-2]["scored"]) == ("started", "finished", 6)
+    beds = [event["bed"] for event in events if event["event"] == "bed"]
+    bed = events[-1]["summary"]["tumour_bed"]
+    assert (beds[-1]["area_mm2"], beds[-1]["mean_cellularity"]) == (bed["area_mm2"], bed["mean_cellularity"])
+    assert shapely.Polygon(beds[-1]["outline"]).area / 4e6 == pytest.approx(bed["area_mm2"], rel=0.01)
+    with_cells = host.events(scan, cells=True)
+    cells = {(event["y"], event["x"]): event.pop("cells") for event in with_cells if event.get("state") == "scored"}
+    assert with_cells == events
+    saved = list(csv.DictReader((direct / "cells.csv").read_text().splitlines()))
+    told = [cell for place in sorted(cells) for cell in cells[place]]
+    assert [cell["class"] for cell in told] == [cell["class"] for cell in saved]
+    for name in ("x", "y", "score"):
+        assert [cell[name] for cell in told] == pytest.approx([float(cell[name]) for cell in saved], abs=0.11)
     tiles = {(event["x"], event["y"]): event for event in events if event["event"] == "tile"}
     for row in csv.DictReader((direct / "tiles.csv").read_text().splitlines()):
         told = tiles.pop((int(row["minx"]), int(row["miny"])))
@@ -109,9 +122,17 @@ def test_a_blurred_tile_is_named_and_a_rescan_replaces_it(host):
     sharp = PIXELS[:256, :256]
     host.put(scan, np.asarray(Image.fromarray(sharp).filter(ImageFilter.GaussianBlur(6))))
     eventually(lambda: 'state="blurred"' in host.http.get("/metrics").text)
+    region = {"x": 0, "y": 0, "width": 256, "height": 256, "reason": "blurred"}
+    assert host.http.get(f"{scan}/verdict").json() == {"verdict": "rescan", "regions": [region]}
     host.put(scan, sharp, replace=True)
+    eventually(lambda: host.http.get(f"{scan}/verdict").json() == {"verdict": "unload", "regions": []})
     assert host.http.post(f"{scan}/finish").json()["status"] == "complete"
-    assert [event["state"] for event in host.events(scan) if event["event"] == "tile"] == ["blurred", "scored"]
+    tiles = [event for event in host.events(scan) if event["event"] == "tile"]
+    assert [(tile["state"], list(tile["measures"] or ())) for tile in tiles] == [
+        ("blurred", []),
+        ("scored", ["malignancy"]),
+    ]
+    assert host.http.get(f"{scan}/verdict").json()["verdict"] == "unload"
 
 
 def test_bad_requests_get_their_cause_and_harm_no_scan(host, direct):
@@ -175,6 +196,8 @@ def test_it_listens_on_loopback_and_tells_of_its_model_and_its_contract(host):
     assert 'dbx_requests_total{status="200"}' in host.http.get("/metrics").text
     contract = host.http.get("/openapi.json").json()
     assert {"/scans", "/scans/{id}/pixels", "/scans/{id}/events", "/scans/{id}/finish"} <= contract["paths"].keys()
+    schemas = contract["components"]["schemas"]
+    assert schemas["ScanVerdict"]["properties"]["verdict"]["enum"] == ["wait", "unload", "rescan"]
 
 
 def test_a_vanished_host_loses_its_scan_and_a_kill_leaves_nothing_that_looks_complete(tmp_path):

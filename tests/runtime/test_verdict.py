@@ -1,0 +1,159 @@
+"""Whether a slide may leave the stage, and what a scan tells while it runs."""
+
+import queue
+import threading
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image, ImageFilter
+
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime import Analyzer, ScanCancelledError, ScanLimits, SlideError
+from dbx_edge.runtime.slides import TileGrid
+from dbx_edge.runtime.stream import RescanRegion
+from dbx_edge.runtime.stream.verdict import MOST_REGIONS, Flaw, verdict_on
+from tests.runtime.cohorts import PATIENCE_S
+from tests.runtime.test_roi import labelled
+
+TUMOUR = Phantom(2, even_cellularity=60).render((0, 0), (512, 512), 0.5)
+SHARP = np.tile(TUMOUR, (2, 1, 1))
+BLURRED = np.asarray(Image.fromarray(TUMOUR).filter(ImageFilter.GaussianBlur(6)))
+
+
+@pytest.fixture(scope="module")
+def analyzer():
+    with Analyzer(device="cpu", audit=False) as opened:
+        yield opened
+
+
+def verdict_of(scan):
+    return scan.verdict(PATIENCE_S)
+
+
+def mend(scan, pixels):
+    for region in verdict_of(scan).regions:
+        strip = pixels[region.y : region.y + region.height, region.x : region.x + region.width]
+        scan.push(strip, region.x, region.y, replace=True)
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+@pytest.mark.parametrize(
+    ("strips", "region"),
+    [
+        ([(BLURRED[256:], 256), (SHARP, 0)], RescanRegion(0, 256, 512, 256, "blurred")),
+        ([(SHARP[:256], 0), (SHARP[768:], 768)], RescanRegion(0, 256, 512, 512, "unscanned")),
+        ([(SHARP[:300], 0), (SHARP[400:], 400)], RescanRegion(0, 256, 512, 256, "unscanned")),
+        ([(SHARP[:900], 0)], RescanRegion(0, 768, 512, 256, "unscanned")),
+    ],
+    ids=["a blurred band", "lost rows of tiles", "a strip lost inside a row", "the last strip lost"],
+)
+def test_the_verdict_names_the_region_follows_a_rescan_and_agrees_with_the_status(strips, region, is_mended, analyzer):
+    with analyzer.scan((512, 1024), 0.5) as scan:
+        assert scan.verdict().verdict == "wait"
+        for strip, y in strips:
+            scan.push(strip, 0, y)
+        assert (verdict_of(scan).verdict, verdict_of(scan).regions) == ("rescan", (region,))
+        if is_mended:
+            mend(scan, SHARP)
+        last = verdict_of(scan)
+    assert (last.verdict, scan.result.status) == (("unload", "complete") if is_mended else ("rescan", "partial"))
+    assert verdict_of(scan) == last
+
+
+def test_it_waits_neither_for_a_model_with_a_full_backlog_nor_for_its_callback_nor_for_the_close(analyzer):
+    reached = threading.Event()
+    opened = threading.Event()
+    left_out = []
+
+    def hold(_):
+        reached.set()
+        opened.wait()
+
+    limits = ScanLimits(backlog_mb=0.5)
+    with analyzer.scan((512, 1536), 0.5, on_scores=hold, on_left_out=left_out.append, limits=limits) as scan:
+        scan.push(TUMOUR[:256, :256], 0, 0)
+        assert reached.wait(PATIENCE_S)
+        scan.push(np.vstack([SHARP, BLURRED]), 0, 0)
+        closing = threading.Thread(target=scan.close)
+        try:
+            assert verdict_of(scan).regions == (RescanRegion(0, 1024, 512, 512, "blurred"),)
+            closing.start()
+            closing.join(0.05)
+            while (verdict := verdict_of(scan).verdict) == "wait":
+                continue
+            assert (verdict, scan.backlog.scored, left_out) == ("rescan", 1, [])
+        finally:
+            opened.set()
+        closing.join()
+    assert [tile.state for tile in left_out] == ["blurred"] * 4
+
+
+def test_a_lone_soft_tile_on_a_large_section_is_let_pass_but_a_patch_is_not(analyzer):
+    opened = threading.Event()
+    with analyzer.scan((512 * 7, 512 * 6), 0.5, on_scores=lambda _: opened.wait(PATIENCE_S)) as scan:
+        scan.push(BLURRED[:256, :256], 0, 0)
+        scan.push(np.tile(TUMOUR, (6, 7, 1)), 0, 0)
+        lone = verdict_of(scan)
+        scan.push(BLURRED, 2048, 1024, replace=True)
+        patch = verdict_of(scan)
+        scan.cancel()
+        opened.set()
+    assert (lone.verdict, patch.regions) == ("unload", (RescanRegion(2048, 1024, 512, 512, "blurred"),))
+    with pytest.raises(ScanCancelledError):
+        scan.verdict()
+
+
+def test_glass_that_is_not_pushed_and_blur_beyond_the_outline_need_no_rescan(analyzer, tmp_path):
+    roi = labelled(tmp_path / "bed.json", ("Tumour bed", "", (0, 0, 500, 500)))
+    with analyzer.scan((512, 1024), 0.5, roi=roi) as outlined, analyzer.scan((2000, 2000), 0.5) as island:
+        outlined.push(np.vstack([TUMOUR, BLURRED[:300]]), 0, 0)
+        island.push(np.pad(TUMOUR[:300, :300], ((20, 20), (20, 20), (0, 0)), constant_values=243), 500, 600)
+        assert verdict_of(outlined).verdict == verdict_of(island).verdict == "unload"
+    assert outlined.result.status == island.result.status == "complete"
+
+
+def test_a_lamp_that_was_off_or_a_wrong_size_keeps_the_slide_on_the_stage(analyzer):
+    with pytest.raises(SlideError, match="dark"), analyzer.scan((512, 512), 0.5) as scan:
+        scan.push(TUMOUR // 10, 0, 0)
+        assert verdict_of(scan).regions == (RescanRegion(0, 0, 512, 512, "illumination"),)
+    with analyzer.scan((256, 256), 0.5) as scan:
+        scan.push(TUMOUR, 0, 0)
+    assert (verdict_of(scan).regions[0].reason, scan.result.status) == ("pixels_outside", "partial")
+
+
+@pytest.mark.parametrize("share", [0.0005, 0.01, 0.3])
+def test_scattered_tiles_on_two_grids_become_a_few_regions_that_cover_them_and_do_not_overlap(share):
+    rng = np.random.default_rng(0)
+    grids = [TileGrid((30_000, 20_000), (side, side)) for side in (256, 180)]
+    flaws = [Flaw("blurred", grid, rng.random(len(grid)) < share) for grid in grids]
+    regions = verdict_on(flaws).regions
+    boxes = [shapely.box(own.x, own.y, own.x + own.width, own.y + own.height) for own in regions]
+    covered = shapely.union_all(boxes)
+    assert (len(regions) <= MOST_REGIONS, covered.area) == (True, sum(box.area for box in boxes))
+    for flaw in flaws:
+        x, y, width, height = flaw.grid.boxes(np.flatnonzero(flaw.tiles)).T
+        assert covered.covers(shapely.box(x, y, x + width, y + height)).all()
+
+
+def test_the_bed_grows_as_the_strips_come_and_the_last_cells_and_measures_are_the_results(analyzer):
+    beds = queue.SimpleQueue()
+    batches = []
+    with analyzer.scan((512, 1024), 0.5, on_scores=batches.append, on_bed=beds.put, cells=True) as scan:
+        scan.push(SHARP[:768], 0, 0)
+        early = beds.get(timeout=PATIENCE_S)
+        scan.push(SHARP[768:], 0, 768)
+        while (late := beds.get(timeout=PATIENCE_S)).outline_px.bounds[3] < 1000:
+            continue
+    result = scan.result
+    assert early.outline_px.bounds[3] <= 768
+    assert late.mean_cellularity == pytest.approx(result.tumour_bed.mean_cellularity, abs=5)
+    assert {name for batch in batches for name in batch.measures} == {"malignancy"}
+    heard = {}
+    for batch in batches:
+        for row, (x, y, _, _) in enumerate(batch.boxes_px):
+            heard[y, x] = (batch.measures["malignancy"][row], batch.cells[row])
+    malignancies, cells = zip(*(heard[place] for place in sorted(heard)), strict=True)
+    assert malignancies == pytest.approx(result.malignancy)
+    assert set(result.cells.tolist()) <= set(np.concatenate(cells).tolist())
+    assert sum(map(len, cells)) < 1.1 * len(result.cells)
