@@ -170,8 +170,8 @@ def _host_lines(found: Estimate) -> list[str]:
         return []
     limit = "the host" if found.host_ms_per_patch > found.ms_per_patch else "the card"
     return [
-        f"Host           {found.host_ms_per_patch:.2f} ms/patch, measured here with --threads {found.host_cores}, for a "
-        "scan with a model that takes no time",
+        f"Host           {found.host_ms_per_patch:.2f} ms/patch, measured here with --threads {found.host_cores}, for "
+        "a scan with a model that takes no time",
         f"With the host  {found.seconds_per_section_with_host:,.1f} s for 15 x 15 mm (estimate). The limit is {limit}.",
     ]
 
