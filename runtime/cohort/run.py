@@ -216,6 +216,7 @@ class Cohort:
     def _look_for_slides(self) -> None:
         if self._watcher and time.monotonic() - self._polled >= POLL_SECONDS:
             self._add(dict(self._watcher.poll(busy={job.slide.path for job in self._open.values()})))
+            self._table_is_stale |= self._out.drop_deleted()
             self._polled = time.monotonic()
 
     def _refresh_table(self) -> None:

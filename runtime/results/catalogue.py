@@ -118,6 +118,12 @@ class Catalogue:
     def forget_failures(self, given: str) -> None:
         self._store.execute("DELETE FROM slides WHERE changed = ? AND result = ?", [NO_RESULT, given])
 
+    def forget_failures_without_results(self, given: str) -> None:
+        """Only those of files that have no result at all."""
+        with_result = "SELECT location FROM slides WHERE changed != ?1"
+        query = f"DELETE FROM slides WHERE changed = ?1 AND result = ?2 AND location NOT IN ({with_result})"
+        self._store.execute(query, [NO_RESULT, given])
+
     def folder_at(self, slide: str, location: str) -> str | None:
         found = self._one("SELECT min(folder) FROM slides WHERE name = ? AND location = ?", _key(slide), location)
         return None if found is None else os.fsdecode(found)

@@ -1,8 +1,10 @@
 """The one owner of the output folder: its lock, which slide gets which folder, and the cohort's table and page."""
 
+import errno
 import functools
 import hashlib
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -14,7 +16,7 @@ from pathlib import Path
 import filelock
 
 from dbx_edge.runtime.bundle import json_hash
-from dbx_edge.runtime.errors import OutputError, OutputFullError
+from dbx_edge.runtime.errors import DbxError, OutputError, OutputFullError
 from dbx_edge.runtime.patients import Case, CaseTable, SlideFigures, SlideRecord, work_out
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
@@ -30,21 +32,24 @@ from dbx_edge.runtime.results.file_names import (
     SUMMARY,
     TABLE,
 )
+from dbx_edge.runtime.results.other_models import replaced_folder
 from dbx_edge.runtime.results.patient_pages import PatientPages, page_name
 from dbx_edge.runtime.results.result import SlideResult, write_result
 from dbx_edge.runtime.results.result_folder import (
     ResultFolder,
     explained,
     has_mark,
+    is_deleted,
     portable,
     tagged,
     vacant_name,
 )
+from dbx_edge.runtime.results.saved_corrections import SavedCorrections
 from dbx_edge.runtime.results.slide_figures import figures_of
 from dbx_edge.runtime.results.summary import Summary
 from dbx_edge.runtime.results.writers.case_files import CASES_MARK, case_row, cases_table
 from dbx_edge.runtime.results.writers.cohort_page import PAGE_MARK, cohort_page
-from dbx_edge.runtime.results.writers.cohort_table import TABLE_MARK, cohort_row, cohort_table
+from dbx_edge.runtime.results.writers.cohort_table import TABLE_MARK, Row, cohort_row, cohort_table
 from dbx_edge.runtime.slides import SlideFiles, location_of, scene_name
 from dbx_edge.runtime.system import move, new_file, remove_leftovers, scratch_in, sha256
 
@@ -52,6 +57,8 @@ _CATALOGUE = ".dbx-edge.catalogue"
 _LOCK = ".dbx-edge.lock"
 _OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, CORRECTIONS)
 _PROBE_BYTES = 1 << 18
+_DELETED = "deleted"
+_SCENE = re.compile(r" scene \d+$")
 
 
 class OutputFolder:
@@ -69,6 +76,8 @@ class OutputFolder:
         self.cases: list[Case] = []
         """As `cases.csv` last had them."""
         self._pages = PatientPages(path)
+        self._failed_scans: list[tuple[SlideRecord, Row]] = []
+        self._tables_are_behind = False
         self.turn = threading.RLock()
         """For callers on several threads to hold."""
         self.tables = {name: path / name for name in (INDEX, TABLE, CASES)}
@@ -80,6 +89,7 @@ class OutputFolder:
             self._catalogue = Catalogue(path / _CATALOGUE)
             opened.callback(self._catalogue.close)
             self._catch_up()
+            self._follow_corrections()
             self.patients = self._remembered_patients()
             """The folder keeps the table, so that a later run or a review keeps the patients' figures true."""
             self.close = opened.pop_all().close
@@ -104,6 +114,13 @@ class OutputFolder:
             raise self._gone()
         check_writable(self.path)
 
+    def check_room(self, more_bytes: int = 0) -> None:
+        """Raises `OutputFullError` unless the disk has room for new tables, and so much more. It writes nothing."""
+        with self._writing():
+            tables = sum(file.stat().st_size for file in self.tables.values() if file.is_file())
+            if shutil.disk_usage(self.path).free < _PROBE_BYTES + tables + more_bytes:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
     def record(self, slide: SlideFiles, given: Path, record: SlideRecord, summary: Summary | None) -> None:
         """Set the row of a slide that lies below `given`. The summary supplies the record's page and figures."""
         folder = self.path / record.folder
@@ -125,9 +142,8 @@ class OutputFolder:
         name = portable(result.slide)
         with self.turn, self._writing():
             self.check()
-            # A kill can leave a folder with nothing but scratch files.
-            is_used = (self.path / name).is_file() or any((self.path / name).glob("[!.]*"))
-            folder = self.path / (tagged(name, tag) if self._is_taken(name) or is_used else name)
+            is_taken = self._is_taken(name) or _is_used(self.path / name)
+            folder = self.path / (tagged(name, tag) if is_taken else name)
             try:
                 write_result(result, ResultFolder(folder, self.page), self.path / REPLACED)
             except BaseException:
@@ -139,11 +155,11 @@ class OutputFolder:
         return folder
 
     def add_failed_scan(self, name: str, tag: str, external_id: str | None, cause: str) -> None:
+        """If its row cannot be written now, it comes with the next tables."""
         record = SlideRecord(slide=name, folder=tagged(portable(name), tag), status="failed", cause=cause)
-        row = cohort_row(record, None) | {"reference": external_id}
-        with self.turn, self._writing():
-            self._catalogue.put(record, row, Entry("", "", NO_RESULT, ""))
-            self._catalogue.commit()
+        with self.turn:
+            self._failed_scans.append((record, cohort_row(record, None) | {"reference": external_id}))
+            self.write_tables()
 
     def take_in(self, folder: Path, summary: Summary) -> None:
         """For a result that has just been written, other than by a cohort."""
@@ -160,9 +176,33 @@ class OutputFolder:
         """Whether another folder's row has this path."""
         return self._catalogue.has_path(path, but_in.name)
 
+    def drop_deleted(self) -> bool:
+        """Forget the results that have been deleted or moved away since it was opened. True if there were any."""
+        with self.turn, self._writing():
+            # If all of it has gone, nothing can be written either.
+            names = self._catalogue.times() if (self.path / _CATALOGUE).exists() else {}
+            deleted = [name for name in names if is_deleted(f"{self.path}/{name}")]
+            if deleted:
+                self._tables_are_behind = True
+                self._drop(deleted)
+                self._catalogue.commit()
+        return bool(deleted)
+
+    def keep_tables_true(self) -> None:
+        """For a process that stays: write them if a result has gone, or the last try failed. Errors are let pass."""
+        with self.turn, suppress(OutputError):
+            if self.drop_deleted() or self._tables_are_behind:
+                self.write_tables()
+
     def write_tables(self) -> None:
         catalogue = self._catalogue
         with self.turn, self._writing():
+            self._tables_are_behind = True
+            self.drop_deleted()
+            for record, row in self._failed_scans:
+                catalogue.put(record, row, Entry("", "", NO_RESULT, ""))
+            catalogue.commit()
+            self._failed_scans.clear()
             self.cases = work_out(self.patients, catalogue.records()) if self.patients else []
             case_rows = [case_row(case, page_name(case)) for case in self.cases]
             # The pages first, since a spreadsheet may be holding a table open.
@@ -173,6 +213,7 @@ class OutputFolder:
             if self.patients:
                 catalogue.remember(PATIENTS, self.patients.model_dump())
                 self._write_table(CASES, CASES_MARK, cases_table(case_rows))
+            self._tables_are_behind = False
 
     def assign(self, slides: Sequence[SlideFiles]) -> list[Path]:
         uses = Counter(slide.name.casefold() for slide in slides)
@@ -205,12 +246,12 @@ class OutputFolder:
     def _is_taken(self, name: str) -> bool:
         key = name.casefold()
         is_reserved = key in self._holders or key in self._foreign or key in _OURS
-        is_too_long = len(os.fsencode(name)) > 255
+        is_too_long = len(os.fsencode(f"{name}.geojson")) > 255
         return is_reserved or is_too_long or self._catalogue.entry(name) is not None
 
     def _new(self, slide: SlideFiles, name_is_shared: bool) -> str:
         plain = self.path / slide.name
-        if plain.is_file():
+        if os.path.isfile(plain):  # noqa: PTH113 - Path's raises an error for a name that is too long
             raise OutputError(f"{plain} is a file, so results cannot go there. Give -o a folder of its own.")
         if not (name_is_shared or self._is_taken(slide.name)):
             return slide.name
@@ -223,28 +264,65 @@ class OutputFolder:
         """Read the results that have come, gone or changed since the catalogue last saw them."""
         known = self._catalogue.times()
         foreign = []
+        without_result = []
         with os.scandir(self.path) as entries:
             for entry in entries:
                 if entry.name == REPLACED or not entry.is_dir():
                     continue
-                if known.pop(entry.name, None) == entry.stat().st_mtime_ns:
+                is_as_known = known.pop(entry.name, None) == entry.stat().st_mtime_ns
+                if os.path.isdir(f"{entry.path}/{MODELS}"):  # noqa: PTH112 - it is quicker, and there are thousands
+                    self._recover_other_models(ResultFolder(Path(entry)))
+                if is_as_known:
                     continue
                 folder = ResultFolder(Path(entry))
+                if not (folder.path / _LOCK).exists():
+                    folder.recover(self.path / REPLACED)
                 summary = folder.read()
                 if summary:
                     self._take_in(folder.path, summary)
                     continue
-                self._catalogue.remove(entry.name)
+                without_result.append(entry.name)
                 cause = folder.why_foreign()
                 if cause:
                     self._foreign.add(entry.name.casefold())
                     foreign.append(f"{entry.name}/summary.json {cause}")
-        for gone in known:
-            self._catalogue.remove(gone)
+        self._drop([*known, *without_result])
         self._catalogue.commit()
         if foreign:
             text = f"Left alone, and not in the table: {some(sorted(foreign))}."
             self._reporter.note(Notice("foreign-result", text))
+
+    def _drop(self, folders: Sequence[str]) -> None:
+        """A scene keeps a row while another of its file has a result, or the file would seem whole to its patient."""
+        catalogue = self._catalogue
+        records = [catalogue.record(folder) for folder in folders if self.holds(folder)]
+        for record in records:
+            entry = catalogue.entry(record.folder)
+            assert entry is not None
+            catalogue.remove(record.folder)
+            if entry.location and _SCENE.search(record.slide):
+                deleted = record.with_status("failed", "Its result has been deleted. Score the file again.")
+                self._put(deleted, None, Entry(entry.location, "", NO_RESULT, _DELETED))
+        if records:
+            catalogue.forget_failures_without_results(_DELETED)
+
+    def _recover_other_models(self, folder: ResultFolder) -> None:
+        for other in filter(Path.is_dir, list((folder.path / MODELS).iterdir())):
+            ResultFolder(other).recover(replaced_folder(folder, self.path / REPLACED))
+
+    def _follow_corrections(self) -> None:
+        """A kill or a full disk may have come between an edit and the files that follow from it."""
+        for file in sorted((self.path / CORRECTIONS).glob("*.geojson")):
+            if not self.holds(file.stem) or self._catalogue.record(file.stem).status == "failed":
+                continue
+            folder = ResultFolder(self.path / file.stem, self.page)
+            try:
+                summary = SavedCorrections(folder.path).bring_up_to_date(folder)
+            except DbxError as error:
+                self._reporter.note(Notice("corrections-not-applied", f"{file.stem} keeps its figures: {error}"))
+            else:
+                if summary:
+                    self.take_in(folder.path, summary)
 
     def _take_in(self, folder: Path, summary: Summary) -> None:
         entry = _entry(folder, summary)
@@ -343,6 +421,11 @@ def _entry(folder: Path, summary: Summary) -> Entry:
     content = summary.source.sha256 if summary.source else ""
     result = json_hash(summary.model_dump(include={"source", "timings", "mean_cellularity"}))[:16]
     return Entry(location, content, folder.stat().st_mtime_ns, result)
+
+
+def _is_used(folder: Path) -> bool:
+    """A save that failed can leave a folder with nothing but scratch files."""
+    return folder.is_file() or any(folder.glob("[!.]*"))
 
 
 def _page_in(folder: Path) -> str | None:

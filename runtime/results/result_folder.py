@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -96,6 +96,15 @@ class ResultFolder:
         except OSError:
             return False
 
+    def size_bytes(self) -> int:
+        """Of the files that an outline changes."""
+        files = [self.path / name for name in RESULT_FILES if name not in (SCORES, EMBEDDINGS)]
+        total = 0
+        for file in files:
+            with suppress(OSError):
+                total += file.stat().st_size
+        return total
+
     def holds(self, summary: Summary, name: str) -> bool:
         """The same for one file."""
         return (self.path / name).is_file() and summary.files.get(name) == sha256(self.path / name)
@@ -165,6 +174,26 @@ class ResultFolder:
                 shutil.rmtree(scratch, ignore_errors=True)
         return kept
 
+    def recover(self, keep_in: Path) -> None:
+        """After a kill: put in place a result that was written whole, and delete the scratch files of any other."""
+        scratches = _scratches_in(self.path)
+        for scratch in scratches:
+            summary = ResultFolder(scratch).read()
+            if summary and not (self.path / SUMMARY).exists():
+                ours = (self.path / name for name in _names(summary))
+                going = [file for file in ours if os.path.lexists(file) and not self.holds(summary, file.name)]
+                kept = vacant_name(keep_in, self.path.name) if going else keep_in
+                for file in going:
+                    kept.mkdir(exist_ok=True)
+                    move(file, kept / file.name)
+                for name in (*summary.files.keys() & _names(summary), SUMMARY):
+                    if (scratch / name).exists():
+                        move(scratch / name, self.path / name)
+        if scratches:
+            remove_leftovers(self.path)
+            with suppress(OSError):
+                self.path.rmdir()
+
     def set_aside(self, keep_in: Path) -> Path:
         """Move the whole folder, with anything that a user has put in it."""
         with explained(self.path):
@@ -198,6 +227,12 @@ def explained(folder: Path) -> Iterator[None]:
         ) from error
 
 
+def is_deleted(folder: str) -> bool:
+    """A result that is being written again lacks its summary for a moment. It takes a string, for speed."""
+    summary = f"{folder}/{SUMMARY}"
+    return not (os.path.lexists(summary) or _scratches_in(Path(folder)) or os.path.lexists(summary))
+
+
 def vacant_name(folder: Path, name: str, suffix: str = "") -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     names = (folder / f"{tagged(name, str(number))}{suffix}" for number in itertools.count(1))
@@ -221,6 +256,10 @@ def portable(name: str) -> str:
 def tagged(name: str, tag: str) -> str:
     """Shortened, since most file systems take 255 bytes a name."""
     return f"{os.fsencode(name)[:230].decode(errors='ignore')}~{tag}"
+
+
+def _scratches_in(folder: Path) -> list[Path]:
+    return list(folder.glob(".partial-*"))
 
 
 def _names(summary: Summary | None) -> tuple[str, ...]:

@@ -2,16 +2,20 @@
 
 import json
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.measurements import Shape
+from dbx_edge.runtime.errors import DbxError, InputError
+from dbx_edge.runtime.measurements import Roi, Shape, roi_for
 from dbx_edge.runtime.results.file_names import CORRECTIONS, REPLACED
-from dbx_edge.runtime.results.result_folder import explained, vacant_name
+from dbx_edge.runtime.results.other_models import OtherResults
+from dbx_edge.runtime.results.result import SlideResult, result_of
+from dbx_edge.runtime.results.result_folder import ResultFolder, explained, vacant_name
+from dbx_edge.runtime.results.summary import Recipe, Summary
 from dbx_edge.runtime.results.writers.geojson import areas_as_geojson
-from dbx_edge.runtime.system import flush_names, move, new_file, sha256
+from dbx_edge.runtime.scoring import ScoredSlide
+from dbx_edge.runtime.system import flush_names, flush_to_disk, move, new_file, scratch_in, sha256
 
 
 class SavedCorrections:
@@ -59,14 +63,66 @@ class SavedCorrections:
             if self.exists() and "slide_sha256" not in about:
                 # Another program saved it, perhaps with shapes that are no corrections.
                 shutil.copyfile(self.file, vacant_name(self._out / REPLACED, self.file.stem, self.file.suffix))
-            if not (areas or origin):
-                self.file.unlink(missing_ok=True)
-                return
             with new_file(self.file) as scratch:
                 scratch.write_bytes(
                     areas_as_geojson(areas, bounds_origin_px, slide_sha256=slide_sha256, started_from=origin)
                 )
             flush_names(self.file.parent)
+
+    @contextmanager
+    def restored_on_error(self) -> Iterator[None]:
+        """The file is put back as it was, which takes no room on the disk."""
+        earlier = scratch_in(self.file.parent)
+        existed = self.exists()
+        try:
+            if existed:
+                with explained(self._out):
+                    shutil.copyfile(self.file, earlier)
+                    flush_to_disk(earlier)
+            try:
+                yield
+            except DbxError:
+                if existed:
+                    move(earlier, self.file)
+                else:
+                    self.file.unlink(missing_ok=True)
+                raise
+        finally:
+            earlier.unlink(missing_ok=True)
+
+    def remove_if_empty(self) -> None:
+        """Only once the result has followed it: until then it says that the corrections have been undone."""
+        about = self._about() if self.exists() else {}
+        if about.get("features") == [] and "slide_sha256" in about and not about.get("started_from"):
+            self.file.unlink()
+
+    def result(self, scores: ScoredSlide, stored: Summary, roi: Roi | None, outline: str) -> SlideResult:
+        """The stored result under `roi`, whose file has the hash `outline`."""
+        assert stored.source is not None
+        recipe = Recipe.parse(stored.source.recipe)._replace(outline=outline)
+        source = stored.source.model_copy(update={"recipe": str(recipe)})
+        others: OtherResults[SlideResult] = OtherResults(stored=stored.models)
+        return result_of(
+            scores, roi, source=source, is_node=recipe.is_node, external_id=stored.reference, models=others
+        )
+
+    def bring_up_to_date(self, folder: ResultFolder) -> Summary | None:
+        """Measure the folder's result again if it is not of this file as it is now, and return its new summary."""
+        stored = folder.read()
+        if stored is None or stored.source is None:
+            return None
+        file = self.outline_to_use(None, stored.source.sha256)
+        outline = outline_hash(file) if file else ""
+        is_behind = self.exists() and outline != Recipe.parse(stored.source.recipe).outline
+        scores = folder.scores(stored) if is_behind else None
+        summary = None
+        if scores is not None:
+            result = self.result(scores, stored, roi_for(scores, file), outline)
+            summary = result.typed_summary
+            folder.write(result, result.measurements, summary, self._out / REPLACED, {}, folder.model_hashes(stored))
+        if summary or not is_behind:
+            self.remove_if_empty()
+        return summary
 
     def _about(self) -> dict[str, object]:
         """QuPath keeps neither name when it saves the file. What is damaged is reported when the outline is read."""

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from importlib.metadata import version
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -25,7 +25,7 @@ from dbx_edge.runtime.service.scans import Scans
 from dbx_edge.runtime.service.schemas import Health, Problem
 
 _KINDS = (
-    (OutputError | OSError, 507, "cannot-write"),
+    (OutputError, 507, "cannot-write"),
     (BackendError, 500, "device-failed"),
     (ScanError, 409, "strip-refused"),
     (DbxError, 422, "bad-request"),
@@ -52,20 +52,25 @@ def make_app(scans: Scans, reviews: Reviews, token: str) -> ASGIApp:
         ),
     )
 
-    @app.get("/health", responses={503: {"model": Health}})
+    own = APIRouter()
+
+    @own.get("/health", responses={503: {"model": Health}})
     def get_health(response: Response) -> Health:
         """The model and the device. The status is 503 if a scan could not be scored or saved now."""
         found = health(scans)
         response.status_code = 200 if found.status == "ok" else 503
         return found
 
-    @app.get("/metrics", response_class=Response)
+    @own.get("/metrics", response_class=Response)
     async def get_metrics() -> Response:
         """Counters for Prometheus."""
         return Response(generate_latest(scans.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    app.include_router(scan_routes(scans))
-    app.include_router(page_routes(reviews))
+    # The pages first, since a result's folder may be named `scans`. None of them could be a scan's id.
+    routers = (own, page_routes(reviews), scan_routes(scans))
+    for router in routers:
+        app.include_router(router)
+    app.state.routes = [route for router in routers for route in router.routes]
     return Guard(app, token, scans.is_open, lambda status: scans.metrics.requests.labels(status).inc())
 
 
@@ -99,10 +104,16 @@ def health(scans: Scans) -> Health:
     )
 
 
-async def _explain(_request: Request, error: Exception) -> Response:
+async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=400)
-    return refused(_refusal_for(error))
+    answer = refused(_refusal_for(error))
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        # Starlette names only the methods of the first route with that path.
+        routes = [route for route in request.app.state.routes if route.path_regex.match(request.scope["path"])]
+        methods = {method for route in routes for method in route.methods}
+        answer.headers["Allow"] = ", ".join(sorted(methods)) or (error.headers or {})["Allow"]
+    return answer
 
 
 def _refusal_for(error: Exception) -> RefusalError:
@@ -115,6 +126,9 @@ def _refusal_for(error: Exception) -> RefusalError:
     if isinstance(error, UnscoredError):
         text = "That reaches tiles that were never scored. Stop the service, and run dbx-run again with --score-all."
         return RefusalError(422, "unscored", text)
+    if isinstance(error, OSError):
+        text = f"A file could not be written or read ({error.strerror}). Check the output folder, and its free space."
+        return RefusalError(507, "cannot-write", text)
     for kind, status, code in _KINDS:
         if isinstance(error, kind):
             return RefusalError(status, code, str(error))

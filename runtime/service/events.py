@@ -2,18 +2,18 @@
 
 import asyncio
 import json
+import tempfile
 import threading
 import time
 from array import array
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 import numpy as np
 
 from dbx_edge.runtime.kinds import Cells
 from dbx_edge.runtime.progress import timestamp
-from dbx_edge.runtime.system import SpoolFile
 
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 10
@@ -30,8 +30,9 @@ class EventLog:
 
     def __init__(self, folder: Path, common: Mapping[str, object], cell_classes: Sequence[str]) -> None:
         """`common` has the fields that every event repeats."""
-        self._texts = SpoolFile(folder)
-        self._cells = SpoolFile(folder)
+        # Without a buffer, which would keep what a full disk refuses, and so block every read.
+        self._texts = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115 - it lives until `discard`
+        self._cells = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._common = common
         self._cell_classes = [json.dumps(name) for name in cell_classes]
         self._cell_type: np.dtype[np.void] = np.dtype([])
@@ -49,18 +50,18 @@ class EventLog:
 
     @property
     def keeps_cells(self) -> bool:
-        return not self._cells.file.closed
+        return not self._cells.closed
 
     def add(self, event: str, each: Sequence[Mapping[str, object]], cells: Sequence[Cells] | None = None) -> None:
-        """Raises `OutputFullError` if there is no room."""
+        """Raises `OSError` if there is no room."""
         with self._lock:
             if self._last is not None or self._is_discarded:
                 return
             texts = self._as_texts(event, each)
-            self._texts.write(self._ends[-1], b"".join(texts))
+            _write_at(self._texts, self._ends[-1], b"".join(texts))
             if cells:
                 self._cell_type = cells[0].dtype
-                self._cells.write(self._cell_ends[-1], b"".join(own.tobytes() for own in cells))
+                _write_at(self._cells, self._cell_ends[-1], b"".join(own.tobytes() for own in cells))
             for row, text in enumerate(texts):
                 self._has_cells.append(bool(cells))
                 self._cell_ends.append(self._cell_ends[-1] + (cells[row].nbytes if cells else 0))
@@ -95,13 +96,12 @@ class EventLog:
     def discard(self) -> None:
         with self._lock:
             self._is_discarded = True
-            with suppress(OSError):
-                self._texts.file.close()
+            self._texts.close()
         self.discard_cells()
 
     def discard_cells(self) -> None:
-        with self._lock, suppress(OSError):
-            self._cells.file.close()
+        with self._lock:
+            self._cells.close()
 
     def _as_texts(self, event: str, each: Sequence[Mapping[str, object]]) -> list[bytes]:
         common = {"event": event, "time": timestamp(), **self._common}
@@ -115,7 +115,7 @@ class EventLog:
             if self._is_discarded:
                 return b""
             stored = min(last, len(self._ends) - 1)
-            text = self._texts.read(self._ends[after], self._ends[stored] - self._ends[after])
+            text = _read_between(self._texts, self._ends[after], self._ends[stored])
             return text + self._last if self._last and last > stored else text
 
     def _read_with_cells(self, after: int, last: int) -> bytes:
@@ -130,10 +130,22 @@ class EventLog:
     def _cells_text(self, number: int) -> bytes:
         with self._lock:
             start, end = self._cell_ends[number - 1 : number + 1]
-            stored = self._cells.read(start, end - start) if self.keeps_cells else b""
+            stored = _read_between(self._cells, start, end) if self.keeps_cells else b""
         cells = np.frombuffer(stored, self._cell_type)
         rows = zip(*(cells[name].tolist() for name in ("x", "y", "class", "score")), strict=True)
         return ", ".join(
             f'{{"x": {x:.1f}, "y": {y:.1f}, "class": {self._cell_classes[kind]}, "score": {score:.3f}}}'
             for x, y, kind, score in rows
         ).encode()
+
+
+def _write_at(file: FileIO, start: int, content: bytes) -> None:
+    file.seek(start)
+    # A disk that fills takes a part, and gives its error only for the rest.
+    while content:
+        content = content[file.write(content) :]
+
+
+def _read_between(file: FileIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)

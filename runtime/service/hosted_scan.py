@@ -9,6 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.errors import BackendError, NotFiniteError, OutputError, ScanTimeoutError
@@ -21,10 +23,12 @@ from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.schemas import NewScan, State
 from dbx_edge.runtime.slides import scan_grid
 from dbx_edge.runtime.stream import Scan, ScanLimits, ScanVerdict
+from dbx_edge.runtime.system import Spool
 
 _PUSH_WAIT_SECONDS = 1.0
 _VERDICT_WAIT_SECONDS = 1.0
 _BACKLOG_SECONDS = 0.5
+_ROW_BYTES = 1 << 20
 
 
 class HostedScan:
@@ -48,11 +52,17 @@ class HostedScan:
         self._final_verdict: ScanVerdict | None = None
         self.device_fault: str | None = None
         self._cause = ""
+        self._could_not_write = False
         self._told_at = 0.0
         self.heard_at = time.monotonic()
         self._changing = threading.RLock()
         self._finishing = threading.Lock()
         self._live = LiveResults(self.events, self.grid, analyzer.classes, metrics)
+        self.events.add("started", [{"name": asked.name, "size": asked.size, "tile_px": self.grid.tile_px}])
+        self._room_for_a_row = Spool(out.path)
+        """Given back when the scan ends, so that even a full disk takes its row. Noise cannot be compressed."""
+        with contextlib.suppress(OutputError):
+            self._room_for_a_row.append(np.random.default_rng().integers(0, 256, _ROW_BYTES, np.uint8))
         scan_limits = ScanLimits(limits.backlog_mb, out.path, _PUSH_WAIT_SECONDS, spool_backlog=False)
         self._scan: Scan | None = analyzer.scan(
             asked.size,
@@ -65,19 +75,26 @@ class HostedScan:
             cells=True,
             limits=scan_limits,
         )
-        self.events.add("started", [{"name": asked.name, "size": asked.size, "tile_px": self.grid.tile_px}])
 
     @property
     def has_ended(self) -> bool:
         return self.state not in ("open", "finishing")
 
+    @property
+    def is_being_saved(self) -> bool:
+        return self._finishing.locked()
+
     def push(self, strip: Pixels, x: int, y: int, replace: bool) -> None:
         with self._using("open") as scan:
             try:
+                self._out.check_room()
                 scan.push(strip, x, y, replace=replace)
             except ScanTimeoutError as error:
                 text = "The backlog is full, so this strip was not taken. Wait, and send it again."
                 raise RefusalError(429, "backlog-full", text) from error
+            except OutputError as error:
+                self._fail(error)
+                raise self.refusal() from error
             self._has_pixels = True
             self._tell_backlog(scan)
 
@@ -124,9 +141,9 @@ class HostedScan:
             self._note_device_fault(scan.failure)
             scan.cancel()
             if how == "failed":
+                self._room_for_a_row.close()
                 with contextlib.suppress(OutputError):
                     self._out.add_failed_scan(self._asked.name, self.id[:8], self._asked.reference, cause)
-                    self._out.write_tables()
             self._end(how, how, {"cause": cause})
         # It raises what has stopped it, and frees its threads and its spool.
         with contextlib.suppress(Exception):
@@ -135,17 +152,28 @@ class HostedScan:
     def look_after(self, idle_s: float) -> None:
         """Now and then, so that a failure or a host that has gone is noticed without a request."""
         scan = self._scan
-        if scan is None or self.state != "open":
+        if scan is None or self.is_being_saved:
             return
+        is_idle = time.monotonic() - self.heard_at > idle_s
         if scan.failure:
-            self.cancel("failed", str(scan.failure))
-        elif time.monotonic() - self.heard_at > idle_s:
+            self._fail(scan.failure)
+        elif is_idle and self.state == "finishing":
+            self.save_or_fail()
+        elif is_idle:
             self.cancel("expired", f"It got no request for {idle_s:g} s.")
         else:
-            with contextlib.suppress(OutputError):
-                self._tell_backlog(scan)
+            self._tell_backlog(scan)
+
+    def save_or_fail(self) -> None:
+        """The last try for a scan whose result could not be saved. It must not keep its place for ever."""
+        try:
+            self.finish()
+        except Exception as error:  # noqa: BLE001 - it becomes the row's cause
+            self._fail(error)
 
     def refusal(self) -> RefusalError:
+        if self._could_not_write:
+            return RefusalError(507, "cannot-write", f"This scan has failed. {self._cause}")
         cause = f" {self._cause}" if self._cause else ""
         return RefusalError(
             409,
@@ -163,10 +191,21 @@ class HostedScan:
         except Exception as error:
             if scan.failure is None:
                 raise
-            self.cancel("failed", str(scan.failure))
+            self._fail(scan.failure)
             raise self.refusal() from error
         finally:
             self.heard_at = time.monotonic()
+
+    def _fail(self, error: BaseException) -> None:
+        cause = str(error)
+        with self._changing:
+            if self._scan is None:
+                return
+            if isinstance(error, OutputError | OSError):
+                self._could_not_write = True
+                why = getattr(error.__cause__ or error, "strerror", None)
+                cause = f"The disk took no more ({why}). Free some space, and scan it again." if why else cause
+        self.cancel("failed", cause)
 
     def _save(self, result: SlideResult) -> None:
         self._live.tell_result(result)
@@ -181,7 +220,7 @@ class HostedScan:
             for failure in result.models.failures.values():
                 self._note_device_fault(failure)
             self.summary = self._saved_summary(folder, result)
-            # A spreadsheet may be holding the table. The next scan writes it again.
+            # A spreadsheet may be holding the table. It is tried again.
             with contextlib.suppress(OutputError):
                 self._out.write_tables()
             self._end("finished", result.status, {"summary": self.summary})
@@ -196,6 +235,7 @@ class HostedScan:
 
     def _end(self, state: State, outcome: str, fields: dict[str, Any]) -> None:
         self.state = state
+        self._room_for_a_row.close()
         self._scan = None
         self._cause = fields.get("cause", "")
         self.backlog |= {"incomplete": 0, "waiting": 0}
@@ -207,4 +247,6 @@ class HostedScan:
         if counts != self.backlog and time.monotonic() - self._told_at >= _BACKLOG_SECONDS:
             self.backlog = counts
             self._told_at = time.monotonic()
-            self.events.add("backlog", [counts])
+            # The next one says as much, and a strip that has been taken must not be refused for this.
+            with contextlib.suppress(OSError):
+                self.events.add("backlog", [counts])

@@ -29,6 +29,10 @@ def page_routes(reviews: Reviews) -> APIRouter:
             )
         return review
 
+    def notice_deletions() -> None:
+        if out.drop_deleted():
+            out.keep_tables_true()
+
     def stored(file: Path, kind: str, is_ours: bool) -> Response:
         if not (is_ours and file.is_file() and file.resolve().is_relative_to(out.path.resolve())):
             raise RefusalError(404, "no-such-page", "There is no such page.")
@@ -37,10 +41,12 @@ def page_routes(reviews: Reviews) -> APIRouter:
     @router.get("/")
     @router.get(f"/{out.page}")
     def cohort() -> Response:
+        notice_deletions()
         return stored(out.path / out.page, "text/html", True)
 
     @router.get(f"/{PATIENTS}/{{name}}")
     def patient(name: str) -> Response:
+        notice_deletions()
         return stored(out.path / PATIENTS / name, "text/html", f"{PATIENTS}/{name}" in map(page_name, out.cases))
 
     @router.get("/{folder}/overview")
@@ -62,6 +68,7 @@ def page_routes(reviews: Reviews) -> APIRouter:
 
     @router.post("/{folder}/edits")
     def edit(folder: str, asked: Edit) -> Response:
+        notice_deletions()
         with reviews.editing:
             review = under_review(folder)
             return JSONResponse({"undo": review.edit(asked).model_dump(), "page": review.page().decode()})
@@ -72,13 +79,20 @@ def page_routes(reviews: Reviews) -> APIRouter:
         is_ours = name in _STORED and summary is not None and model in summary.models
         return stored(out.path / folder / MODELS / model / name, _STORED.get(name, ""), is_ours)
 
-    @router.get("/{folder}/{name}")
-    def result_file(folder: str, name: str) -> Response:
-        if name == REPORT:
-            with reviews.editing:
-                review = reviews.get(folder)
-                if review:
-                    return HTMLResponse(review.page())
-        return stored(out.path / folder / name, _STORED.get(name, ""), name in _STORED and out.holds(folder))
+    @router.get(f"/{{folder}}/{REPORT}")
+    def report(folder: str) -> Response:
+        with reviews.editing:
+            review = reviews.get(folder)
+            if review:
+                return HTMLResponse(review.page())
+        return stored(out.path / folder / REPORT, _STORED[REPORT], out.holds(folder))
+
+    @router.get(f"/{{folder}}/{THUMBNAIL}")
+    def thumbnail(folder: str) -> Response:
+        return stored(out.path / folder / THUMBNAIL, _STORED[THUMBNAIL], out.holds(folder))
+
+    @router.get(f"/{{folder}}/{HEATMAP}")
+    def heatmap(folder: str) -> Response:
+        return stored(out.path / folder / HEATMAP, _STORED[HEATMAP], out.holds(folder))
 
     return router

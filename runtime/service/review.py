@@ -1,18 +1,18 @@
 """One slide under review. Its saved corrections are the truth, and its figures and files follow from them."""
 
 import dataclasses
+import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
-from dbx_edge.runtime.errors import DbxError
-from dbx_edge.runtime.measurements import Roi, Shape, box_around, check_scored, roi_for, roi_of
+from dbx_edge.runtime.errors import DbxError, OutputError, OutputFullError
+from dbx_edge.runtime.measurements import Shape, box_around, check_scored, roi_for, roi_of
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import (
     OUTLINE,
     REPLACED,
-    OtherResults,
     OutputFolder,
     Recipe,
     ResultFolder,
@@ -22,7 +22,6 @@ from dbx_edge.runtime.results import (
     Summary,
     outline_hash,
     page_name,
-    result_of,
     review_page,
 )
 from dbx_edge.runtime.scoring import ScoredSlide
@@ -30,7 +29,7 @@ from dbx_edge.runtime.service.closeups import affordable_levels
 from dbx_edge.runtime.service.edits import Edit, area_id, edited, undoing
 from dbx_edge.runtime.slides import Slide
 
-_SMALL_TILES = 2000
+_FEW_TILES_AND_AREAS = 2000
 _PAUSE_SECONDS = 1.0
 
 
@@ -54,17 +53,18 @@ class Review:
         self._reporter = reporter
         self._stored = summary
         self._source = summary.source
-        self._recipe = Recipe.parse(summary.source.recipe)
         self._scores = scores
         self._saved = SavedCorrections(folder.path)
         self.slide = slide
         self._has_written = False
+        self._saving = threading.Lock()
+        """Keeps the writer from an edit that may still be taken back."""
         weakref.finalize(self, slide.close)
         roi = roi_for(scores, folder.path / OUTLINE if summary.roi else None)
         if roi and summary.roi:
             # The folder's outline is a copy of that file.
             roi = dataclasses.replace(roi, file=summary.roi.file)
-        self.result = self._measured(roi)
+        self.result = self._saved.result(scores, summary, roi, Recipe.parse(summary.source.recipe).outline)
 
     def page(self) -> bytes:
         self._follow_the_file()
@@ -79,7 +79,7 @@ class Review:
         return review_page(self.result, self.result.measurements, self.result.typed_summary, self._out.page, facts)
 
     def edit(self, edit: Edit) -> Edit:
-        """Save it, and return the edit that undoes it."""
+        """Save it, and return the edit that undoes it. After an error, nothing has changed."""
         self._follow_the_file()
         before = self._areas
         scores = self._scores
@@ -88,40 +88,74 @@ class Review:
         areas = edited(before, edit, bed.outline_px.convex_hull if bed else None, scores.grid.slide_px)
         roi = roi_of(areas, self._saved.file.name, scores.slide, scores.grid, scores.manifest) if areas else None
         check_scored(scores, roi)
-        self._saved.save(
-            roi.areas if roi else (), scores.arrival.bounds_origin_px, self._source.sha256, self._recipe.outline
-        )
-        self._follow_the_file(may_be_gone=True)
+        self._out.check_room(self._folder.size_bytes())
+        earlier = self.result
+        try:
+            with self._saving, self._saved.restored_on_error():
+                origin_px = scores.arrival.bounds_origin_px
+                self._saved.save(roi.areas if roi else (), origin_px, self._source.sha256, self._outline)
+                self._show(self._as_the_file_has_it() or earlier)
+        except DbxError:
+            self._try(lambda: self._show(earlier))
+            raise
+        self._write_soon()
         return undoing(before, self._areas)
 
     @property
     def _areas(self) -> Sequence[Shape]:
         return self.result.roi.areas if self.result.roi else ()
 
-    def _follow_the_file(self, may_be_gone: bool = False) -> None:
-        """It may also have been changed in QuPath, or saved just before a kill."""
-        if not (self._saved.exists() or may_be_gone):
-            return
+    @property
+    def _outline(self) -> str:
+        """The hash of the file that the result follows."""
+        assert self.result.source is not None
+        return Recipe.parse(self.result.source.recipe).outline
+
+    def _follow_the_file(self) -> None:
+        """It may have been changed in QuPath."""
+        with self._saving:
+            result = self._as_the_file_has_it() if self._saved.exists() else None
+            if result is None:
+                return
+            self._try(lambda: self._show(result))
+        self._write_soon()
+
+    def _as_the_file_has_it(self) -> SlideResult | None:
+        """None if the result is that already."""
         file = self._saved.outline_to_use(None, self._source.sha256)
         outline = outline_hash(file) if file else ""
-        if outline == self._recipe.outline:
-            return
-        roi = roi_for(self._scores, file)
-        self._recipe = self._recipe._replace(outline=outline)
-        result = self._measured(roi)
+        if outline == self._outline:
+            return None
+        return self._saved.result(self._scores, self._stored, roi_for(self._scores, file), outline)
+
+    def _show(self, result: SlideResult) -> None:
+        """In the page and the tables. A table that a spreadsheet holds open is written later."""
         self.result = result
         self._out.take_in(self._folder.path, result.typed_summary)
-        self._try(self._out.write_tables)
-        # A large slide's files take seconds. They are written once the page has had its answer.
-        is_small = len(result.scored) < _SMALL_TILES
-        self._writer.submit(time.sleep, 0 if is_small else _PAUSE_SECONDS)
+        try:
+            self._out.write_tables()
+        except OutputFullError:
+            raise
+        except OutputError as error:
+            self._reporter.note(Notice("table-not-written", f"{error} It will be tried again."))
+
+    def _write_soon(self) -> None:
+        """A large result's files take seconds. They are written once the page has had its answer."""
+        result = self.result
+        is_small = len(result.scored) + len(self._areas) < _FEW_TILES_AND_AREAS
+        self._writer.submit(self._pause, result, 0 if is_small else _PAUSE_SECONDS)
         writing = self._writer.submit(self._try, lambda: self._write(result))
         if is_small:
             writing.result()
 
+    def _pause(self, result: SlideResult, seconds: float) -> None:
+        if result is self.result:
+            time.sleep(seconds)
+
     def _write(self, result: SlideResult) -> None:
-        if result is not self.result:
-            return
+        with self._saving:
+            if result is not self.result:
+                return
         was = self._stored
         # The step before in a review follows from the scores and its areas, so only other results are kept.
         is_a_step = self._has_written and self._folder.is_whole(was)
@@ -131,19 +165,14 @@ class Review:
         )
         self._stored = self._folder.read() or was
         self._has_written = True
+        with self._saving:
+            if result is self.result:
+                self._saved.remove_if_empty()
 
     def _try(self, write: Callable[[], None]) -> None:
         try:
             write()
         except DbxError as error:
             self._reporter.note(
-                Notice("table-not-written", f"{error} The corrections are saved, and dbx-run will apply them.")
+                Notice("table-not-written", f"{error} The next start brings all files up to the corrections.")
             )
-
-    def _measured(self, roi: Roi | None) -> SlideResult:
-        source = self._source.model_copy(update={"recipe": str(self._recipe)})
-        stored = self._stored
-        others: OtherResults[SlideResult] = OtherResults(stored=stored.models)
-        return result_of(
-            self._scores, roi, source=source, is_node=self._recipe.is_node, external_id=stored.reference, models=others
-        )

@@ -38,6 +38,8 @@ class Reviews:
     def get(self, folder: str) -> Review | None:
         """None if the result has no slide here, or stores no scores."""
         with self._opening:
+            if not self.out.holds(folder):
+                self._open.pop(folder, None)
             if folder not in self._open:
                 review = self._load(folder)
                 if review is None:

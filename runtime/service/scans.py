@@ -1,6 +1,7 @@
 """The scans that the service holds: those that are open, and the latest that have ended."""
 
 import threading
+import time
 
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.results import OutputFolder
@@ -11,6 +12,8 @@ from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.schemas import NewScan
 
 _ROUND_SECONDS = 0.25
+_TABLE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 30
 
 
 class Scans:
@@ -25,6 +28,8 @@ class Scans:
         self.metrics.open_scans.set_function(lambda: len(self.open))
         self.metrics.backlog.set_function(lambda: sum(scan.backlog["waiting"] for scan in self.open))
         threading.Thread(target=self._look_after, name="dbx-scans", daemon=True).start()
+        self._tables = threading.Thread(target=self._look_after_tables, name="dbx-tables", daemon=True)
+        self._tables.start()
 
     @property
     def open(self) -> list[HostedScan]:
@@ -49,6 +54,8 @@ class Scans:
 
     def start(self, asked: NewScan) -> HostedScan:
         with self._starting:
+            if self._closed.is_set():
+                raise RefusalError(503, "stopping", "The service is stopping. Start it again.")
             if len(self.open) >= self.limits.open_scans:
                 text = f"{self.limits.open_scans} scans are open, which is the limit. Finish or cancel one."
                 raise RefusalError(429, "too-many-scans", text)
@@ -63,10 +70,26 @@ class Scans:
 
     def stop(self) -> None:
         """Cancel those that are not being finished, which ends their streams of events."""
-        self._closed.set()
+        with self._starting:
+            self._closed.set()
         for scan in self.open:
             if scan.state == "open":
                 scan.cancel(cause="The service has stopped.")
+
+    def save_the_rest(self) -> None:
+        """After `stop`. It waits for those that are being finished."""
+        for scan in self.open:
+            scan.save_or_fail()
+        self._tables.join()
+        self.out.keep_tables_true()
+
+    def _look_after_tables(self) -> None:
+        """On a thread of its own, since a folder on a share may take seconds to look through."""
+        pause_s = _TABLE_SECONDS
+        while not self._closed.wait(pause_s):
+            started = time.monotonic()
+            self.out.keep_tables_true()
+            pause_s = _TABLE_SECONDS + min(_LONGEST_PAUSE_SECONDS, 100 * (time.monotonic() - started))
 
     def _look_after(self) -> None:
         while not self._closed.wait(_ROUND_SECONDS):

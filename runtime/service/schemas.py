@@ -1,5 +1,7 @@
 """The bodies of requests and answers, from which `/openapi.json` is made."""
 
+import re
+import unicodedata
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -8,6 +10,8 @@ from dbx_edge.runtime.results import ModelSummary, Summary
 
 State = Literal["open", "finishing", "finished", "cancelled", "expired", "failed"]
 _Side = Annotated[int, Field(gt=0, le=10_000_000)]
+_NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Slashes, controls, line breaks, and the marks that would turn the text after the name around."""
 
 
 class NewScan(BaseModel):
@@ -21,7 +25,8 @@ class NewScan(BaseModel):
     @field_validator("name")
     @classmethod
     def _is_no_path(cls, name: str) -> str:
-        if "/" in name or "\\" in name or not name.strip(". ") or not name.isprintable():
+        is_blank = all(letter == "." or unicodedata.category(letter) in ("Zs", "Cf") for letter in name)
+        if is_blank or _NOT_IN_A_NAME.search(name):
             raise ValueError("it must be a name and no path, without slashes or control characters")
         return name
 

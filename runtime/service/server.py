@@ -1,7 +1,9 @@
 """Listens on loopback until it is stopped."""
 
+import asyncio
 import signal
 import socket
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +16,7 @@ from dbx_edge.runtime.service.limits import ServiceLimits
 from dbx_edge.runtime.system import extras
 
 _KEEP_ALIVE_SECONDS = 600
+_GRACE_SECONDS = 2
 
 
 def serve(
@@ -64,7 +67,16 @@ def serve(
 
             async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
                 scans.stop()
-                await super().shutdown(sockets)
+                await asyncio.gather(super().shutdown(sockets), self._cut_off_the_slow())
+
+            async def _cut_off_the_slow(self) -> None:
+                """uvicorn would wait for ever for a client that neither reads its answer nor ends its request."""
+                await asyncio.to_thread(scans.save_the_rest)
+                deadline = time.monotonic() + _GRACE_SECONDS
+                while self.server_state.connections and time.monotonic() < deadline:
+                    await asyncio.sleep(0.05)
+                for connection in list(self.server_state.connections):
+                    connection.transport.abort()
 
         config = uvicorn.Config(
             make_app(scans, reviews, token),

@@ -6,7 +6,14 @@ import sys
 import time
 
 import httpx
+from fastapi.testclient import TestClient
 
+from dbx_edge.runtime.progress import SILENT
+from dbx_edge.runtime.results import OutputFolder
+from dbx_edge.runtime.service import ServiceLimits
+from dbx_edge.runtime.service.app import make_app
+from dbx_edge.runtime.service.reviews import Reviews
+from dbx_edge.runtime.service.scans import Scans
 from tests.runtime.cohorts import PATIENCE_S
 
 
@@ -50,6 +57,25 @@ class Host:
         self.http.close()
         with self.process:
             self.process.terminate()
+
+
+class InProcess(Host):
+    """The same without a process or a socket, which starts at once. It needs an analyzer only for scans."""
+
+    def __init__(self, out, analyzer=None, slides=(), limits=None):
+        self.out = out
+        self.folder = OutputFolder(out, SILENT)
+        self.folder.write_tables()
+        self.scans = Scans(analyzer, self.folder, limits or ServiceLimits())
+        self._reviews = Reviews(slides, self.folder, SILENT)
+        app = make_app(self.scans, self._reviews, "token")
+        self.http = TestClient(app, "http://127.0.0.1", headers={"Authorization": "Bearer token"})
+
+    def __exit__(self, *_):
+        self.scans.stop()
+        self.scans.save_the_rest()
+        self._reviews.close()
+        self.folder.close()
 
 
 def eventually(holds):

@@ -1,6 +1,7 @@
 """The output folder loses nothing, admits one writer, and does not read its earlier results again."""
 
 import errno
+import json
 import os
 import shutil
 import sqlite3
@@ -147,6 +148,21 @@ def test_one_more_slide_reads_no_earlier_result_yet_the_table_follows_the_folder
     (out / ".dbx-edge.catalogue").write_text("damaged" * 99)
     run(slides / "s1.tif")
     assert len(rows(out)) == 251
+
+
+def test_a_deleted_scene_keeps_a_row_until_the_last_of_its_file_has_gone(run, slides, out):
+    run(slides / "s0.tif")
+    summary = json.loads((out / "s0.tif/summary.json").read_bytes())
+    scenes = [out / f"s0.tif scene {number}" for number in (1, 2)]
+    for scene in scenes:
+        scene.mkdir()
+        (scene / "summary.json").write_text(json.dumps(summary | {"slide": scene.name}))
+    shutil.rmtree(out / "s0.tif")
+    with closing(OutputFolder(out, SILENT)) as folder:
+        for scene, statuses in zip(scenes, (["failed", "complete"], []), strict=True):
+            shutil.rmtree(scene)
+            folder.write_tables()
+            assert [row["status"] for row in rows(out)] == statuses
 
 
 def test_a_catalogue_of_version_1_keeps_its_paths_and_figures_but_gives_no_index(out, tmp_path):

@@ -1,10 +1,14 @@
 """The review pages of `dbx-serve --slides`, in headless Chromium."""
 
 import csv
+import errno
 import io
+import itertools
 import json
+import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +18,8 @@ from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.kinds import CELL_CLASSES, CELL_COLOURS
 from tests.runtime.browsers import needs_chromium, touch
-from tests.runtime.cohorts import rows
-from tests.runtime.hosts import Host, eventually
+from tests.runtime.cohorts import contents, rows
+from tests.runtime.hosts import Host, InProcess
 from tests.runtime.test_roi import labelled
 from tests.samples import corners, invoke, save_tiff
 
@@ -162,19 +166,17 @@ def test_the_pixels_are_the_slides_and_nothing_outside_the_folders_is_shown(host
     assert host.http.get("/a.tif/tiles/0", headers={"Authorization": ""}).status_code == 401
 
 
-def test_corrections_outlast_a_kill_and_a_rerun_and_stay_with_their_slide(lab, tmp_path):
+def test_corrections_outlast_a_restart_and_a_rerun_and_stay_with_their_slide(lab, tmp_path):
     slides = shutil.copytree(lab / "slides", tmp_path / "moved")
     out = shutil.copytree(lab / "out", tmp_path / "out")
 
     def rerun(*more):
         return invoke(main, slides / "a.tif", "-o", out, "--device", "cpu", *more)
 
-    with Host(out, "--slides", slides) as host:
+    with InProcess(out, slides=[slides]) as host:
         assert stroke(host, "a.tif", "percent", (0, 0, 768, 512), percent=20).status_code == 200
         assert stroke(host, "a.tif", "left-out", (-9, -9, 2000, 2000)).status_code == 422
-        eventually(lambda: (out / "a.tif/outline.geojson").exists() and (out / "a.tif/summary.json").exists())
-        host.process.kill()
-    with Host(out, "--slides", slides) as host:
+    with InProcess(out, slides=[slides]) as host:
         assert "20% at x 0, y 0" in host.http.get("/a.tif/report.html").text
     for more in ((), ("--precision", "fp32"), ("--roi", out / "corrections")):
         assert (rerun(*more).exit_code, float(rows(out)[0]["bed_cellularity"])) == (0, pytest.approx(20))
@@ -190,11 +192,68 @@ def test_corrections_outlast_a_kill_and_a_rerun_and_stay_with_their_slide(lab, t
     assert (rerun().exit_code, rows(out)[0]["corrected"]) == (0, "0")
 
 
+def test_an_edit_is_saved_whole_or_not_at_all_wherever_a_kill_or_a_full_disk_meets_it(lab, tmp_path, monkeypatch):
+    out = shutil.copytree(lab / "out", tmp_path / "out")
+    fsync = os.fsync
+    replace = os.replace
+    killed = []
+
+    def fill_after(count):
+        calls = itertools.count()
+
+        def flush(handle):
+            if next(calls) == count:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            fsync(handle)
+
+        monkeypatch.setattr(os, "fsync", flush)
+
+    def replace_and_copy(source, target):
+        replace(source, target)
+        if Path(source).name == "summary.json" or Path(target).name in ("a.tif.geojson", "slides.csv"):
+            killed.append(shutil.copytree(out, tmp_path / f"killed{len(killed)}"))
+
+    def tables(folder):
+        return [(folder / name).read_text() for name in ("slides.csv", "cases.csv")]
+
+    before = contents(out)
+    with InProcess(out, slides=[lab / "slides"]) as host:
+        for count in (0, 2, 4, 5):
+            fill_after(count)
+            assert stroke(host, "a.tif", "percent", (0, 0, 768, 512), percent=20).status_code == 507
+            assert contents(out) == before
+        monkeypatch.setattr(os, "fsync", lambda _: None)
+        monkeypatch.setattr(os, "replace", replace_and_copy)
+        undo = stroke(host, "a.tif", "percent", (0, 0, 768, 512), percent=20).json()["undo"]
+        expected = [tables(out)] * len(killed)
+        assert host.http.post("/a.tif/edits", json=undo).status_code == 200
+        expected += [tables(out)] * (len(killed) - len(expected))
+    monkeypatch.setattr(os, "replace", replace)
+    assert (len(killed), expected[0] != expected[-1]) == (8, True)
+    for folder, wanted in zip(killed, expected, strict=True):
+        with InProcess(folder):
+            assert tables(folder) == wanted
+        is_corrected = json.loads((folder / "a.tif/summary.json").read_bytes())["corrections"] is not None
+        assert is_corrected == (folder / "corrections/a.tif.geojson").exists() == (wanted == expected[0])
+
+
+@pytest.mark.parametrize("gone", ["a.tif", "a.tif/summary.json"])
+def test_a_result_that_is_deleted_while_the_service_runs_no_longer_counts_for_its_patient(gone, lab, tmp_path):
+    out = shutil.copytree(lab / "out", tmp_path / "out")
+    with InProcess(out, slides=[lab / "slides"]) as host:
+        assert stroke(host, "a.tif", "bed", (0, 0, 768, 512)).status_code == 200
+        assert ",complete," in (out / "cases.csv").read_text()
+        (out / gone).rename(tmp_path / "bin")
+        assert "a is missing" in host.http.get("/patients/P1.html").text
+        assert stroke(host, "a.tif", "healthy", (0, 0, 99, 99)).status_code == 404
+    assert (",incomplete," in (out / "cases.csv").read_text(), len(rows(out))) == (True, 3)
+
+
 def test_a_bed_that_reaches_tiles_which_were_never_scored_is_refused_and_not_saved(lab, tmp_path):
     out = tmp_path / "out"
     bed = labelled(tmp_path / "bed.json", ("Tumour bed", "", (0, 0, 256, 256)))
     invoke(main, lab / "slides/a.tif", "-o", out, "--roi", bed, "--device", "cpu")
-    with Host(out, "--slides", lab / "slides") as host:
+    with InProcess(out, slides=[lab / "slides"]) as host:
         seen = re.findall(r'data-remove="(\w+)"', host.http.get("/a.tif/report.html").text)
         wider = {"tool": "bed", "points": corners(0, 0, 768, 512)}
         answer = host.http.post("/a.tif/edits", json={"stroke": wider, "seen": seen})

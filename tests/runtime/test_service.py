@@ -5,7 +5,7 @@ import json
 import socket
 import sys
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import httpx
@@ -23,7 +23,7 @@ from dbx_edge.runtime.service import ServiceLimits, guard
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.scans import Scans
 from dbx_edge.runtime.service.schemas import NewScan
-from tests.runtime.cohorts import rows
+from tests.runtime.cohorts import PATIENCE_S, rows
 from tests.runtime.hosts import Host, eventually
 
 PIXELS = np.pad(
@@ -200,7 +200,7 @@ def test_it_listens_on_loopback_and_tells_of_its_model_and_its_contract(host):
     assert schemas["ScanVerdict"]["properties"]["verdict"]["enum"] == ["wait", "unload", "rescan"]
 
 
-def test_a_vanished_host_loses_its_scan_and_a_kill_leaves_nothing_that_looks_complete(tmp_path):
+def test_a_vanished_host_loses_its_scan_a_kill_leaves_no_result_and_no_client_holds_up_a_stop(tmp_path):
     options = ("--idle-timeout", 1, "--token-file", tmp_path / "token")
     with Host(tmp_path / "out", *options) as first:
         scan = first.start(PIXELS)
@@ -213,11 +213,18 @@ def test_a_vanished_host_loses_its_scan_and_a_kill_leaves_nothing_that_looks_com
         assert rows(second.out) == []
         assert {path.name for path in second.out.glob("[!.]*")} == {"index.html", "slides.csv"}
         scan = second.start(PIXELS)
-        with second.http.stream("GET", f"{scan}/events") as stream:
+        head = f"Host: localhost\r\nAuthorization: {second.http.headers['Authorization']}\r\n"
+        with second.http.stream("GET", f"{scan}/events") as stream, ExitStack() as sockets:
+            half_a_body = f"POST /scans HTTP/1.1\r\n{head}Content-Length: 99\r\n\r\n{{"
+            never_read = f"GET /openapi.json HTTP/1.1\r\n{head}\r\n" * 300
+            for request in (half_a_body, never_read):
+                slow = sockets.enter_context(socket.create_connection(("127.0.0.1", second.http.base_url.port)))
+                slow.sendall(request.encode())
+            second.http.get("/health")
             second.process.terminate()
             if sys.platform != "win32":
                 assert b"The service has stopped" in stream.read()
-                assert second.process.wait() == 0
+                assert second.process.wait(PATIENCE_S) == 0
 
 
 def test_a_full_backlog_says_wait_and_a_full_disk_loses_no_result(analyzer, direct, tmp_path, monkeypatch):
