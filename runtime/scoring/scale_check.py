@@ -5,6 +5,7 @@ Each tile is compared with itself, which makes the kind of tissue and the stain 
 """
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,8 +29,8 @@ _SURE = 0.7
 _GAIN_ENLARGED = 0.01
 _GAIN_SHRUNK = 0.055
 """In the finds' mean score. Shrinking needs more, since it also sharpens a soft scan, and enlarging blurs."""
-_CLEAR_LOSS = -0.04
-"""With this after any round, as on most sound slides, no more tiles are tried."""
+_CHANCE = 0.05
+"""How far one round's gain may stray. If it falls further short, as on most sound slides, no more tiles are tried."""
 
 _SCATTER = 2654435761
 """Knuth's multiplicative hash spreads the sample over the slide, in whatever order its tiles come."""
@@ -76,7 +77,7 @@ class ScaleCheck:
             for _, answers in scorer.batches(enumerate(rescaled([tile.pixels for tile in tiles]))):
                 after += (score for cells in answers.cells or () for score in cells["score"].tolist())
             gain = float(np.mean(after) - np.mean(before)) if after else 0
-            if gain < _CLEAR_LOSS:
+            if gain < least_gain - _CHANCE * math.sqrt(_ROUND / end):
                 return False
         return gain >= least_gain and len(after) >= _FEWEST_FINDS and float(np.mean(after)) >= _SURE
 
