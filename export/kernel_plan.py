@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbx_edge.export.engines import MAX_BATCH, Target, compile_graph
 from dbx_edge.runtime.errors import BackendError
-from dbx_edge.runtime.execution import load
+from dbx_edge.runtime.execution import MAX_BATCH, Target, compile_graph, load
 
 _KERNEL = re.compile(
     r"^Name: (?P<name>.*?), LayerType: (?P<kind>\w+), Inputs: (?P<inputs>.*?), Constants: (?P<constants>.*?), "

@@ -65,5 +65,9 @@ class GpuMemoryError(BackendError):
     """The card has too little free memory."""
 
 
+class EngineBuildError(BackendError):
+    """No engine fits the card, and none could be built."""
+
+
 class GateError(DbxError):
     """A faster path does not give the reference's answers."""

@@ -8,6 +8,7 @@ from dbx_edge.runtime.execution.backends.in_turns import InTurns
 from dbx_edge.runtime.execution.backends.openvino_cache import read_static
 from dbx_edge.runtime.execution.backends.openvino_half import half_values
 from dbx_edge.runtime.execution.gpu import cuda, nvml, trt
+from dbx_edge.runtime.execution.gpu.building import MAX_BATCH, Target, compile_graph, on_card
 from dbx_edge.runtime.execution.gpu.devices import (
     MIN_DRIVER,
     Gpu,

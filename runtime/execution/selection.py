@@ -21,11 +21,11 @@ from dbx_edge.runtime.bundle import (
     Precision,
     permission,
 )
-from dbx_edge.runtime.errors import BackendError, BundleError, InputError
+from dbx_edge.runtime.errors import BackendError, BundleError, EngineBuildError, InputError
 from dbx_edge.runtime.execution.backends import catalogue
 from dbx_edge.runtime.execution.backends.contract import Backend
 from dbx_edge.runtime.execution.gpu.devices import Gpu, best_gpu, check_device_name, find_gpu
-from dbx_edge.runtime.execution.gpu.engine_fit import fitting_engines
+from dbx_edge.runtime.execution.gpu.engine_fit import can_build_for, fitting_engines
 from dbx_edge.runtime.execution.selftest import self_test
 from dbx_edge.runtime.execution.tuning import UNTUNED, BackendSettings, Tuning, recall
 from dbx_edge.runtime.progress import SILENT, Notice, Reporter
@@ -55,6 +55,10 @@ class Request:
     def wants_cpu(self) -> bool:
         only_on_cpu = self.backend == "openvino" or self.precision == "bf16"
         return self.device == "cpu" or (self.device == "auto" and only_on_cpu)
+
+    def on_the_same_device(self) -> "Request":
+        """For a second model, which must not choose for itself."""
+        return replace(self, device=self.gpu.address if self.gpu else "cpu")
 
     @cached_property
     def gpu(self) -> Gpu | None:
@@ -90,9 +94,11 @@ def machine_paths(request: Request, manifest: Manifest | None = None) -> list[Ex
         paths = catalogue.cpu_paths(request.backend or catalogue.cpu_backends()[0])
     else:
         installed = catalogue.gpu_backends() or ["tensorrt"]
-        # Engines that do not fit are refused, not passed over: only a bundle with none goes to ONNX Runtime.
+        # A bundle that came with no engines is not kept waiting for a build, if ONNX Runtime can run it.
         built = {held.variant for held in manifest.engines} if manifest else {"fp16"}
         usual = installed[0] if built and (request.precision != "fp32" or "fp32" in built) else installed[-1]
+        if not can_build_for(request.gpu):
+            usual = installed[-1]
         paths = catalogue.gpu_paths(request.backend or usual, request.gpu, manifest)
     fitting = [path for path in paths if request.precision in (None, path.precision)]
     if not fitting:
@@ -123,7 +129,7 @@ def allowed_paths(bundle: Bundle, request: Request) -> list[ExecutionPath]:
 def reference_request(bundle: Bundle, request: Request) -> Request:
     """For the most exact precision that the bundle can run on the same device and backend."""
     backend = allowed_paths(bundle, request)[0].backend
-    here = replace(request, device=request.gpu.name if request.gpu else "cpu", backend=backend)
+    here = replace(request.on_the_same_device(), backend=backend)
     for precision in _MOST_EXACT_FIRST:
         with suppress(BundleError, BackendError):
             exact = replace(here, precision=precision)
@@ -181,6 +187,16 @@ def load_fastest(
     bundle: Bundle, request: Request, reporter: Reporter, retest: bool = False
 ) -> tuple[Provenance, Backend]:
     """`retest` runs the self-test even if it has passed on this machine before."""
+    try:
+        return _load_first_sound(bundle, request, reporter, retest)
+    except EngineBuildError as error:
+        if request.backend or "onnxruntime" not in catalogue.gpu_backends():
+            raise
+        reporter.note(Notice("next-backend", f"{error} Taking ONNX Runtime on the same card."))
+        return _load_first_sound(bundle, replace(request, backend="onnxruntime"), reporter, retest)
+
+
+def _load_first_sound(bundle: Bundle, request: Request, reporter: Reporter, retest: bool) -> tuple[Provenance, Backend]:
     started = time.perf_counter()
     if not request.wants_cpu and not extras.is_installed("pynvml") and shutil.which("nvidia-smi"):
         text = f"This machine has an NVIDIA driver. To use its card, run {extras.install_line('rtx')}."

@@ -52,11 +52,10 @@ class LoadedModels:
             fast = reference = load(bundle, request)
             loaded_student = None
             if student:
-                device = request.gpu.name if request.gpu else "cpu"
-                own = load(student, replace(request, device=device, precision=None), fast.scorer)
+                own = load(student, replace(request.on_the_same_device(), precision=None), fast.scorer)
                 loaded_student = LoadedStudent(student.manifest, own.provenance.path, bundle.manifest, own.scorer)
             elif audit and fast.provenance.path.precision != "fp32":
-                exact = reference_request(bundle, request)
+                exact = reference_request(bundle, replace(request, backend=fast.provenance.path.backend))
                 if exact.precision != fast.provenance.path.precision:
                     reference = load(bundle, exact, fast.scorer)
             unless_all_load.pop_all()

@@ -12,13 +12,13 @@ from dbx_edge.benchmarks.counting.paper_architecture import NOMIC, VIRCHOW2
 from dbx_edge.calibration.lowering.card_graph import write_card_int8
 from dbx_edge.calibration.lowering.int8_graph import quantise_graph
 from dbx_edge.calibration.phantom import phantom_tiles
-from dbx_edge.export.engines import MAX_BATCH
 from dbx_edge.export.kernel_plan import KernelPlan, plan_kernels
 from dbx_edge.export.tracing import trace
 from dbx_edge.models.encoder_spec import catalogue
 from dbx_edge.models.encoders import build_encoder
 from dbx_edge.runtime import BackendError
 from dbx_edge.runtime.bundle import Bundle, Tiling
+from dbx_edge.runtime.execution import MAX_BATCH
 from dbx_edge.runtime.progress import SILENT
 
 TEXTBOOK_INT8 = """

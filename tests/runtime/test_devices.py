@@ -1,6 +1,8 @@
 """Finding cards, choosing a path on one, and `dbx-run --check`."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -8,12 +10,13 @@ from dbx_edge.runtime import Analyzer, BackendError, BundleError, MissingExtraEr
 from dbx_edge.runtime.bundle.folder import Bundle
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.execution.gpu.devices import find_gpu
-from dbx_edge.runtime.execution.selection import Request, allowed_paths
-from tests.samples import change_manifest, invoke, set_verdict
+from dbx_edge.runtime.execution.selection import Request, allowed_paths, reference_request
+from tests.samples import Notes, change_manifest, invoke, set_verdict
 from tests.stand_in.install import register_engines
 from tests.stand_in.machine import GIB, Card
 
 A2000 = Card("NVIDIA RTX A2000 12GB", 12_282 << 20, bus_id="0000:02:00.0")
+H100 = Card("NVIDIA H100", capability=(9, 0))
 
 
 def chosen(folder, *asked):
@@ -69,8 +72,8 @@ def test_a_card_that_is_present_but_unusable_is_an_error_not_a_cpu_run(stand_in,
     stand_in(flavours=[], onnxruntime_gpu=False)
     with pytest.raises(MissingExtraError, match=r"\[rtx\].*--device cpu"):
         Analyzer(exported)
-    stand_in(onnxruntime_gpu=False)
-    with pytest.raises(BundleError, match=r"no fp16 engines.*dbx-export .* --device 3060`.*--device cpu"):
+    stand_in(onnxruntime_gpu=False, cards=[H100])
+    with pytest.raises(BundleError, match=r"no fp16 engines.*dbx-export .* --device cuda:0`.*--device cpu"):
         Analyzer(exported)
 
 
@@ -89,12 +92,55 @@ def test_a_bundle_without_engines_runs_on_onnxruntime(stand_in, calibrated):
         ({"flavour": "tensorrt"}, "need tensorrt, which is not installed"),
     ],
 )
-def test_engines_that_do_not_fit_are_refused_with_the_command(change, cause, stand_in, engine_bundle):
+def test_int8_engines_that_do_not_fit_are_refused_with_the_command(change, cause, stand_in, engine_bundle):
     engines = Bundle.open(engine_bundle).manifest.engines
     change_manifest(engine_bundle, engines=tuple(held.model_copy(update=change) for held in engines))
     stand_in()
-    with pytest.raises(BundleError, match=f"{cause}.*`dbx-export {engine_bundle} --device 3060`"):
-        Analyzer(engine_bundle, "3060")
+    with pytest.raises(BundleError, match=f"{cause}.*`dbx-export {engine_bundle} --device 3060 --precision int8`"):
+        Analyzer(engine_bundle, "3060", precision="int8")
+
+
+def test_a_card_that_no_engine_fits_gets_its_own_built_once_and_again_if_damaged(stand_in, tmp_path):
+    stand_in(cards=[Card("NVIDIA GeForce RTX 5090", capability=(12, 0))], onnxruntime_gpu=False)
+
+    def builds():
+        notes = Notes()
+        with Analyzer(reporter=notes) as analyzer:
+            assert (analyzer.provenance.path.backend, analyzer.provenance.path.precision) == ("tensorrt", "fp16")
+        return sum("Building one" in str(note) for note in notes.notes)
+
+    assert (builds(), builds()) == (2, 0)
+    min((tmp_path / "cache/engines").glob("*/*"), key=lambda file: file.stat().st_size).write_bytes(b"cut")
+    assert builds() == 1
+
+
+def test_where_no_engine_can_be_built_onnxruntime_takes_the_same_card_and_that_is_said(stand_in, monkeypatch):
+    stand_in(cards=[H100])
+    assert chosen("cells").startswith("onnxruntime fp16 on NVIDIA H100")
+
+    def fail(*_):
+        raise BackendError("It could not build.")
+
+    monkeypatch.setattr("dbx_edge.runtime.execution.gpu.building.compile_graph", fail)
+    stand_in(flavours=["tensorrt"])
+    notes = Notes()
+    with Analyzer(reporter=notes) as analyzer:
+        assert str(analyzer.provenance.path) == "onnxruntime fp16 on 3060"
+        assert analyzer.reference.path.backend == "onnxruntime"
+    assert "It could not build. Taking ONNX Runtime on the same card." in map(str, notes.notes)
+    with pytest.raises(BackendError, match="could not build"):
+        Analyzer(backend="tensorrt")
+
+
+def test_the_reference_stays_on_the_second_of_two_cards_of_one_kind(stand_in, calibrated):
+    stand_in(cards=[Card(), Card(bus_id="0000:02:00.0")])
+    assert reference_request(Bundle.open(calibrated), Request("cuda:1")).gpu.ordinal == 1
+
+
+def test_the_extra_allows_only_the_tensorrt_that_the_built_in_engines_need():
+    (engines,) = Bundle.built_in().manifest.engines
+    pins = re.findall(r"tensorrt-rtx-cu13-\w+(\S+)", (Path(__file__).parents[2] / "setup.cfg").read_text())
+    assert pins == [f"=={engines.version}"] * 2
 
 
 def test_fp16_that_failed_on_the_cpu_is_not_offered_on_a_card(stand_in, engine_bundle):

@@ -16,7 +16,11 @@ from tests.stand_in import inference
 from tests.stand_in.driver import Driver, Nvml
 
 rtx = inference.real
-TENSORRT_FILES = ("runtime/execution/gpu/trt.py", "runtime/execution/backends/tensorrt.py", "export/engines.py")
+TENSORRT_FILES = (
+    "runtime/execution/gpu/trt.py",
+    "runtime/execution/backends/tensorrt.py",
+    "runtime/execution/gpu/building.py",
+)
 # What the product calls each kind of TensorRT object.
 TENSORRT_OBJECTS = {
     "api": [rtx],

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import math
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -190,6 +191,21 @@ def tensorrt_module(machine, flavour):
     names = {name: getattr(real, name) for name in dir(real) if flavour == "tensorrt-rtx" or name not in RTX_ONLY}
     module = SimpleNamespace(**names, validity=(real.EngineValidity.VALID, 0))
     module.Runtime = lambda logger: Runtime(machine, logger, module.validity)
+    parsed = []
+
+    class OnnxParser(real.OnnxParser):
+        def parse_from_file(self, file):
+            parsed.append(Path(file).resolve())
+            return super().parse_from_file(file)
+
+    class Builder(real.Builder):
+        def build_serialized_network(self, network, config):
+            built = super().build_serialized_network(network, config)
+            GRAPH_OF_ENGINE[hashlib.sha256(built).hexdigest()] = parsed[-1]
+            return built
+
+    module.OnnxParser = OnnxParser
+    module.Builder = Builder
     return module
 
 

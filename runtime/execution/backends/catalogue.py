@@ -98,7 +98,7 @@ def open_on_gpu(
     def open_networks(networks: Sequence[Graph]) -> GpuBackend:
         load: Callable[[int], Executor]
         if path.backend == "tensorrt":
-            load = partial(TensorRtExecutor, bundle, path.variant, networks, gpu)
+            load = partial(TensorRtExecutor, bundle, path.variant, networks, gpu, reporter)
         else:
             from dbx_edge.runtime.execution.backends.onnxruntime_cuda import OnnxRuntimeCudaExecutor
 

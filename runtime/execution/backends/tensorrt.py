@@ -12,7 +12,9 @@ from dbx_edge.runtime.errors import GpuMemoryError
 from dbx_edge.runtime.execution.backends.gpu import Shape
 from dbx_edge.runtime.execution.gpu import trt
 from dbx_edge.runtime.execution.gpu.devices import Gpu
+from dbx_edge.runtime.execution.gpu.engine_files import Engine, read_engine
 from dbx_edge.runtime.execution.gpu.engine_fit import fitting_engines, rebuild_advice
+from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.system import cache_folder, new_file
 
 _FAULTS_OF_THE_ENGINE = {"VERSION_MISMATCH", "UNSUPPORTED_CC", "MALFORMED_ENGINE"}
@@ -38,22 +40,23 @@ class _Loaded:
 
 
 class TensorRtExecutor:
-    def __init__(self, bundle: Bundle, variant: VariantName, graphs: Sequence[Graph], gpu: Gpu, stream: int) -> None:
+    def __init__(
+        self, bundle: Bundle, variant: VariantName, graphs: Sequence[Graph], gpu: Gpu, reporter: Reporter, stream: int
+    ) -> None:
         engines = fitting_engines(bundle, variant, gpu)
         self._trt = trt.load(engines.flavour)
         self._stream = stream
         self._rebuild = rebuild_advice(bundle, variant, gpu, force=True)
         self.max_batch = engines.max_batch
         self.versions = {str(engines.flavour): engines.version}
-        names = {graph.name: engines.graphs[graph.name] for graph in graphs}
-        bundle.verify(names.values())
-        self._loaded = {name: _Loaded() for name in names}
+        self._loaded = {graph.name: _Loaded() for graph in graphs}
         self._runtime = self._trt.check(self._trt.api.Runtime(self._trt.logger), "start its runtime")
         try:
-            for graph, name in names.items():
-                key = f"{bundle.manifest.files[name]} {gpu.card} {gpu.card.driver}"
+            for graph, loaded in self._loaded.items():
+                engine = read_engine(bundle, engines, graph, gpu, reporter)
+                key = f"{engine.sha256} {gpu.card} {gpu.card.driver}"
                 kernel_file = cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
-                self._load(self._loaded[graph], bundle.folder / name, kernel_file)
+                self._load(loaded, engine, kernel_file)
         except BaseException:
             self._release()
             raise
@@ -95,15 +98,13 @@ class TensorRtExecutor:
         finally:
             self._release()
 
-    def _load(self, loaded: _Loaded, file: Path, kernel_file: Path) -> None:
+    def _load(self, loaded: _Loaded, file: Engine, kernel_file: Path) -> None:
         api = self._trt.api
         check = self._trt.check
         compiles_on_load = self._trt.flavour == "tensorrt-rtx"
         if compiles_on_load:
             self._check_header(file)
-        loaded.engine = check(
-            self._runtime.deserialize_cuda_engine(file.read_bytes()), f"load {file.name}", self._rebuild
-        )
+        loaded.engine = check(self._runtime.deserialize_cuda_engine(file.content), f"load {file.name}", self._rebuild)
         loaded.config = check(loaded.engine.create_runtime_config(), "configure an engine")
         loaded.config.set_execution_context_allocation_strategy(api.ExecutionContextAllocationStrategy.USER_MANAGED)
         if compiles_on_load:
@@ -119,10 +120,9 @@ class TensorRtExecutor:
             loaded.kernel_file = kernel_file
         loaded.context = check(loaded.engine.create_execution_context(loaded.config), f"prepare {file.name}")
 
-    def _check_header(self, file: Path) -> None:
+    def _check_header(self, file: Engine) -> None:
         api = self._trt.api
-        with file.open("rb") as header:
-            validity, flags = self._runtime.get_engine_validity(header.read(self._runtime.engine_header_size))
+        validity, flags = self._runtime.get_engine_validity(file.content[: self._runtime.engine_header_size])
         if validity != api.EngineValidity.INVALID:
             return
         if flags == int(api.EngineInvalidityDiagnostics.INSUFFICIENT_GPU_MEMORY):

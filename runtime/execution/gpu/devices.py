@@ -24,7 +24,12 @@ class Gpu:
     @property
     def name(self) -> str:
         """What to pass as --device."""
-        return self.card.profile.name if self.card.profile else f"cuda:{self.ordinal}"
+        return self.card.profile.name if self.card.profile else self.address
+
+    @property
+    def address(self) -> str:
+        """The device that is this very card, even if the machine has two of its kind."""
+        return f"cuda:{self.ordinal}"
 
 
 class NoSuchCardError(BackendError):
