@@ -53,10 +53,10 @@ class TensorRtExecutor:
         self._runtime = self._trt.check(self._trt.api.Runtime(self._trt.logger), "start its runtime")
         try:
             for graph, loaded in self._loaded.items():
-                engine = read_engine(bundle, engines, graph, gpu, reporter)
-                key = f"{engine.sha256} {gpu.card} {gpu.card.driver}"
+                file = read_engine(bundle, engines, graph, gpu, reporter)
+                key = f"{file.sha256} {gpu.card} {gpu.card.driver}"
                 kernel_file = cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
-                self._load(loaded, engine, kernel_file)
+                self._load(loaded, file, kernel_file)
         except BaseException:
             self._release()
             raise
