@@ -22,6 +22,8 @@ class Bed:
 
 
 NO_BED = Bed((0, 0), 0, (0, 0), "with no tumour bed")
+_LEAST_SURE = 1 / 4
+"""Of the tumour that a slide may hold."""
 
 
 def beds_on(slides: Sequence[SlideRecord]) -> list[BedFigures]:
@@ -38,8 +40,24 @@ def other_readings(slides: Sequence[SlideRecord]) -> Iterator[tuple[list[SlideRe
     """The slides as they would be at either extreme of what nobody has reviewed, each with its meaning."""
     if any(slide.figures.beds_with_doubt for slide in slides):
         yield [_with_beds(own, own.figures.beds_with_doubt) for own in slides], "if all specks and doubt are carcinoma"
+    if any(map(_is_mostly_doubt, slides)):
+        solid = [_with_beds(own, _at_their_fullest(own)) for own in slides]
+        yield solid, "if the tissue that is mostly in doubt is solid carcinoma"
     if any(slide.figures.beds_without_doubt for slide in slides):
         yield [_with_beds(own, own.figures.beds_without_doubt) for own in slides], "if all doubt is benign"
+
+
+def _is_mostly_doubt(slide: SlideRecord) -> bool:
+    """On tissue that the model cannot call, such as a frozen section, it may also miss much of the epithelium."""
+    figures = slide.figures
+    sure, possible = (sum(bed.area_mm2 * bed.percent for bed in own) for own in (figures.beds, figures.beds_with_doubt))
+    return bool(figures.doubtful_places) and sure < _LEAST_SURE * possible
+
+
+def _at_their_fullest(slide: SlideRecord) -> tuple[BedFigures, ...]:
+    beds = slide.figures.beds_with_doubt
+    full = {"cellularity": 100, "cellularity_interval": None}
+    return tuple(bed.model_copy(update=full) for bed in beds) if _is_mostly_doubt(slide) else beds
 
 
 def _with_beds(slide: SlideRecord, beds: tuple[BedFigures, ...]) -> SlideRecord:

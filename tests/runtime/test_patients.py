@@ -137,7 +137,10 @@ def test_the_range_runs_between_the_indices_that_a_review_of_the_doubt_can_give(
     (benign,) = cases("a,P,,,,0,0", scored("a", patches, ("healthy", REST)))
     (malignant,) = cases("a,P,,,,0,0", scored("a", patches, ("40%", REST)))
     assert (case.index, case.rcb_class, benign.rcb_class, malignant.rcb_class) == (None, None, "I", "II")
-    assert case.index_interval == pytest.approx((benign.index, malignant.index), abs=1e-3)
+    indices = sorted(case.burden_of(bed).index for bed in case.beds_allowed)
+    assert (indices[0], indices[-2]) == pytest.approx((benign.index, malignant.index), abs=1e-3)
+    (solid,) = cases("a,P,,,,0,0", scored("a", patches, ("100%", REST)))
+    assert case.index_interval[1] >= solid.index
     assert "class I to II" in case.causes[0] and "doubtful epithelium on a" in case.causes[0]
     assert len(benign.beds_allowed) == len(malignant.beds_allowed) == 1
 
