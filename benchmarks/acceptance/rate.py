@@ -22,6 +22,7 @@ _FIRST_SIDE = 4
 _MOST_GROWTH = 4
 """Of the side, from one scan to the next."""
 _STRIP_PX = (4096, 1024)
+_LEAST_SIZED_MM2 = 10
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ class TimedScan:
         return self.seconds * SECTION_MM2 / self.area_mm2
 
     @property
-    def section_mb(self) -> float:
-        return self.saved_mb * SECTION_MM2 / self.area_mm2
+    def section_mb(self) -> float | None:
+        """None for a small scan, whose files are mostly the report's pictures."""
+        return self.saved_mb * SECTION_MM2 / self.area_mm2 if self.area_mm2 >= _LEAST_SIZED_MM2 else None
 
 
 def time_scans(analyzer: Analyzer, mpp: float, folder: Path) -> list[TimedScan]:
@@ -70,7 +72,7 @@ def check_rate(scans: Sequence[TimedScan], scan_s: float) -> str:
     which = f"the slowest of {len(scans)} scans" if len(scans) > 1 else "one scan"
     found = (
         f"15 × 15 mm of solid tissue takes {slowest.section_s:,.1f} s with saving, and the scanner takes {scan_s:g} s. "
-        f"Measured on {which} of {slowest.area_mm2:,.1f} mm², for {sum(scan.seconds for scan in scans):.0f} s, "
+        f"Measured on {which} of {slowest.area_mm2:.3g} mm², for {sum(scan.seconds for scan in scans):.0f} s, "
         f"with {slowest.processor_s / slowest.seconds:.1f} cores busy."
     )
     if slowest.is_rescored:

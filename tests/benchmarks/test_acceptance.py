@@ -50,7 +50,7 @@ def _small_and_easy(monkeypatch):
     monkeypatch.setattr(rate, "BUDGET_S", 0)
     monkeypatch.setattr(rate, "_STRIP_PX", (512, 256))
     monkeypatch.setattr(memory, "SPARE_HOST_MB", 1)
-    for name, value in {"TRIAL_MB": 1, "LEAST_MB_PER_S": 0, "LEAST_FREE_MB": 1, "LEAST_SECTIONS": 0}.items():
+    for name, value in {"TRIAL_MB": 1, "LEAST_MB_PER_S": 0, "LEAST_FREE_MB": 1}.items():
         monkeypatch.setattr(disk, name, value)
     monkeypatch.setattr(run, "Isolated", InProcess)
 
@@ -208,6 +208,7 @@ def test_scans_of_any_pace_fill_most_of_their_time_and_no_more(monkeypatch, tile
 
 def test_the_slowest_scan_decides_the_rate():
     scans = [rate.TimedScan(59, 225 / 4, seconds, 1, 1) for seconds in (10, 40, 10)]
+    assert (scans[0].section_mb, rate.TimedScan(4, 0.26, 1, 1, 1).section_mb) == (4, None)
     assert "takes 160.0 s" in rate.check_rate(scans, 160)
     with pytest.raises(CheckFailedError):
         rate.check_rate(scans, 159)
