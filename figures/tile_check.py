@@ -10,9 +10,9 @@ from pathlib import Path
 import click
 import numpy as np
 from PIL import Image
-from scipy import ndimage, signal
+from scipy import ndimage, signal, spatial
 
-from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.arrays import Floats, Mask, Pixels
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import (
     TILES_AT_ONCE,
@@ -97,11 +97,11 @@ def immunostained(brown: float) -> Spoil:
     return spoil
 
 
-def folded(tile: Pixels) -> Floats:
-    """Three deep, in a band 60 µm wide."""
+def folded(tile: Pixels, width_um: float = 60) -> Floats:
+    """Three deep, in a band."""
     y, x = np.mgrid[:SIDE, :SIDE]
     light = tile / np.float32(243)
-    return np.where((abs(x - 0.4 * y - 70) < 65)[..., None], tile * np.rot90(light) * light[::-1], tile)
+    return np.where((abs(x - 0.4 * y - 70) < 65 * width_um / 60)[..., None], tile * np.rot90(light) * light[::-1], tile)
 
 
 def calcified(tile: Pixels) -> Floats:
@@ -114,6 +114,25 @@ def calcified(tile: Pixels) -> Floats:
     return np.where(is_calcium[..., None], (75, 30, 115) * np.exp(0.1 * shade)[..., None], tile).astype(np.float32)
 
 
+def crumbs(width_um: float) -> Mask:
+    """A quarter of the cells of a random mosaic. The check learnt from no such shapes."""
+    rng = np.random.default_rng(0)
+    middles = rng.uniform(0, SIDE, (round((SIDE * MPP / width_um) ** 2), 2))
+    _, nearest = spatial.KDTree(middles).query(np.indices((SIDE, SIDE)).transpose(1, 2, 0))
+    return np.asarray(nearest % 4 == 0)
+
+
+def gritty(width_um: float) -> Spoil:
+    cover = ndimage.gaussian_filter(crumbs(width_um).astype(np.float32), 0.8)[..., None]
+    return lambda tile: (tile * (1 - cover) + cover * (75, 35, 115)).astype(np.float32)
+
+
+def beaded(tile: Pixels) -> Floats:
+    """A blue pen that has drawn together into drops, out of focus on the coverslip."""
+    cover = ndimage.gaussian_filter(crumbs(7).astype(np.float32), 2.5)[..., None]
+    return np.asarray(tile * (1 - cover * (0.75, 0.65, 0.25)), np.float32)
+
+
 _RADII = np.hypot(_X, _Y)
 SPOILS = {
     **{f"Gaussian, {um} µm": convolved(np.exp(-(_RADII**2) / (2 * um**2))) for um in (1, 2, 3)},
@@ -121,7 +140,10 @@ SPOILS = {
     **{f"a level movement, {um} µm": convolved((_Y == 0) & (um / 2 >= _RADII)) for um in (7, 10)},
     **{f"a slanting movement, {um} µm": convolved((_Y == _X) & (um / 2 >= _RADII)) for um in (7, 10)},
     "a fold": folded,
+    "a fold over the whole tile": lambda tile: folded(tile, 1000),
     "calcium": calcified,
+    **{f"grains of calcium, {um} µm": gritty(um) for um in (5, 8)},
+    "a pen in beads": beaded,
     "an immunostain, negative": immunostained(0),
     "an immunostain, positive": immunostained(1.5),
     **{f"green pen, {share:.0%}": dyed((0, 140, 60), share) for share in (0.5, 0.8)},
