@@ -88,20 +88,26 @@ def see(views: Tiles) -> Seen:
     def layer(name: str, values: Floats) -> Floats:
         product: Floats = values @ weights[name]
         product += weights[f"{name}_bias"]
-        return np.maximum(product, 0, out=product)
+        return _rectified(product)
 
     fine = layer("detail", layer("pixels", features(views).reshape(count, 4, BLOCKS**2, -1)))
     by_block = fine.reshape(count, BLOCKS, 2, BLOCKS, -1).swapaxes(2, 3)
     blocks = layer("blocks", by_block.reshape(count, 4, BLOCKS**2 // 4, -1)).reshape(count, BLOCKS**2, -1)
-    around = layer("around", blocks.take(_AROUND, axis=1).reshape(count, 8, BLOCKS**2 // 8, -1))
+    around = layer("around", blocks.take(_AROUND, axis=1).reshape(count, 4, BLOCKS**2 // 4, -1))
     around = around.reshape(count, BLOCKS**2, -1)
     whole = np.concatenate([around.sum(axis=1) / BLOCKS**2, around.max(axis=1)], axis=1)[:, None]
-    mixed = np.maximum(around @ weights["mixed"] + (whole @ weights["whole"] + weights["mixed_bias"]), 0)
-    logits = mixed @ weights["classes"] + weights["classes_bias"]
+    mixed = around @ weights["mixed"]
+    mixed += whole @ weights["whole"] + weights["mixed_bias"]
+    logits = _rectified(mixed) @ weights["classes"] + weights["classes_bias"]
     looks = (layer("tile", whole) @ weights["looks"] + weights["looks_bias"])[:, 0]
     stains = softmax(looks[:, : len(Stain)])
     softness = softmax(looks[:, len(Stain) :])[:, 1]
     return Seen(logits.argmax(axis=-1).reshape(count, BLOCKS, BLOCKS), stains, softness)
+
+
+def _rectified(values: Floats) -> Floats:
+    """In place. With both limits, `clip` is several times as fast as `maximum`."""
+    return values.clip(0, np.inf, out=values)
 
 
 @functools.cache

@@ -55,14 +55,22 @@ def _powers(views: Tiles) -> Floats:
     window, places, weights = _filters(views.shape[1])
     grey = views[..., 0].astype(np.float32) + views[..., 1]
     grey -= grey.mean(axis=(1, 2), keepdims=True)
-    spectra = np.fft.rfft2(grey * window).reshape(len(views), -1).take(places, axis=1)
+    grey *= window
+    along_rows = np.fft.rfft(grey)[..., : len(_frequencies_across(len(window)))]
+    spectra = np.fft.fft(along_rows, axis=1).reshape(len(views), -1).take(places, axis=1)
     return np.asarray((weights @ (np.square(spectra.real) + np.square(spectra.imag))[..., None])[..., 0])
+
+
+def _frequencies_across(side: int) -> NDArray[np.float64]:
+    """Those beyond the finest band need not be computed."""
+    return np.arange(int(side * _BANDS[-1][1]) + 1) * (1 / side)
 
 
 @functools.lru_cache(maxsize=16)
 def _filters(side: int) -> tuple[Floats, NDArray[np.int64], Floats]:
     """A window that fades the rim; and for each band, its places in the spectrum and each direction's weights."""
-    down, across = (axis.ravel() for axis in np.meshgrid(np.fft.fftfreq(side), np.fft.rfftfreq(side), indexing="ij"))
+    frequencies = np.meshgrid(np.fft.fftfreq(side), _frequencies_across(side), indexing="ij")
+    down, across = (axis.ravel() for axis in frequencies)
     radii = np.hypot(down, across)
     angles = np.arctan2(down, across)
     in_band = np.array([(low < radii) & (radii <= high) for low, high in _BANDS])
