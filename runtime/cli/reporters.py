@@ -59,6 +59,11 @@ class TextReporter(ConsoleReporter, CohortReporter):
             parts.append("tumour bed {:.2f} x {:.2f} mm at {:.0f}%".format(*bed.diameters_mm, bed.mean_cellularity))
         elif summary.specks and not summary.is_node:
             parts.append(f"{summary.specks:,} speck{'s' * (summary.specks > 1)} of tumour, too small for a bed")
+        if summary.cells and summary.mean_cellularity is None:
+            parts.append(f"cells: {sum(summary.cells.counts.values()):,}")
+        if summary.mean_cellularity is None:
+            areas = (pair for own in summary.maps.values() for pair in own.area_mm2.items())
+            parts += [f"{name} {area_mm2:.2f} mm2" for name, area_mm2 in areas]
         if summary.places_to_check:
             count = len(summary.places_to_check)
             parts.append(f"{count:,} place{'s' * (count > 1)} to check")

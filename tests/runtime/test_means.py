@@ -64,6 +64,17 @@ def test_the_judge_sees_tissue_in_place_of_open_glass_but_a_lumen_as_it_is():
     assert (tiles == before).all()
 
 
+def test_the_judge_sees_tissue_in_place_of_a_pool_of_blood_but_keeps_a_vessel():
+    tiles = np.stack([Phantom(even_cellularity=50).render((0, 0), (192, 192), 0.5)] * 2)
+    blood = (205, 60, 70)
+    tiles[0, :, 96:] = blood
+    tiles[1, 60:130, 60:130] = blood
+    pool, vessel = with_glass_filled(tiles)
+    assert not (pool == blood).all(axis=2).any()
+    assert (pool[:, :96] == tiles[0, :, :96]).all()
+    assert (vessel == tiles[1]).all()
+
+
 @given(st.integers(0, 7), st.integers(0, 7), st.integers(1, 30))
 def test_a_lake_of_fat_belongs_to_the_section_and_the_glass_around_it_does_not(x, y, lake):
     blocks = np.zeros((96, 96), bool)
