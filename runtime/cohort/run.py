@@ -191,11 +191,11 @@ class Cohort:
         table = self._out.patients
         if table is None:
             return jobs
-        unlisted = [job.shown_path for job in jobs if not table.rows_for(job.shown_path)]
+        unlisted = [job.shown_path for job in jobs if not table.rows_for(job.shown_path, job.folder.name)]
         if unlisted:
             text = f"The table of patients has no row for {some(unlisted, 50)}. No patient's figures have them."
             self._reporter.note(Notice("slide-unlisted", text))
-        return [replace(job, is_node=table.is_node(job.shown_path), scores_all=True) for job in jobs]
+        return [replace(job, is_node=table.is_node(job.shown_path, job.folder.name), scores_all=True) for job in jobs]
 
     def _record(self, outcome: Outcome) -> None:
         job = outcome.job

@@ -94,6 +94,7 @@ class _IndexedRow(NamedTuple):
 class _Index(NamedTuple):
     by_name: Mapping[str, Sequence[_IndexedRow]]
     by_ending: Mapping[str, Sequence[_IndexedRow]]
+    by_folder: Mapping[str, Sequence[RowPosition]]
 
 
 class CaseTable(BaseModel):
@@ -101,8 +102,15 @@ class CaseTable(BaseModel):
     has_in_situ: bool
     """Whether it has that column. If so, a blank there is a value that is still to come."""
 
-    def rows_for(self, path: str) -> list[RowPosition]:
-        """Those that may mean the slide shown as `path`."""
+    def rows_for(self, path: str, folder: str = "") -> list[RowPosition]:
+        """Those that may mean the slide shown as `path`, whose result is in `folder`."""
+        return sorted({*self._rows_for_path(path), *self.rows_choosing(folder)})
+
+    def rows_choosing(self, folder: str) -> Sequence[RowPosition]:
+        """Those that name this result's folder, which a slash after it or the tag in it shows."""
+        return self._index.by_folder.get(plain(folder), ())
+
+    def _rows_for_path(self, path: str) -> list[RowPosition]:
         for name in dict.fromkeys((path, _SCENE.sub("", path))):
             own = list(endings(name))
             shorter = [row for ending in own for row in self._index.by_name.get(ending, ())]
@@ -112,21 +120,27 @@ class CaseTable(BaseModel):
                 return fitting
         return []
 
-    def is_node(self, path: str) -> bool:
-        return any(self.patients[row.patient].slides[row.slide].is_node for row in self.rows_for(path))
+    def is_node(self, path: str, folder: str = "") -> bool:
+        return any(self.patients[row.patient].slides[row.slide].is_node for row in self.rows_for(path, folder))
 
     @cached_property
     def _index(self) -> _Index:
         by_name = defaultdict(list)
         by_ending = defaultdict(list)
+        by_folder = defaultdict(list)
         for number, patient in enumerate(self.patients):
             for position, slide in enumerate(patient.slides):
                 row = _IndexedRow(RowPosition(number, position), _suffix(slide.name))
+                is_folder = slide.name.endswith(("/", "\\"))
+                if is_folder or "~" in slide.name:
+                    by_folder[plain(slide.name.rstrip("/\\"))].append(row.position)
+                if is_folder:
+                    continue
                 name, *shorter = endings(slide.name)
                 by_name[name].append(row)
                 for ending in shorter:
                     by_ending[ending].append(row)
-        return _Index(by_name, by_ending)
+        return _Index(by_name, by_ending, by_folder)
 
 
 def read_case_table(file: Path, reporter: Reporter) -> CaseTable:

@@ -30,7 +30,7 @@ def slides_by_patient(table: CaseTable, slides: Iterable[SlideRecord]) -> list[t
 def _matched(table: CaseTable, slides: Iterable[SlideRecord]) -> Iterator[tuple[SlideRecord, ...]]:
     matches: defaultdict[RowPosition, list[SlideRecord]] = defaultdict(list)
     for slide in slides:
-        rows = table.rows_for(slide.name)
+        rows = table.rows_for(slide.name, slide.folder)
         if len({row.patient for row in rows}) > 1:
             slide = slide.with_status("ambiguous", "It fits the rows of two patients.")
         for row in rows:
@@ -49,10 +49,26 @@ def _slides_of_row(listed: ListedSlide, matches: Sequence[SlideRecord]) -> list[
     missing = SlideRecord(slide=listed.name, status="missing", figures=SlideFigures(is_node=listed.is_node))
     if not matches:
         return [missing]
+    matches = _without_superseded(matches)
     if not _are_scenes_of_one_file(matches):
         candidates = some([slide.path or slide.folder for slide in matches])
-        return [missing.with_status("ambiguous", f"It could be {candidates}. Give its path in the table.")]
+        folders = some([f"{slide.folder}/" for slide in matches])
+        remedy = f"In the table, name the right result's folder with its slash ({folders}), or move the others away."
+        return [missing.with_status("ambiguous", f"It could be {candidates}. {remedy}")]
     return [_as_listed(slide, listed.is_node) for slide in matches]
+
+
+def _without_superseded(slides: Sequence[SlideRecord]) -> list[SlideRecord]:
+    """A try that failed gives way to any other of its scene. Of several that all failed, one tells the cause."""
+    kept = [slide for slide in slides if slide.status != "failed"]
+    # A file that could not be opened has no scenes, though another copy has.
+    scenes = {_scene_of(slide) for slide in kept} | ({""} if kept else set())
+    failed = {_scene_of(slide): slide for slide in slides if _scene_of(slide) not in scenes}
+    return [slide for slide in slides if slide.status != "failed" or failed.get(_scene_of(slide)) is slide]
+
+
+def _scene_of(slide: SlideRecord) -> str:
+    return slide.name.partition(" scene ")[2]
 
 
 def _are_scenes_of_one_file(slides: Sequence[SlideRecord]) -> bool:

@@ -68,6 +68,26 @@ def cases(tmp_path):
     return of
 
 
+def test_a_result_supersedes_a_failed_try_and_the_table_can_choose_between_two(cases):
+    def scan(folder, percent=None, status="complete", name="A17"):
+        return slide(name, percent, status=status).model_copy(update={"folder": folder, "path": None})
+
+    def used(row, *slides):
+        (case,) = cases(f"{row},P,,9,9,0,0", *slides)
+        return [(own.folder, own.status) for own in case.slides]
+
+    failed = scan("A17~0", status="failed")
+    first = scan("A17", 10)
+    second = scan("A17~2b", 50)
+    assert used("A17", failed, first) == [("A17", "complete")]
+    assert used("A17", failed, scan("A17~1", status="failed")) == [("A17~1", "failed")]
+    assert "(A17/, A17~2b/)" in cases("A17,P,,9,9,0,0", failed, first, second)[0].causes[0]
+    for row, folder in (("A17/", "A17"), ("a17~2b/", "A17~2b"), ("A17~2b", "A17~2b")):
+        assert used(row, failed, first, second) == [(folder, "complete")]
+    scenes = scan("1", 10, name="a.czi scene 1"), scan("2", status="failed", name="a.czi scene 2")
+    assert used("a.czi", *scenes) == [("1", "complete"), ("2", "failed")]
+
+
 def test_the_published_example_and_the_classes_limits():
     assert burden((24, 18), 10, 5, 3, 4).index == pytest.approx(3.031, abs=5e-4)
     assert [rcb_class(index) for index in (0, 1e-9, 1.36, 1.361, 3.28, 3.281)] == ["0", "I", "I", "II", "II", "III"]
