@@ -1,4 +1,5 @@
-// Replays a 24-bit BMP to dbx-serve in strips, as a scanner would, and prints each score as it comes.
+// Replays a 24-bit BMP to dbx-serve in strips, as a scanner would, prints each score as it comes,
+// and follows the verdict.
 //   DBX_TOKEN=... dotnet run --project examples/csharp -- URL IMAGE.bmp MPP
 using System.Net;
 using System.Net.Http.Json;
@@ -21,14 +22,17 @@ try
     var asked = new { name = Path.GetFileName(args[1]), size = new[] { width, height }, mpp = double.Parse(args[2]), reference = "replay" };
     string scan = $"scans/{(await Call(() => http.PostAsJsonAsync("scans", asked)))["id"]}";
     Task printing = PrintEvents(scan);
-    for (int y = 0; y < height; y += 128)
+    await Send(scan, 0, 0, width, height, replace: false);
+    // The slide is still on the stage. A scanner would refocus these regions, and grab them again.
+    for (int round = 1; ; round++)
     {
-        int rows = Math.Min(128, height - y);
-        var strip = new byte[rows * stride];
-        for (int row = 0; row < rows; row++)
-            Buffer.BlockCopy(bmp, start + (height - 1 - y - row) * stride, strip, row * stride, stride);
-        string place = $"x=0&y={y}&width={width}&height={rows}&stride={stride}&format=bgr8";
-        await Call(() => http.PutAsync($"{scan}/pixels?{place}", new ByteArrayContent(strip)));
+        JsonNode found;
+        do found = await Call(() => http.GetAsync($"{scan}/verdict"));
+        while ((string?)found["verdict"] == "wait");
+        Console.WriteLine($"verdict: {found["verdict"]} {found["regions"]!.ToJsonString()}");
+        if ((string?)found["verdict"] == "unload" || round == 3) break;
+        foreach (JsonNode? region in found["regions"]!.AsArray())
+            await Send(scan, (int)region!["x"]!, (int)region["y"]!, (int)region["width"]!, (int)region["height"]!, replace: true);
     }
     JsonNode summary = await Call(() => http.PostAsync($"{scan}/finish", null));
     await printing;
@@ -38,6 +42,19 @@ try
 catch (HttpRequestException error)
 {
     return Fail(error.Message);
+}
+
+async Task Send(string scan, int left, int top, int columns, int allRows, bool replace)
+{
+    for (int y = top; y < top + allRows; y += 128)
+    {
+        int rows = Math.Min(128, top + allRows - y);
+        var strip = new byte[rows * columns * 3];
+        for (int row = 0; row < rows; row++)
+            Buffer.BlockCopy(bmp, start + (height - 1 - y - row) * stride + left * 3, strip, row * columns * 3, columns * 3);
+        string place = $"x={left}&y={y}&width={columns}&height={rows}&format=bgr8&replace={replace}";
+        await Call(() => http.PutAsync($"{scan}/pixels?{place}", new ByteArrayContent(strip)));
+    }
 }
 
 // A 429 means that nothing was taken: wait, and send the same again.
@@ -59,7 +76,7 @@ async Task PrintEvents(string scan)
     string seen = "0", coming = "0";
     while (true)
     {
-        using var lines = new StreamReader(await http.GetStreamAsync($"{scan}/events?after={seen}"));
+        using var lines = new StreamReader(await http.GetStreamAsync($"{scan}/events?cells=true&after={seen}"));
         try
         {
             while (await lines.ReadLineAsync() is { } line)
@@ -69,7 +86,9 @@ async Task PrintEvents(string scan)
                 JsonNode data = JsonNode.Parse(line[6..])!;
                 seen = coming;
                 if ((string?)data["event"] == "tile")
-                    Console.WriteLine($"({data["x"]}, {data["y"]}) {data["state"]} {(double?)data["cellularity"]:F0}");
+                    Console.WriteLine($"({data["x"]}, {data["y"]}) {data["state"]} {(double?)data["cellularity"]:F0}, {data["cells"]?.AsArray().Count ?? 0} cells");
+                if ((string?)data["event"] == "bed" && data["bed"] is { } bed)
+                    Console.WriteLine($"bed so far: {(double?)bed["area_mm2"]:F2} mm2 at {(double?)bed["mean_cellularity"]:F0}%");
             }
             return;
         }

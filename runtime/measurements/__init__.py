@@ -18,10 +18,18 @@ from dbx_edge.runtime.measurements.areas import box_around, grid_shares, only_ar
 from dbx_edge.runtime.measurements.bed import Extent, TumourBed
 from dbx_edge.runtime.measurements.bed_range import BedRange
 from dbx_edge.runtime.measurements.doubt import Finding, Reason, patches_of_doubt
-from dbx_edge.runtime.measurements.gaps import Gap
+from dbx_edge.runtime.measurements.gaps import MOST_OVERHANG, Gap, blur_that_may_matter
 from dbx_edge.runtime.measurements.outlined import UnscoredError, check_scored, outlined, reaches_unscored, roi_for
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, grow_regions
 from dbx_edge.runtime.measurements.roi import Roi, read_roi, roi_of
-from dbx_edge.runtime.measurements.slide import CellCounts, Measurements, audit_weights, class_shares, measure_slide
+from dbx_edge.runtime.measurements.slide import (
+    CellCounts,
+    Measurements,
+    audit_weights,
+    bed_alone,
+    class_shares,
+    gaps_alone,
+    measure_slide,
+)
 from dbx_edge.runtime.measurements.stops import find_stops
 from dbx_edge.runtime.measurements.tissue import tile_areas_px

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Mask
 from dbx_edge.runtime.measurements.bed import Findings, TumourBed, find_tumour
@@ -12,7 +13,7 @@ from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, Map
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import UNSCORED_TISSUE, Tissue, inked_tissue, overridden_whole, tile_areas_px
 from dbx_edge.runtime.scoring import ScoredSlide
-from dbx_edge.runtime.slides import Place, TileState, label, places
+from dbx_edge.runtime.slides import Place, TileGrid, TileState, label, places
 
 MOST_LOST = 0.1
 """Of the tissue, and of the bed."""
@@ -21,6 +22,11 @@ MOST_POINTS = 3.0
 MOST_STRETCH = 0.05
 """The same for a diameter of the bed, as a share of it."""
 
+MOST_OVERHANG = 0.1
+"""Of a scan's tissue, beyond its stated size."""
+
+_LONE_TILES = 3
+"""Of tissue in one patch. Mucin can look like so much blur, but a camera loses its focus over more."""
 _LARGE_PATCH_MM2 = 0.25
 """The neighbours of so much lost tissue say too little of it."""
 _HIDING = 0.25
@@ -57,6 +63,21 @@ def find_gaps(slide: ScoredSlide, roi: Roi | None, tissue: Tissue | None, found:
     loss_matters = bool(lost.any()) and _matters(slide, roi, lost, tissue, found)
     for state, mask in masks.items():
         yield _gap(slide, state, mask, shares, loss_matters or state in _NEVER_SEEN)
+
+
+def blur_that_may_matter(grid: TileGrid, states: NDArray[np.uint8], shares: Floats, roi: Roi | None) -> Mask:
+    """Before the model has answered, so that the tumour may lie anywhere. `shares` has each tile's share of tissue.
+
+    That is all the blur if it could move a mean too far, and else the patches of it, with the tiles near them.
+    Lone tiles are let pass, since a sound slide has some. They can still matter to a bed of few tiles.
+    """
+    tissue_tiles = shares * tile_areas_px(grid, roi) / math.prod(grid.tile_px)
+    is_blurred = (states == TileState.BLURRED) & (tissue_tiles > 0)
+    lost = tissue_tiles * is_blurred
+    if 100 * _share_lost(lost, tissue_tiles * (states == TileState.TISSUE), np.ones(len(grid))) > MOST_POINTS:
+        return np.asarray(is_blurred)
+    patches = label(is_blurred.reshape(grid.rows, -1), diagonal=True).ravel()
+    return np.asarray(is_blurred & grid.grown((np.bincount(patches, lost) > _LONE_TILES)[patches], 2))
 
 
 def _gap(slide: ScoredSlide, state: TileState, mask: Mask, shares: Floats, matters: bool) -> Gap:

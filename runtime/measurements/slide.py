@@ -79,7 +79,7 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
         tile_class.name: float(share @ areas_px) / area_px if slide.scored else None
         for tile_class, share in zip(slide.manifest.classes, by_class.T, strict=True)
     }
-    tissue = None if slide.cellularity is None or mpp is None else Tissue.of(slide, mpp, roi)
+    tissue = _tissue_of(slide, roi)
     mean, weights = _mean(slide, roi, tissue)
     findings = None
     if tissue:
@@ -117,6 +117,23 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
         class_intervals=_class_intervals(slide, fractions, roi),
         uncorrected=uncorrected,
     )
+
+
+def bed_alone(slide: ScoredSlide, roi: Roi | None) -> TumourBed | None:
+    """As `measure_slide` has it, in a part of the time."""
+    tissue = _tissue_of(slide, roi)
+    return find_tumour(tissue, roi).bed if tissue else None
+
+
+def gaps_alone(slide: ScoredSlide, roi: Roi | None) -> list[Gap]:
+    """As `measure_slide` has them, in a part of the time."""
+    tissue = _tissue_of(slide, roi)
+    return list(find_gaps(slide, roi, tissue, find_tumour(tissue, roi) if tissue else None))
+
+
+def _tissue_of(slide: ScoredSlide, roi: Roi | None) -> Tissue | None:
+    mpp = slide.grid.mpp
+    return None if slide.cellularity is None or mpp is None else Tissue.of(slide, mpp, roi)
 
 
 def class_shares(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:

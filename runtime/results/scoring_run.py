@@ -9,7 +9,7 @@ import numpy as np
 
 from dbx_edge.runtime.arrays import Indices, Mask, Pixels
 from dbx_edge.runtime.kinds import Answers
-from dbx_edge.runtime.measurements import TumourBed, audit_weights, measure_slide, outlined, read_roi
+from dbx_edge.runtime.measurements import audit_weights, outlined, read_roi
 from dbx_edge.runtime.progress import Notice
 from dbx_edge.runtime.results.result import SlideResult, result_of
 from dbx_edge.runtime.scoring import (
@@ -61,6 +61,7 @@ class ScoringRun:
         roi = None if task.roi is None else read_roi(task.roi, name, grid, origin_px, models.manifest)
         self.name = name
         self.roi = roi
+        self.is_essential = task.is_essential
         self.models = models
         self._started = started
         if models.kinds.only_embeds:
@@ -85,12 +86,12 @@ class ScoringRun:
         slide = self.collector.slide(self.name, self.models.fast.provenance, with_cells=False)
         return replace(slide, states=slide.states.copy(), tissue_shares=slide.tissue_shares.copy())
 
-    def bed_of(self, so_far: ScoredSlide, is_answered: Mask) -> TumourBed | None:
-        """Tissue that still waits for the model counts neither as tumour nor as free of it."""
+    def answered_part(self, so_far: ScoredSlide, is_answered: Mask) -> ScoredSlide:
+        """Under the outline. Tissue that still waits for the model counts neither as tumour nor as free of it."""
         is_waiting = (so_far.states == TileState.TISSUE) & ~is_answered
         states = np.where(is_waiting, np.uint8(TileState.UNSCANNED), so_far.states)
         slide = replace(so_far, states=states, answers=so_far.answers.rows(is_answered[list(so_far.scored)]))
-        return measure_slide(outlined(slide, self.roi), self.roi).bed
+        return outlined(slide, self.roi)
 
     def conclude(self, again: TileSource, arrival: Arrival, clock: StageClock) -> SlideResult:
         self.collector.check(self.name)

@@ -8,8 +8,9 @@ import numpy as np
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.kinds import Answers
-from dbx_edge.runtime.measurements import TumourBed
+from dbx_edge.runtime.measurements import TumourBed, bed_alone, gaps_alone
 from dbx_edge.runtime.results import ScoringRun
+from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import Tile, TileState
 from dbx_edge.runtime.stream.backlog import Backlog
 from dbx_edge.runtime.stream.callbacks import Callbacks
@@ -29,7 +30,7 @@ class Feed:
         self.failure: BaseException | None = None
         self._waiting = 0
         self._callbacks = callbacks
-        self._counting = threading.Lock()
+        self._counting = threading.Condition()
         grid = self.collector.grid
         self.checked = CheckedTiles(grid, np.fromiter(map(self.collector.wants, range(len(grid))), bool))
         self._adding = threading.Lock()
@@ -52,6 +53,15 @@ class Feed:
     def count(self, change: int) -> None:
         with self._counting:
             self._waiting += change
+            if not self._waiting:
+                self._counting.notify_all()
+
+    def blur_matters(self, timeout_s: float) -> bool | None:
+        """As the result will have it. None if the model does not catch up in time."""
+        with self._counting:
+            if not self._counting.wait_for(lambda: not self._waiting, timeout_s):
+                return None
+        return any(gap.matters for gap in gaps_alone(self._so_far(), self.run.roi) if gap.state is TileState.BLURRED)
 
     def add(self, tile: Tile) -> None:
         with self._adding:
@@ -60,8 +70,9 @@ class Feed:
 
     def add_unscanned(self) -> None:
         """Once no more tiles will come."""
-        for index in np.flatnonzero(self.checked.unscanned()).tolist():
-            self.collector.add_tile(Tile(index, TileState.UNSCANNED, np.empty((0, 0, 3), np.uint8)))
+        with self._adding:
+            for index in np.flatnonzero(self.checked.unscanned()).tolist():
+                self.collector.add_tile(Tile(index, TileState.UNSCANNED, np.empty((0, 0, 3), np.uint8)))
 
     def take(self, ticket: int, tile: Tile, is_news: bool) -> None:
         """A tile that has been added. It never waits, so that the tile check is not held up by the model."""
@@ -115,15 +126,18 @@ class Feed:
     def _deliver(self, indices: Sequence[int], answers: Answers) -> None:
         self.raise_failure()
         self.collector.add_answers(indices, answers)
+        self._is_answered[list(indices)] = True
         self.count(-len(indices))
         self._callbacks.scored(indices, answers)
-        self._is_answered[list(indices)] = True
         if self._bed:
             self._bed.is_stale = True
             if not self._bed.due_in_s:
                 self._bed.tell_if_changed()
 
     def _bed_so_far(self) -> TumourBed | None:
+        return bed_alone(self._so_far(), self.run.roi)
+
+    def _so_far(self) -> ScoredSlide:
         with self._adding:
             slide = self.run.so_far()
-        return self.run.bed_of(slide, self._is_answered)
+        return self.run.answered_part(slide, self._is_answered.copy())

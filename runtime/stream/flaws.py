@@ -1,21 +1,26 @@
-"""What a rescan would mend in one model's result, by the tile check alone."""
+"""What a rescan would mend in one model's result."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dbx_edge.runtime.arrays import Mask
 from dbx_edge.runtime.errors import SlideError
-from dbx_edge.runtime.measurements import tile_areas_px
-from dbx_edge.runtime.results import ScoringRun
-from dbx_edge.runtime.slides import TileState, is_another_stain, label
+from dbx_edge.runtime.measurements import MOST_OVERHANG, blur_that_may_matter, tile_areas_px
+from dbx_edge.runtime.slides import TileState, is_another_stain
 from dbx_edge.runtime.stream.checked_tiles import CheckedTiles
+from dbx_edge.runtime.stream.feed import Feed
 from dbx_edge.runtime.stream.verdict import Flaw
 
+_CATCH_UP_SECONDS = 0.2
+"""Enough for a model that keeps pace to finish the last strip."""
+_MOST_TILES_TO_MEASURE = 50_000
+"""A larger grid's bed would take too much of the verdict's second."""
 
-def find_flaws(run: ScoringRun, checked: CheckedTiles, cut_short: Sequence[int], overhang: float) -> Iterator[Flaw]:
-    """`cut_short` and `overhang` are as in `Arrival`."""
+
+def find_flaws(feed: Feed, checked: CheckedTiles, cut_short: Sequence[int], overhang: float) -> Iterator[Flaw]:
+    """`checked` has the incomplete tiles too. `cut_short` and `overhang` are as in `Arrival`."""
+    run = feed.run
     grid = checked.grid
     if is_another_stain(checked.hues):
         return
@@ -24,7 +29,7 @@ def find_flaws(run: ScoringRun, checked: CheckedTiles, cut_short: Sequence[int],
     except SlideError:
         yield Flaw("illumination", grid, np.ones(len(grid), bool))
         return
-    if overhang > 0.1:
+    if overhang > MOST_OVERHANG:
         yield Flaw("pixels_outside", grid, np.ones(len(grid), bool))
         return
     unscanned = checked.unscanned()
@@ -32,14 +37,17 @@ def find_flaws(run: ScoringRun, checked: CheckedTiles, cut_short: Sequence[int],
     unscanned &= tile_areas_px(grid, run.roi) > 0
     # Tissue seldom ends in line with the place where it was cut.
     yield Flaw("unscanned", grid, unscanned | (grid.grown(unscanned) & ~checked.has_come))
-    yield Flaw("blurred", grid, _blur(run, checked))
+    yield Flaw("blurred", grid, _blur(feed, checked, is_whole=not unscanned.any()))
 
 
-def _blur(run: ScoringRun, checked: CheckedTiles) -> Mask:
+def _blur(feed: Feed, checked: CheckedTiles, is_whole: bool) -> Mask:
+    """A little blur matters only if it touches the tumour. If the model has kept pace, that is known."""
     grid = checked.grid
-    tissue = checked.tissue_shares * tile_areas_px(grid, run.roi) / math.prod(grid.tile_px)
-    blurred = (checked.states == TileState.BLURRED) & (tissue > 0)
-    if tissue[blurred].sum() > 0.03 * tissue[blurred | (checked.states == TileState.TISSUE)].sum():
-        return np.asarray(blurred)
-    patches = label(blurred.reshape(grid.rows, -1), diagonal=True).ravel()
-    return np.asarray(blurred & grid.grown((np.bincount(patches, tissue * blurred) > 3)[patches], 2))
+    is_blurred = np.asarray((checked.states == TileState.BLURRED) & (tile_areas_px(grid, feed.run.roi) > 0))
+    suspect = blur_that_may_matter(grid, checked.states, checked.tissue_shares, feed.run.roi)
+    has_all_tissue = is_whole and not checked.tissue_shares[~feed.checked.has_come].any()
+    can_be_known = is_blurred.any() and has_all_tissue and len(grid) <= _MOST_TILES_TO_MEASURE
+    matters = feed.blur_matters(_CATCH_UP_SECONDS if feed.run.is_essential else 0) if can_be_known else None
+    if matters is None or (matters and suspect.any()):
+        return suspect
+    return is_blurred & matters

@@ -114,7 +114,7 @@ class Lane:
                 with self._examining:
                     checked = feed.checked.with_tiles(tiles[number] for tiles, _ in looks)
                 with_tissue = [index for index in cut_short if checked.tissue_shares[index] > 0]
-                flaws += find_flaws(feed.run, checked, with_tissue, overhang)
+                flaws += find_flaws(feed, checked, with_tissue, overhang)
         return flaws
 
     def arrival(self, feed: Feed, overhang: float) -> Arrival:

@@ -110,7 +110,7 @@ class Scan:
     def verdict(self, timeout_s: float = 1.0) -> ScanVerdict:
         """Ask after the last strip: `unload` the slide, or `rescan` some regions and push them with `replace`.
 
-        It judges the strips so far as if no more would come, by the tile check alone, so it never waits for a model.
+        It judges the strips so far as if no more would come. It needs only the tile check, and no model.
         It is `wait` before the first strip, if a strip comes meanwhile, or if the check needs over `timeout_s`.
         """
         self._check_not_in_callback()

@@ -303,6 +303,6 @@ def test_a_wrong_size_or_pixel_size_is_refused(size, mpp, analyzer):
 def test_the_example_replays_a_slide_to_the_files_own_result(analyzer, exported, slide, tmp_path):
     command = [sys.executable, ROOT / "examples/replay_scan.py", slide, exported, tmp_path / "live", "--device", "cpu"]
     done = subprocess.run(list(map(os.fspath, command)), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, "The verdict is unload" in done.stdout) == (0, True), done.stderr
     analyzer.analyze(slide).save(tmp_path / "file")
     assert (tmp_path / "live/tiles.csv").read_bytes() == (tmp_path / "file/tiles.csv").read_bytes()

@@ -14,9 +14,11 @@ from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.runtime.stream import RescanRegion
 from dbx_edge.runtime.stream.verdict import MOST_REGIONS, Flaw, verdict_on
 from tests.runtime.cohorts import PATIENCE_S
+from tests.runtime.hosts import eventually
 from tests.runtime.test_roi import labelled
 
 TUMOUR = Phantom(2, even_cellularity=60).render((0, 0), (512, 512), 0.5)
+STROMA = Phantom(2, even_cellularity=0).render((0, 0), (256, 256), 0.5)
 SHARP = np.tile(TUMOUR, (2, 1, 1))
 BLURRED = np.asarray(Image.fromarray(TUMOUR).filter(ImageFilter.GaussianBlur(6)))
 
@@ -89,7 +91,7 @@ def test_it_waits_neither_for_a_model_with_a_full_backlog_nor_for_its_callback_n
     assert [tile.state for tile in left_out] == ["blurred"] * 4
 
 
-def test_a_lone_soft_tile_on_a_large_section_is_let_pass_but_a_patch_is_not(analyzer):
+def test_with_the_model_behind_a_lone_soft_tile_is_let_pass_but_a_patch_is_not(analyzer):
     opened = threading.Event()
     with analyzer.scan((512 * 7, 512 * 6), 0.5, on_scores=lambda _: opened.wait(PATIENCE_S)) as scan:
         scan.push(BLURRED[:256, :256], 0, 0)
@@ -102,6 +104,20 @@ def test_a_lone_soft_tile_on_a_large_section_is_let_pass_but_a_patch_is_not(anal
     assert (lone.verdict, patch.regions) == ("unload", (RescanRegion(2048, 1024, 512, 512, "blurred"),))
     with pytest.raises(ScanCancelledError):
         scan.verdict()
+
+
+@pytest.mark.parametrize(("stroma_px", "verdict", "status"), [(0, "unload", "complete"), (1280, "rescan", "partial")])
+def test_where_the_model_has_kept_pace_a_little_blur_is_judged_as_the_result_will(stroma_px, verdict, status, analyzer):
+    """One soft tile of 36 in a small bed matters. Two of 36 in sparse tumour do not."""
+    tumour = TUMOUR if stroma_px else Phantom(2, even_cellularity=25).render((0, 0), (512, 512), 0.5)
+    pixels = np.tile(tumour, (3, 3, 1))
+    pixels[1536 - stroma_px :] = np.tile(STROMA, (5, 6, 1))[:stroma_px]
+    pixels[:256, 512 : 768 if stroma_px else 1024] = BLURRED[:256, : 256 if stroma_px else 512]
+    with analyzer.scan((1536, 1536), 0.5) as scan:
+        scan.push(pixels, 0, 0)
+        eventually(lambda: not scan.backlog.waiting)
+        found = verdict_of(scan)
+    assert (found.verdict, scan.result.status) == (verdict, status)
 
 
 def test_glass_that_is_not_pushed_and_blur_beyond_the_outline_need_no_rescan(analyzer, tmp_path):
