@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
+from dbx_edge.runtime.measurements.areas import clipped, grid_shares, joined, only_areas
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, Points, Region, outline_focus
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
@@ -128,7 +128,7 @@ def outlines_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[BaseGeome
 
 
 def _invasive(tissue: Tissue, roi: Roi | None) -> Tissue:
-    return tissue.without(shapely.union_all([roi.in_situ_px, roi.separate_px])) if roi else tissue
+    return tissue.without(joined([roi.in_situ_px, roi.separate_px])) if roi else tissue
 
 
 def _by_piece(tiles: NDArray[np.int64], tissue: Tissue) -> list[NDArray[np.int64]]:
@@ -198,7 +198,7 @@ def measure_bed(tissue: Tissue, outline_px: BaseGeometry, roi: Roi | None) -> Tu
     mean = tissue.mean_inside(outline_px, shares, roi)
     in_situ = None
     if roi and roi.in_situ_px.area:
-        marked_px = only_areas(outline_px.intersection(roi.in_situ_px))
+        marked_px = clipped(roi.in_situ_px, outline_px)
         marked = tissue.mean_inside(marked_px, grid_shares(marked_px, tissue.grid), roi)
         in_situ_mm2 = float(np.minimum(marked.tumour_mm2, mean.tumour_mm2).sum())
         in_situ = round(100 * in_situ_mm2 / float(mean.tumour_mm2.sum() or 1), 6)
@@ -225,5 +225,5 @@ def _highest(tissue: Tissue, roi: Roi | None) -> float:
 
 def _is_marked_free(roi: Roi) -> bool:
     has_tumour = any(own.score.percent and own.area_px.difference(roi.in_situ_px).area for own in roi.overrides)
-    unmarked_px = roi.outline_px.difference(shapely.union_all([roi.healthy_px, roi.in_situ_px]))
+    unmarked_px = roi.outline_px.difference(joined([roi.healthy_px, roi.in_situ_px]))
     return not has_tumour and bool(unmarked_px.area <= _UNMARKED_SHARE * roi.outline_px.area)

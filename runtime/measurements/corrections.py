@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.measurements.annotations.labels import Score
 from dbx_edge.runtime.measurements.annotations.shapes import Shape
-from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
+from dbx_edge.runtime.measurements.areas import clipped, grid_shares, joined
 from dbx_edge.runtime.slides import TileGrid
 
 
@@ -21,7 +21,7 @@ class Override:
 
     score: Score
     area_px: BaseGeometry
-    shares: NDArray[np.float32]
+    shares: NDArray[np.float64]
     """For each tile of the grid, its share inside."""
 
 
@@ -30,14 +30,14 @@ def resolve_overrides(
 ) -> tuple[Override, ...]:
     """Where two overlap, the smaller holds, or else the later. A smaller area in situ undoes only a score of 0."""
     areas = [*(shape.geometry for shape, _ in scored), *(shape.geometry for shape in in_situ)]
-    ranks = [(round(area.area, 3), -at) for at, area in enumerate(areas)]
-    tree = shapely.STRtree(areas)
+    ranks = [(round(area, 3), -at) for at, area in enumerate(shapely.area(np.array(areas, object)).tolist())]
+    touching: defaultdict[int, list[int]] = defaultdict(list)
+    for one, other in shapely.STRtree(areas).query(np.array(areas, object), "intersects").T.tolist():
+        touching[one].append(other)
     parts: defaultdict[Score, list[BaseGeometry]] = defaultdict(list)
     for at, (shape, score) in enumerate(scored):
-        near = (other for other in tree.query(shape.geometry).tolist() if ranks[other] < ranks[at])
+        near = (other for other in touching[at] if ranks[other] < ranks[at])
         rivals = [areas[n] for n in near if (scored[n][1] != score if n < len(scored) else not score.percent)]
         parts[score].append(shape.geometry.difference(shapely.union_all(rivals)) if rivals else shape.geometry)
-    inside = {score: only_areas(shapely.union_all(own).intersection(outline_px)) for score, own in parts.items()}
-    return tuple(
-        Override(score, area, grid_shares(area, grid).astype(np.float32)) for score, area in inside.items() if area.area
-    )
+    inside = {score: clipped(joined(own), outline_px) for score, own in parts.items()}
+    return tuple(Override(score, area, grid_shares(area, grid)) for score, area in inside.items() if area.area)

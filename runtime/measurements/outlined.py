@@ -9,7 +9,7 @@ import shapely
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.kinds import BENIGN, DOUBTFUL, TUMOUR
-from dbx_edge.runtime.measurements.areas import are_inside, grid_shares, only_areas
+from dbx_edge.runtime.measurements.areas import are_inside, grid_shares, joined, only_areas
 from dbx_edge.runtime.measurements.roi import Roi, read_roi
 from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.scoring import Arrival, OutlineEffects, ScoredSlide, needed_tiles
@@ -77,7 +77,7 @@ def _open_doubt(scores: ScoredSlide, roi: Roi) -> Floats | None:
         return None
     grid = scores.grid
     scored = list(scores.scored)
-    marked_px = shapely.union_all([roi.overridden_px, roi.in_situ_px, roi.separate_px, roi.deposits_px])
+    marked_px = joined([roi.overridden_px, roi.in_situ_px, roi.separate_px, roi.deposits_px])
     open_px = only_areas(roi.outline_px.difference(marked_px)) if marked_px.area else roi.outline_px
     open_shares = grid_shares(open_px, grid)
     is_crossed = (open_shares > 0) & (open_shares < 1)

@@ -1,6 +1,6 @@
 """A pathologist's outline: the tumour bed, less the areas to be left out, with the corrections inside it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from dbx_edge.runtime.measurements.annotations.files import read_annotations
 from dbx_edge.runtime.measurements.annotations.labels import Reading, Scale, Score, read_label
 from dbx_edge.runtime.measurements.annotations.meanings import LABELS, Meaning
 from dbx_edge.runtime.measurements.annotations.shapes import Shape
-from dbx_edge.runtime.measurements.areas import grid_shares, only_areas
+from dbx_edge.runtime.measurements.areas import clipped, grid_shares, joined, only_areas
 from dbx_edge.runtime.measurements.corrections import Override, resolve_overrides
 from dbx_edge.runtime.progress import Notice, some
 from dbx_edge.runtime.slides import TileGrid
@@ -59,11 +59,11 @@ class Roi:
 
     @cached_property
     def overridden_px(self) -> BaseGeometry:
-        return shapely.union_all([override.area_px for override in self.overrides])
+        return joined([override.area_px for override in self.overrides])
 
     @cached_property
     def healthy_px(self) -> BaseGeometry:
-        return shapely.union_all([override.area_px for override in self.overrides if not override.score.percent])
+        return joined([override.area_px for override in self.overrides if not override.score.percent])
 
     @cached_property
     def overridden(self) -> NDArray[np.float64]:
@@ -78,7 +78,7 @@ def read_roi(file: Path, slide: str, grid: TileGrid, bounds_origin_px: tuple[int
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give an outline from QuPath, Sedeen, ASAP or ImageScope.")
     shapes = read_annotations(file).on(slide, grid.slide_px, bounds_origin_px)
-    if not any(shape.geometry.area for shape in shapes):
+    if not any(shape.area for shape in shapes):
         raise InputError(f"The outline in {file.name} encloses no area. Draw one.")
     return roi_of(shapes, file.name, slide, grid, manifest)
 
@@ -87,15 +87,15 @@ def roi_of(shapes: Sequence[Shape], file: str, slide: str, grid: TileGrid, manif
     """The bed is the areas that are labelled so, or else those that are unlabelled or called tumour."""
     assert grid.mpp is not None
     frame = shapely.box(0, 0, *grid.slide_px)
-    used = (shape for shape in shapes if shape.geometry.area and not (shape.is_tile and shape.by_model))
-    readings = [(shape, read_label(shape, file, manifest)) for shape in used]
+    used = (shape for shape in shapes if shape.area and not (shape.is_tile and shape.by_model))
+    readings = list(_readings(used, file, manifest))
     drawn = _by_meaning(readings, grid.mpp)
     scored = [(shape, reading.score) for shape, reading in readings if reading.score]
     bed = drawn[Meaning.BED] or _implied_bed(drawn, scored)
     cuts = drawn[Meaning.LEFT_OUT]
     in_situ = drawn[Meaning.IN_SITU]
     whole = _joined(bed).intersection(frame) if bed else frame
-    if not whole.area or not (bed or _joined([s for s in shapes if s.geometry.area]).intersects(frame)):
+    if not whole.area or not (bed or any(s.area and s.geometry.intersects(frame) for s in shapes)):
         raise InputError(f"The outline in {file} lies outside {slide}. Give it the slide that it was drawn on.")
     outline = only_areas(whole.difference(_joined(cuts)) if cuts else whole)
     if not outline.area:
@@ -114,17 +114,29 @@ def roi_of(shapes: Sequence[Shape], file: str, slide: str, grid: TileGrid, manif
         notices=tuple(_notices(file, shapes, free_texts, drawn, bed, frame, outline)),
         is_bed=bool(bed),
         overrides=resolve_overrides(scored, in_situ, outline, grid),
-        in_situ_px=only_areas(all_in_situ.intersection(outline)),
+        in_situ_px=clipped(all_in_situ, outline),
         all_in_situ_px=all_in_situ,
-        left_out_px=only_areas(_joined(cuts).intersection(whole)),
+        left_out_px=clipped(_joined(cuts), whole),
         separate_px=only_areas(_joined(drawn[Meaning.SEPARATE])),
         deposits_px=only_areas(_joined(drawn[Meaning.DEPOSIT])),
         areas=(*areas, *(_labelled(shape, score.label) for shape, score in scored)),
     )
 
 
+def _readings(shapes: Iterable[Shape], file: str, manifest: Scale) -> Iterator[tuple[Shape, Reading]]:
+    """The same words are read once."""
+    known: dict[object, Reading] = {}
+    for shape in shapes:
+        words = (shape.label, shape.name, shape.layer, shape.by_model)
+        if words not in known:
+            known[words] = read_label(shape, file, manifest)
+        yield shape, known[words]
+
+
 def _labelled(shape: Shape, label: str) -> Shape:
     """With no other words, which would be read a second time."""
+    if shape.name == shape.label == label and shape.layer is None:
+        return shape
     return replace(shape, name=label, label=label, layer=None)
 
 
@@ -162,7 +174,22 @@ def _by_meaning(readings: Sequence[tuple[Shape, Reading]], mpp: tuple[float, flo
 
 def _sticks_out(shape: Shape, area: BaseGeometry, share: float) -> bool:
     shapely.prepare(area)
-    return not area.covers(shape.geometry) and shape.geometry.difference(area).area > share * shape.geometry.area
+    return not area.covers(shape.geometry) and shape.geometry.difference(area).area > share * shape.area
+
+
+def _mostly_outside(shapes: Sequence[Shape], outline: BaseGeometry) -> list[Shape]:
+    """Each is compared only with the outline's holes that it meets, since there may be thousands."""
+    shapely.prepare(outline)
+    is_covered = shapely.covers(outline, np.array([shape.geometry for shape in shapes], object))
+    crossing = [shape for shape, covered in zip(shapes, is_covered, strict=True) if not covered]
+    if not crossing:
+        return []
+    around = shapely.box(*shapely.total_bounds([outline, *(shape.geometry for shape in crossing)]))
+    outside = shapely.get_parts(around.difference(outline))
+    geometries = np.array([shape.geometry for shape in crossing], object)
+    own, part = shapely.STRtree(outside).query(geometries, "intersects")
+    areas = np.bincount(own, shapely.area(shapely.intersection(geometries[own], outside[part])), len(crossing))
+    return [shape for shape, area in zip(crossing, areas, strict=True) if area > 0.9 * shape.area]
 
 
 def _notices(
@@ -180,13 +207,11 @@ def _notices(
             *(shape for shape in drawn[Meaning.TUMOUR] if drawn[Meaning.BED] and not shape.by_model),
         ],
         "Names with unknown words are not used, so these areas count by their labels": free_texts,
-        "Points and lines are not used": [shape for shape in shapes if not shape.geometry.area],
+        "Points and lines are not used": [shape for shape in shapes if not shape.area],
         "What lies outside the slide is not used": [shape for shape in bed if _sticks_out(shape, frame, 0.01)],
-        "Corrections outside the outline are in no figure": [
-            shape
-            for shape in (*drawn[Meaning.CELLULARITY], *drawn[Meaning.IN_SITU])
-            if _sticks_out(shape, outline, 0.9)
-        ],
+        "Corrections outside the outline are in no figure": _mostly_outside(
+            [*drawn[Meaning.CELLULARITY], *drawn[Meaning.IN_SITU]], outline
+        ),
     }
     yield from (
         Notice("outline-part-unused", f"{cause}, in {file}: {_listed(held)}.") for cause, held in unused.items() if held
@@ -204,14 +229,14 @@ def _notices(
 
 def _in_situ(marked: Sequence[Shape], invasive: Sequence[Shape]) -> BaseGeometry:
     """Where the two overlap, the smaller holds."""
-    smaller = ([other for other in invasive if other.geometry.area <= shape.geometry.area] for shape in marked)
-    return shapely.union_all(
+    smaller = ([other for other in invasive if other.area <= shape.area] for shape in marked)
+    return joined(
         [s.geometry.difference(_joined(own)) if own else s.geometry for s, own in zip(marked, smaller, strict=True)]
     )
 
 
 def _joined(shapes: Sequence[Shape]) -> BaseGeometry:
-    return shapely.union_all([shape.geometry for shape in shapes])
+    return joined([shape.geometry for shape in shapes])
 
 
 def _listed(shapes: list[Shape]) -> str:

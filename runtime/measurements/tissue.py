@@ -10,7 +10,7 @@ from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.kinds import BENIGN, TUMOUR, Cells
-from dbx_edge.runtime.measurements.areas import grid_shares, only_areas, tile_areas_mm2
+from dbx_edge.runtime.measurements.areas import clipped, grid_shares, joined, points_inside, tile_areas_mm2
 from dbx_edge.runtime.measurements.regions import (
     BY_CELLULARITY,
     BY_PROBABILITY,
@@ -99,7 +99,7 @@ class Tissue:
         else:
             evidence = tissue.evidence * (1 - roi.overridden.reshape(shape)) + sum(share for p, share in given if p)
         is_tissue = tissue.solid & ~(tissue.hidden & ~answered)
-        marked = _marked(shapely.union_all([o.area_px for o in roi.overrides if o.score.percent]), grid) & is_tissue
+        marked = _marked(joined([o.area_px for o in roi.overrides if o.score.percent]), grid) & is_tissue
         return replace(
             tissue,
             hidden=tissue.hidden & ~answered,
@@ -182,8 +182,7 @@ class Tissue:
         """As if an area held no tumour. A tile that its edge crosses keeps the share of its tumour cells outside."""
         if area_px.is_empty:
             return self
-        shapely.prepare(area_px)
-        is_outside = ~shapely.intersects_xy(area_px, self.tumour_cells_px)
+        is_outside = ~points_inside(self.tumour_cells_px, area_px)
         counts = np.bincount(self.tiles_of_cells, minlength=len(self.grid))
         kept = 1 - grid_shares(area_px, self.grid)
         np.divide(np.bincount(self.tiles_of_cells, is_outside, len(self.grid)), counts, out=kept, where=counts > 0)
@@ -242,28 +241,30 @@ class Tissue:
         """
         own = self.uncorrected or self
         overrides = roi.overrides if roi else ()
-        rest = area_px
         percents = own.cellularity.ravel()
-        if roi and overrides:
-            rest = only_areas(area_px.difference(roi.overridden_px))
-            shares = grid_shares(rest, self.grid)
+        is_whole = roi is not None and area_px is roi.outline_px
+        given_shares = [
+            o.shares if is_whole else grid_shares(clipped(o.area_px, area_px), self.grid) for o in overrides
+        ]
+        if overrides:
+            shares = (shares - sum(given_shares)).round(8).clip(0, 1)
         of_model = np.sign(on_tissue) if self.rule is BY_CELLULARITY else on_tissue
-        inside = own.tumour_inside(rest, shares) * of_model
-        given = (
-            o.score.percent * on_tissue * grid_shares(only_areas(o.area_px.intersection(area_px)), self.grid)
-            for o in overrides
-            if o.score.percent
-        )
+        inside = own.tumour_inside(area_px, shares, roi.overridden_px if roi and overrides else None) * of_model
+        given = (o.score.percent * on_tissue * share for o, share in zip(overrides, given_shares, strict=True))
         return sum(given, inside), np.divide(inside, percents, out=shares * of_model, where=percents > 0)
 
-    def tumour_inside(self, outline_px: BaseGeometry, shares: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each tile, its tumour inside an outline, in percent of the whole tile. `shares` are its area's.
+    def tumour_inside(
+        self, outline_px: BaseGeometry, shares: NDArray[np.float64], less_px: BaseGeometry | None = None
+    ) -> NDArray[np.float64]:
+        """For each tile, its tumour inside an outline, in percent of the whole tile.
+
+        `shares` are its area's, without `less_px`.
 
         An outline follows the tumour's edge, so a tile that it crosses has most of its tumour inside. Its cells
         show how much. Without cells, its inner part is taken to be as full as the tiles beside it, if it holds enough.
         """
         if len(self.tumour_cells_px):
-            return self._inside_by_cells(outline_px, shares)
+            return self._inside_by_cells(outline_px, shares, less_px)
         return self._inside_by_neighbours(shares)
 
     def _inside_by_neighbours(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -274,13 +275,17 @@ class Tissue:
         beside = np.where(count >= 2, total / np.maximum(count, 1), 0).ravel()
         return np.asarray(np.clip(shares * beside, shares * percents, percents))
 
-    def _inside_by_cells(self, outline_px: BaseGeometry, shares: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _inside_by_cells(
+        self, outline_px: BaseGeometry, shares: NDArray[np.float64], less_px: BaseGeometry | None
+    ) -> NDArray[np.float64]:
         percents = self.cellularity.ravel()
         tiles = self.tiles_of_cells
         count = len(self.grid)
         crossed = ((shares > 0) & (shares < 1))[tiles]
-        shapely.prepare(outline_px)
-        inside = np.bincount(tiles[crossed], shapely.intersects_xy(outline_px, self.tumour_cells_px[crossed]), count)
+        is_inside = points_inside(self.tumour_cells_px[crossed], outline_px)
+        if less_px is not None:
+            is_inside &= ~points_inside(self.tumour_cells_px[crossed], less_px)
+        inside = np.bincount(tiles[crossed], is_inside, count)
         held = np.bincount(tiles[crossed], minlength=count)
         by_cells = np.minimum(percents * inside / np.maximum(held, 1), shares * percents.max())
         return np.where(held > 0, by_cells, percents * shares)

@@ -17,6 +17,8 @@ from dbx_edge.runtime.results.writers.geojson import areas_as_geojson
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.system import flush_names, flush_to_disk, move, new_file, scratch_in, sha256
 
+_EMPTY_BYTES = 1000
+
 
 class SavedCorrections:
     """It names the slide that it was drawn on, and the `--roi` file that it started from."""
@@ -92,7 +94,7 @@ class SavedCorrections:
 
     def remove_if_empty(self) -> None:
         """Only once the result has followed it: until then it says that the corrections have been undone."""
-        about = self._about() if self.exists() else {}
+        about = self._about() if self.exists() and self.file.stat().st_size < _EMPTY_BYTES else {}
         if about.get("features") == [] and "slide_sha256" in about and not about.get("started_from"):
             self.file.unlink()
 

@@ -44,8 +44,10 @@ class Edit(BaseModel):
     restore: list[Area] = []
 
 
-def area_id(area: Shape) -> str:
-    return hashlib.sha256(f"{area.label} {shapely.to_wkt(area.geometry, 3)}".encode()).hexdigest()[:16]
+def area_ids(areas: Sequence[Shape]) -> list[str]:
+    texts = shapely.to_wkb(shapely.transform([area.geometry for area in areas], lambda points: points.round(3) + 0.0))
+    labels = (f"{area.label} ".encode() for area in areas)
+    return [hashlib.sha256(label + text).hexdigest()[:16] for label, text in zip(labels, texts, strict=True)]
 
 
 def edited(areas: Sequence[Shape], edit: Edit, bed_px: BaseGeometry | None, slide_px: tuple[int, int]) -> list[Shape]:
@@ -84,7 +86,7 @@ def undoing(before: Sequence[Shape], after: Sequence[Shape]) -> Edit:
 
 
 def _by_id(areas: Sequence[Shape]) -> dict[str, Shape]:
-    return {area_id(area): area for area in areas}
+    return dict(zip(area_ids(areas), areas, strict=True))
 
 
 def _is_score(label: str | None) -> bool:

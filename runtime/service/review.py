@@ -7,8 +7,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
+import numpy as np
+import shapely
+
 from dbx_edge.runtime.errors import DbxError, OutputError, OutputFullError
-from dbx_edge.runtime.measurements import Shape, box_around, check_scored, roi_for, roi_of
+from dbx_edge.runtime.measurements import Shape, check_scored, roi_for, roi_of
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import (
     OUTLINE,
@@ -26,7 +29,7 @@ from dbx_edge.runtime.results import (
 )
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.service.closeups import affordable_levels
-from dbx_edge.runtime.service.edits import Edit, area_id, edited, undoing
+from dbx_edge.runtime.service.edits import Edit, area_ids, edited, undoing
 from dbx_edge.runtime.slides import Slide
 
 _FEW_TILES_AND_AREAS = 2000
@@ -70,10 +73,13 @@ class Review:
         self._follow_the_file()
         name = self._folder.path.name
         areas = self._areas
+        corners = np.rint(shapely.bounds([area.geometry for area in areas])).astype(int).reshape(-1, 4)
+        boxes = np.hstack([corners[:, :2], np.maximum(1, corners[:, 2:] - corners[:, :2])]).tolist()
+        labels = [area.label or "" for area in areas]
         facts = ReviewFacts(
             scores=self._scores,
             levels=affordable_levels(self.slide),
-            areas=[(area_id(area), area.label or "", box_around(area.geometry)) for area in areas],
+            areas=list(zip(area_ids(areas), labels, map(tuple, boxes), strict=True)),
             cases=[(case, page_name(case)) for case in self._out.cases if any(s.folder == name for s in case.slides)],
         )
         return review_page(self.result, self.result.measurements, self.result.typed_summary, self._out.page, facts)
@@ -94,7 +100,11 @@ class Review:
             with self._saving, self._saved.restored_on_error():
                 origin_px = scores.arrival.bounds_origin_px
                 self._saved.save(roi.areas if roi else (), origin_px, self._source.sha256, self._outline)
-                self._show(self._as_the_file_has_it() or earlier)
+                outline = outline_hash(self._saved.file) if roi else ""
+                if roi and any(area.by_model or area.is_tile or area.model_area_mm2 for area in roi.areas):
+                    # The file does not keep what the model drew apart from the rest.
+                    roi = roi_for(scores, self._saved.file)
+                self._show(self._saved.result(scores, self._stored, roi, outline))
         except DbxError:
             self._try(lambda: self._show(earlier))
             raise
@@ -122,6 +132,8 @@ class Review:
 
     def _as_the_file_has_it(self) -> SlideResult | None:
         """None if the result is that already."""
+        if outline_hash(self._saved.file) == self._outline:
+            return None
         file = self._saved.outline_to_use(None, self._source.sha256)
         outline = outline_hash(file) if file else ""
         if outline == self._outline:

@@ -50,4 +50,4 @@ def _blur(feed: Feed, checked: CheckedTiles, is_whole: bool) -> Mask:
     matters = feed.blur_matters(_CATCH_UP_SECONDS if feed.run.is_essential else 0) if can_be_known else None
     if matters is None or (matters and suspect.any()):
         return suspect
-    return is_blurred & matters
+    return np.asarray(is_blurred & matters)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,11 @@ class Shape:
     """For an outline that the model drew, its area at that time."""
     layer: str | None = None
     """The name of its layer in ImageScope, if it has a label of its own too."""
+
+    @cached_property
+    def area(self) -> float:
+        """In square pixels. Shapely's costs a call each time, and a review asks for thousands at each edit."""
+        return float(self.geometry.area)
 
     def is_as_the_model_drew_it(self, mpp: tuple[float, float]) -> bool:
         # QuPath rounds coordinates to two decimals.
