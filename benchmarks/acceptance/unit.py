@@ -12,8 +12,8 @@ from dbx_edge.benchmarks.acceptance.rate import check_rate, time_scans
 from dbx_edge.benchmarks.acceptance.records import Check, CheckFailedError, Terms
 from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.bundle import Bundle
-from dbx_edge.runtime.errors import DbxError
-from dbx_edge.runtime.execution import load_fastest
+from dbx_edge.runtime.errors import DbxError, MissingExtraError
+from dbx_edge.runtime.execution import installed_flavours, load_fastest
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import DEMONSTRATION
 
@@ -58,7 +58,16 @@ class Unit:
         return check_hashes(self._bundle)
 
     def self_test(self) -> str:
-        ran, backend = load_fastest(self._bundle, self._terms.request, self._notes, retest=True)
+        request = self._terms.request
+        lacks_card = request.gpu is None and not request.wants_cpu and bool(installed_flavours())
+        try:
+            ran, backend = load_fastest(self._bundle, request, self._notes, retest=True)
+        except MissingExtraError as error:
+            if lacks_card:
+                raise CheckFailedError(f"No NVIDIA card was found. Check it, and its driver. {error}") from error
+            raise
+        if lacks_card:
+            self._notes.note("No NVIDIA card was found, so the CPU was tested. To require a card, name it as --device.")
         backend.close()
         self._model |= {"runs_as": str(ran.path), "runs_on": ran.hardware, "gate": ran.gate}
         # The runtime goes on with a slower path, but a new scanner that needs one is faulty.

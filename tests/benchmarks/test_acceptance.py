@@ -112,6 +112,15 @@ def test_without_the_named_card_the_files_and_the_disk_are_still_checked(accept,
     assert "This machine has no" in failed["self-test"]
 
 
+def test_a_card_that_auto_does_not_find_is_missed(stand_in, exported, monkeypatch, tmp_path):
+    stand_in(cards=[])
+    scanner = unit.Unit(Terms(model=exported), tmp_path)
+    assert scanner.check("self-test").passed
+    assert any("the CPU was tested" in note for note in scanner.learnt()[1])
+    monkeypatch.setattr("dbx_edge.runtime.execution.backends.catalogue._CPU_BACKENDS", ())
+    assert scanner.check("self-test").detail.startswith("No NVIDIA card was found")
+
+
 def test_a_check_that_raises_or_whose_process_dies_fails_and_the_rest_run(accept, monkeypatch):
     monkeypatch.setattr(run, "Isolated", DiesInSelfTest)
     monkeypatch.setitem(unit.CHECKS, "scan", lambda _: 1 / 0)
