@@ -9,7 +9,6 @@ import pytest
 from dbx_edge.calibration.tiles.sample import Sample
 from dbx_edge.runtime.bundle import Bundle
 from figures import on_card
-from tests.benchmarks.workers import InProcess
 from tests.samples import invoke
 
 JUNIT = '<testsuite>{}<testcase name="test_engines"><skipped message="no TensorRT"/></testcase></testsuite>'
@@ -41,8 +40,10 @@ def test_without_tensorrt_the_rest_runs_and_what_was_skipped_is_named(
         if module == "pytest":
             Path(words[-1].partition("=")[2]).write_text(JUNIT.format('<testcase name="test_cuda"/>'))
             return 0, ""
-        shortest = ["--rounds", 1] if module.endswith("benchmarks") else []
-        done = invoke(importlib.import_module(f"{module}.cli").main, *words, *shortest)
+        if module.endswith("benchmarks"):
+            # Its own tests run it on the stand-in, which takes seconds.
+            return 0, ""
+        done = invoke(importlib.import_module(f"{module}.cli").main, *words)
         return done.exit_code, done.output
 
     stand_in(flavours=())
@@ -51,12 +52,11 @@ def test_without_tensorrt_the_rest_runs_and_what_was_skipped_is_named(
     monkeypatch.setattr(on_card, "execute", in_this_process)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("dbx_edge.calibration.cli.phantom_sample", lambda _: few_tiles)
-    monkeypatch.setattr("dbx_edge.benchmarks.timing.rounds.ROUND_SECONDS", 0)
-    monkeypatch.setattr("dbx_edge.benchmarks.bench.Isolated", InProcess)
-    status, states, report = run(tmp_path / "out", "--skip", "accept")
-    assert named(states, "passed") == ["check", "tests", "gate", "bench-onnxruntime"], report
+    status, states, report = run(tmp_path / "out", "--skip", "paper")
+    assert named(states, "passed") == ["check", "accept", "tests", "gate", "bench-onnxruntime"], report
     assert status == 0
-    assert "- skipped: accept, fp16-engines, int8-engines, bench-tensorrt, baseline, paper" in report
+    assert "- skipped: fp16-engines, int8-engines, bench-tensorrt, baseline, paper" in report
+    assert "Left out by --skip" in report and "PyTorch cannot use the card" in report
     for told in ("TensorRT is not installed", "Skipped test_engines: no TensorRT", "fp16 on 3060: inconclusive"):
         assert told in report
 
