@@ -17,6 +17,9 @@ from PIL import Image
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.kinds import CELL_CLASSES, CELL_COLOURS
+from dbx_edge.runtime.measurements import roi_for
+from dbx_edge.runtime.results import ResultFolder, result_of
+from dbx_edge.runtime.service import review
 from tests.runtime.browsers import needs_chromium, touch
 from tests.runtime.cohorts import contents, rows
 from tests.runtime.hosts import Host, InProcess
@@ -247,6 +250,24 @@ def test_a_result_that_is_deleted_while_the_service_runs_no_longer_counts_for_it
         assert "a is missing" in host.http.get("/patients/P1.html").text
         assert stroke(host, "a.tif", "healthy", (0, 0, 99, 99)).status_code == 404
     assert (",incomplete," in (out / "cases.csv").read_text(), len(rows(out))) == (True, 3)
+
+
+def test_an_edit_among_many_corrections_reads_none_again_and_gives_what_its_file_gives(lab, tmp_path, monkeypatch):
+    out = shutil.copytree(lab / "out", tmp_path / "out")
+    rng = np.random.default_rng(0)
+    labels = itertools.cycle(("healthy", "30%", "in situ", "exclude"))
+    file = out / "corrections/a.tif.geojson"
+    file.parent.mkdir()
+    labelled(file, *((next(labels), "", (*rng.integers(0, 490, 2).tolist(), 15, 15)) for _ in range(400)))
+    with InProcess(out, slides=[lab / "slides"]) as host, monkeypatch.context() as patch:
+        host.http.get("/a.tif/report.html")
+        patch.setattr(review, "roi_for", None)
+        assert stroke(host, "a.tif", "percent", (600, 0, 100, 100), percent=5).status_code == 200
+    folder = ResultFolder(out / "a.tif")
+    scores = folder.scores(folder.read())
+    expected = result_of(scores, roi_for(scores, file)).typed_summary
+    assert (folder.read().tumour_bed, folder.read().corrections) == (expected.tumour_bed, expected.corrections)
+    assert expected.corrections.areas > 390
 
 
 def test_a_bed_that_reaches_tiles_which_were_never_scored_is_refused_and_not_saved(lab, tmp_path):

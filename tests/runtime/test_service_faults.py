@@ -11,6 +11,7 @@ from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.results import result_folder
 from dbx_edge.runtime.service import ServiceLimits, events
+from dbx_edge.runtime.service.limits import ENDED_SCANS_WITH_CELLS
 from tests.runtime.cohorts import contents, rows
 from tests.runtime.hosts import InProcess, eventually
 
@@ -115,3 +116,14 @@ def test_after_a_kill_during_finish_the_next_start_leaves_a_whole_result_or_noth
         assert not list(killed.rglob(".partial-*"))
     assert ((killed / "a").exists(), len(rows(killed))) == (is_saved, is_saved)
     assert not is_saved or contents(killed / "a") == contents(host.out / "a")
+
+
+def test_only_the_latest_scans_keep_their_cells_and_a_service_that_stops_starts_none(host):
+    scans = []
+    for _ in range(ENDED_SCANS_WITH_CELLS + 2):
+        scans.append(host.start(PIXELS))
+        host.http.delete(scans[-1])
+    statuses = [host.http.get(f"{scan}/events?cells=true").status_code for scan in scans[:2]]
+    assert (statuses, host.events(scans[0])[-1]["event"]) == ([410, 200], "cancelled")
+    host.scans.stop()
+    assert host.http.post("/scans", json={"name": "a", "size": [9, 9], "mpp": 0.5}).status_code == 503

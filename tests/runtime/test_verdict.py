@@ -13,6 +13,7 @@ from dbx_edge.runtime import Analyzer, ScanCancelledError, ScanLimits, SlideErro
 from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.runtime.stream import RescanRegion
 from dbx_edge.runtime.stream.verdict import MOST_REGIONS, Flaw, verdict_on
+from tests.export.test_foreign_maps import imported, two_classes
 from tests.runtime.cohorts import PATIENCE_S
 from tests.runtime.hosts import eventually
 from tests.runtime.test_roi import labelled
@@ -173,3 +174,28 @@ def test_the_bed_grows_as_the_strips_come_and_the_last_cells_and_measures_are_th
     assert malignancies == pytest.approx(result.malignancy)
     assert set(result.cells.tolist()) <= set(np.concatenate(cells).tolist())
     assert sum(map(len, cells)) < 1.1 * len(result.cells)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
+def test_a_map_with_a_margin_tells_its_shares_and_values_and_beside_another_model_one_rescan_mends_both(tmp_path):
+    outputs = ("--output", "tissue=map:other,tumour", "--output", "depth=value", "--cellularity", "0,100")
+    done = imported(
+        lambda dark: (two_classes(dark), dark.mean((2, 3))), tmp_path, *outputs, "--margin-px", 16, names="ab"
+    )
+    assert done.exit_code == 0, done.output
+    batches = []
+    with (
+        Analyzer([tmp_path / "bundle", None], "cpu", precision="fp32") as both,
+        both.scan((512, 1024), 0.5, on_scores=batches.append, on_bed=lambda _: None, cells=True) as scan,
+    ):
+        scan.push(BLURRED[:330], 0, 0)
+        scan.push(SHARP[330:700], 0, 330)
+        scan.push(SHARP[800:], 0, 800)
+        assert {region.reason for region in verdict_of(scan).regions} == {"blurred", "unscanned"}
+        mend(scan, SHARP)
+        assert verdict_of(scan).verdict == "unload"
+    result = scan.result
+    assert (result.status, result.models["cells"].status, batches[0].cells) == ("complete", "complete", None)
+    for name in ("share_tumour", "depth"):
+        heard = {(y, x): own for b in batches for (x, y, _, _), own in zip(b.boxes_px, b.measures[name], strict=True)}
+        assert [heard[place] for place in sorted(heard)] == result.answers.measures[name].tolist()
