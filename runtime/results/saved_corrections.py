@@ -17,8 +17,6 @@ from dbx_edge.runtime.results.writers.geojson import areas_as_geojson
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.system import flush_names, flush_to_disk, move, new_file, scratch_in, sha256
 
-_EMPTY_BYTES = 1000
-
 
 class SavedCorrections:
     """It names the slide that it was drawn on, and the `--roi` file that it started from."""
@@ -94,7 +92,7 @@ class SavedCorrections:
 
     def remove_if_empty(self) -> None:
         """Only once the result has followed it: until then it says that the corrections have been undone."""
-        about = self._about() if self.exists() and self.file.stat().st_size < _EMPTY_BYTES else {}
+        about = self._about() if self.exists() else {}
         if about.get("features") == [] and "slide_sha256" in about and not about.get("started_from"):
             self.file.unlink()
 
@@ -128,8 +126,12 @@ class SavedCorrections:
 
     def _about(self) -> dict[str, object]:
         """QuPath keeps neither name when it saves the file. What is damaged is reported when the outline is read."""
+        content = self.file.read_bytes()
+        # Ours says all this before its areas, which may be megabytes.
+        head, _, areas = content.partition(b',"features":[')
+        is_ours = b'"slide_sha256"' in head and b'"started_from"' in head and areas.startswith(b"{")
         with suppress(ValueError, RecursionError):
-            stored = json.loads(self.file.read_bytes())
+            stored = json.loads(head + b"}" if is_ours else content)
             if isinstance(stored, dict):
                 return stored
         return {}

@@ -1,6 +1,5 @@
 """What the review page asks to change. An edit names only its own areas, so it cannot undo another tab's."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -44,12 +43,6 @@ class Edit(BaseModel):
     restore: list[Area] = []
 
 
-def area_ids(areas: Sequence[Shape]) -> list[str]:
-    texts = shapely.to_wkb(shapely.transform([area.geometry for area in areas], lambda points: points.round(3) + 0.0))
-    labels = (f"{area.label} ".encode() for area in areas)
-    return [hashlib.sha256(label + text).hexdigest()[:16] for label, text in zip(labels, texts, strict=True)]
-
-
 def edited(areas: Sequence[Shape], edit: Edit, bed_px: BaseGeometry | None, slide_px: tuple[int, int]) -> list[Shape]:
     """`bed_px` is the model's bed, which is used if none is drawn."""
     held = _by_id(areas)
@@ -86,7 +79,7 @@ def undoing(before: Sequence[Shape], after: Sequence[Shape]) -> Edit:
 
 
 def _by_id(areas: Sequence[Shape]) -> dict[str, Shape]:
-    return dict(zip(area_ids(areas), areas, strict=True))
+    return {area.digest: area for area in areas}
 
 
 def _is_score(label: str | None) -> bool:

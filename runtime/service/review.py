@@ -29,7 +29,7 @@ from dbx_edge.runtime.results import (
 )
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.service.closeups import affordable_levels
-from dbx_edge.runtime.service.edits import Edit, area_ids, edited, undoing
+from dbx_edge.runtime.service.edits import Edit, edited, undoing
 from dbx_edge.runtime.slides import Slide
 
 _FEW_TILES_AND_AREAS = 2000
@@ -75,11 +75,10 @@ class Review:
         areas = self._areas
         corners = np.rint(shapely.bounds([area.geometry for area in areas])).astype(int).reshape(-1, 4)
         boxes = np.hstack([corners[:, :2], np.maximum(1, corners[:, 2:] - corners[:, :2])]).tolist()
-        labels = [area.label or "" for area in areas]
         facts = ReviewFacts(
             scores=self._scores,
             levels=affordable_levels(self.slide),
-            areas=list(zip(area_ids(areas), labels, map(tuple, boxes), strict=True)),
+            areas=[(area.digest, area.label or "", tuple(box)) for area, box in zip(areas, boxes, strict=True)],
             cases=[(case, page_name(case)) for case in self._out.cases if any(s.folder == name for s in case.slides)],
         )
         return review_page(self.result, self.result.measurements, self.result.typed_summary, self._out.page, facts)

@@ -13,6 +13,7 @@ from dbx_edge.runtime.stream.feed import Feed
 from dbx_edge.runtime.stream.verdict import Flaw
 
 _CATCH_UP_SECONDS = 0.2
+_MOST_TILES_BEHIND = 500
 """Enough for a model that keeps pace to finish the last strip."""
 _MOST_TILES_TO_MEASURE = 50_000
 """A larger grid's bed would take too much of the verdict's second."""
@@ -47,7 +48,8 @@ def _blur(feed: Feed, checked: CheckedTiles, is_whole: bool) -> Mask:
     suspect = blur_that_may_matter(grid, checked.states, checked.tissue_shares, feed.run.roi)
     has_all_tissue = is_whole and not checked.tissue_shares[~feed.checked.has_come].any()
     can_be_known = is_blurred.any() and has_all_tissue and len(grid) <= _MOST_TILES_TO_MEASURE
-    matters = feed.blur_matters(_CATCH_UP_SECONDS if feed.run.is_essential else 0) if can_be_known else None
+    may_catch_up = feed.run.is_essential and feed.waiting <= _MOST_TILES_BEHIND
+    matters = feed.blur_matters(_CATCH_UP_SECONDS if may_catch_up else 0) if can_be_known else None
     if matters is None or (matters and suspect.any()):
         return suspect
     return np.asarray(is_blurred & matters)

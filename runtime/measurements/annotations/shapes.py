@@ -1,5 +1,6 @@
 """What every annotation format is read into."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +47,11 @@ class Shape:
     def area(self) -> float:
         """In square pixels. Shapely's costs a call each time, and a review asks for thousands at each edit."""
         return float(self.geometry.area)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its label and its outline. Rounding in a file does not change it."""
+        return hashlib.sha256(f"{self.label} {shapely.to_wkt(self.geometry, 3)}".encode()).hexdigest()[:16]
 
     def is_as_the_model_drew_it(self, mpp: tuple[float, float]) -> bool:
         # QuPath rounds coordinates to two decimals.
