@@ -54,9 +54,11 @@ def grid_shares(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:
 
 def joined(areas: Sequence[BaseGeometry]) -> BaseGeometry:
     """Their union. Of thousands of small areas most touch no other, and need no work."""
-    if len(areas) < 2:
-        return shapely.union_all(areas)
-    parts = _polygons(areas)
+    given = np.array(areas, object)
+    given = given[shapely.area(given) > 0]
+    if len(given) == 1:
+        return only_areas(given[0])
+    parts = _polygons(given)
     one, other = shapely.STRtree(parts).query(parts, "intersects")
     groups = np.arange(len(parts))
     while (groups[one] != groups[other]).any():
@@ -120,11 +122,12 @@ def points_inside(points_px: NDArray[Any], area_px: BaseGeometry) -> NDArray[np.
     width, height = (int(points_px[:, axis].max()) + 1 for axis in (0, 1))
     side = 1 + max(width, height) // _LATTICE
     lattice = TileGrid((width, height), (side, side))
-    shares = grid_shares(area_px, lattice)[lattice.tiles_at(points_px)]
+    columns, rows = (points_px[:, axis].astype(np.int32) // side for axis in (0, 1))
+    shares = grid_shares(area_px, lattice)[rows * lattice.columns + columns]
     is_inside = shares > 0
     near_edge = np.flatnonzero(is_inside & (shares < 1))
     is_inside[near_edge] = shapely.intersects_xy(area_px, points_px[near_edge])
-    return is_inside
+    return np.asarray(is_inside)
 
 
 def box_around(area_px: BaseGeometry) -> tuple[int, int, int, int]:

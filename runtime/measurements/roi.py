@@ -48,14 +48,15 @@ class Roi:
     areas: tuple[Shape, ...] = ()
     """Those that are used, under labels that say so beyond doubt. Read again, they give the same outline."""
 
-    @property
+    @cached_property
     def corrections(self) -> list[Shape]:
         plain = [Meaning.BED] if self.all_in_situ_px.area else [Meaning.BED, Meaning.INVASIVE]
-        return [area for area in self.areas if area.label not in [LABELS[meaning] for meaning in plain]]
+        plain_labels = {LABELS[meaning] for meaning in plain}
+        return [area for area in self.areas if area.label not in plain_labels]
 
     @property
     def invasive_areas(self) -> int:
-        return sum(area.label == LABELS[Meaning.INVASIVE] for area in self.areas)
+        return [area.label for area in self.areas].count(LABELS[Meaning.INVASIVE])
 
     @cached_property
     def overridden_px(self) -> BaseGeometry:

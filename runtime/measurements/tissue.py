@@ -1,5 +1,6 @@
 """A scored slide as maps with a value for each tile: what is tissue, what is hidden, and where the tumour lies."""
 
+from collections import deque
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -275,6 +276,19 @@ class Tissue:
         beside = np.where(count >= 2, total / np.maximum(count, 1), 0).ravel()
         return np.asarray(np.clip(shares * beside, shares * percents, percents))
 
+    def _cells_inside(self, area_px: BaseGeometry) -> Mask:
+        """For each tumour cell. The corrected means ask about the same areas again and again."""
+        for area, is_inside in self._known_areas:
+            if area is area_px:
+                return is_inside
+        is_inside = points_inside(self.tumour_cells_px, area_px)
+        self._known_areas.append((area_px, is_inside))
+        return is_inside
+
+    @cached_property
+    def _known_areas(self) -> deque[tuple[BaseGeometry, Mask]]:
+        return deque(maxlen=4)
+
     def _inside_by_cells(
         self, outline_px: BaseGeometry, shares: NDArray[np.float64], less_px: BaseGeometry | None
     ) -> NDArray[np.float64]:
@@ -282,9 +296,10 @@ class Tissue:
         tiles = self.tiles_of_cells
         count = len(self.grid)
         crossed = ((shares > 0) & (shares < 1))[tiles]
-        is_inside = points_inside(self.tumour_cells_px[crossed], outline_px)
-        if less_px is not None:
-            is_inside &= ~points_inside(self.tumour_cells_px[crossed], less_px)
+        if less_px is None:
+            is_inside = points_inside(self.tumour_cells_px[crossed], outline_px)
+        else:
+            is_inside = (self._cells_inside(outline_px) & ~self._cells_inside(less_px))[crossed]
         inside = np.bincount(tiles[crossed], is_inside, count)
         held = np.bincount(tiles[crossed], minlength=count)
         by_cells = np.minimum(percents * inside / np.maximum(held, 1), shares * percents.max())
