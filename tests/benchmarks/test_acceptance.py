@@ -80,11 +80,11 @@ def loaded(tmp_path_factory):
 
 
 def test_a_sound_scanner_is_accepted_and_only_the_report_is_left(accept, tmp_path):
-    failed, report, page = accept("-o", "<new>/results", "--threads", 1)
+    failed, report, page = accept("-o", "R&D/results", "--threads", 1)
     assert not failed
     assert sorted(file.name for file in tmp_path.iterdir()) == ["unit.html", "unit.json"]
     assert (report["model"]["name"], report["settings"]["threads"]) == ("cells", "1")
-    for fact in (platform.node(), metadata.version("openvino"), report["date"][:10], "Accepted", "&lt;new&gt;"):
+    for fact in (platform.node(), metadata.version("openvino"), report["date"][:10], "Accepted", "R&amp;D"):
         assert fact in page
 
 
