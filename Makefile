@@ -14,7 +14,7 @@ BUILT_IN := runtime/bundle/built_in
 CREDIT := Data set 4: Patoloji Atlası, Serdar Balcı (MIT). The limits of doubt were chosen on BACH: Aresta et al., \
 	Medical Image Analysis 56, 2019, labelled by two pathologists (CC BY-NC-ND 4.0).
 
-.PHONY: demo cells test test-slow test-gpu lint
+.PHONY: demo cells test test-slow test-gpu on-card lint
 
 demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 	$(BIN)/dbx-run "$(DEMO_SLIDE)" -o demo/results --device cpu $(PIXEL_SIZE)
@@ -58,6 +58,10 @@ test-slow: .venv/test.stamp
 
 test-gpu: .venv/test.stamp
 	$(BIN)/pytest -m gpu
+
+on-card: .venv/test.stamp
+	rm -rf build/on-card
+	$(BIN)/python -m figures.on_card -o build/on-card
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .
