@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.kinds import Cells
+from dbx_edge.runtime.measurements.annotations.shapes import share_inside
 from dbx_edge.runtime.slides import TileGrid, tiles_by_number
 
 Sides = NDArray[np.float64]
 
+_MANY_CORNERS = 500
 _MANY_POINTS = 20_000
 _LATTICE = 400
 
@@ -31,6 +33,28 @@ def tile_areas_mm2(grid: TileGrid, mpp: tuple[float, float]) -> NDArray[np.float
 
 def grid_shares(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:
     """Each tile's share inside an area."""
+    if is_intricate(area_px):
+        return _shares_by_sides(area_px, grid)
+    shares = np.zeros(len(grid))
+    if area_px.is_empty:
+        return shares
+    # As for a file with corrections and no bed, whose outline is the whole slide.
+    if area_px.area == grid.slide_px[0] * grid.slide_px[1] and area_px.bounds == (0, 0, *grid.slide_px):
+        return shares + 1
+    (left, top), (right, bottom) = np.reshape(area_px.bounds, (2, 2)) // grid.tile_px
+    rows = np.arange(max(0, top), min(bottom + 1, grid.rows))
+    columns = np.arange(max(0, left), min(right + 1, grid.columns))
+    near = (rows[:, None] * grid.columns + columns).astype(np.int64).ravel()
+    shares[near] = share_inside(area_px, grid.boxes(near))
+    return shares
+
+
+def is_intricate(area_px: BaseGeometry) -> bool:
+    """Whether overlays would be slow. The quick ways differ in a figure's tenth decimal, so only these take them."""
+    return bool(shapely.count_coordinates(area_px) > _MANY_CORNERS)
+
+
+def _shares_by_sides(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:
     if not area_px.area:
         return np.zeros(len(grid))
     rings, part = shapely.get_rings(_polygons(area_px), return_index=True)
@@ -123,7 +147,7 @@ def points_inside(points_px: NDArray[Any], area_px: BaseGeometry) -> NDArray[np.
     side = 1 + max(width, height) // _LATTICE
     lattice = TileGrid((width, height), (side, side))
     columns, rows = (points_px[:, axis].astype(np.int32) // side for axis in (0, 1))
-    shares = grid_shares(area_px, lattice)[rows * lattice.columns + columns]
+    shares = _shares_by_sides(area_px, lattice)[rows * lattice.columns + columns]
     is_inside = shares > 0
     near_edge = np.flatnonzero(is_inside & (shares < 1))
     is_inside[near_edge] = shapely.intersects_xy(area_px, points_px[near_edge])

@@ -11,7 +11,15 @@ from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.kinds import BENIGN, TUMOUR, Cells
-from dbx_edge.runtime.measurements.areas import clipped, grid_shares, joined, points_inside, tile_areas_mm2
+from dbx_edge.runtime.measurements.areas import (
+    clipped,
+    grid_shares,
+    is_intricate,
+    joined,
+    only_areas,
+    points_inside,
+    tile_areas_mm2,
+)
 from dbx_edge.runtime.measurements.regions import (
     BY_CELLULARITY,
     BY_PROBABILITY,
@@ -247,10 +255,16 @@ class Tissue:
         given_shares = [
             o.shares if is_whole else grid_shares(clipped(o.area_px, area_px), self.grid) for o in overrides
         ]
-        if overrides:
+        rest_px = area_px
+        less_px = None
+        if roi and is_intricate(roi.overridden_px):
+            less_px = roi.overridden_px
             shares = (shares - sum(given_shares)).round(8).clip(0, 1)
+        elif roi and overrides:
+            rest_px = only_areas(area_px.difference(roi.overridden_px))
+            shares = grid_shares(rest_px, self.grid)
         of_model = np.sign(on_tissue) if self.rule is BY_CELLULARITY else on_tissue
-        inside = own.tumour_inside(area_px, shares, roi.overridden_px if roi and overrides else None) * of_model
+        inside = own.tumour_inside(rest_px, shares, less_px) * of_model
         given = (o.score.percent * on_tissue * share for o, share in zip(overrides, given_shares, strict=True))
         return sum(given, inside), np.divide(inside, percents, out=shares * of_model, where=percents > 0)
 
