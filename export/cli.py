@@ -79,6 +79,7 @@ def _numbers(_context: click.Context, _option: click.Parameter, value: str | Non
 @click.option("--resize", type=click.Choice(["bilinear", "bicubic"]), help="Pillow's filter for that.")
 @click.option("--mean", type=float, nargs=3, help="Subtracted from red, green and blue, each from 0 to 1.")
 @click.option("--std", type=float, nargs=3, help="What they are then divided by.")
+@click.option("--name", help="What results call it. Default: its file's name.")
 @click.option("--licence", help="Its weights', such as apache-2.0.")
 @click.version_option(package_name="dbx-edge")
 def main(

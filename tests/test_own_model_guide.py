@@ -33,4 +33,4 @@ def test_the_guides_commands_take_a_model_to_its_map(tmp_path, monkeypatch):
         done = invoke(COMMANDS[program], *words)
         assert done.exit_code == 0, f"{line}\n{done.output}"
     assert set(tifffile.imread("results/a.tif/tissue.ome.tif").flat) >= {0, 1}
-    assert Path("both/a.tif/models/net/tissue.ome.tif").is_file()
+    assert Path("both/a.tif/models/two/tissue.ome.tif").is_file()

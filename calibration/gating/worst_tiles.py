@@ -56,5 +56,5 @@ def _change(manifest: Manifest, fast: Answers, exact: Answers, row: int, error: 
     if fast.cellularity is not None and exact.cellularity is not None:
         changes.append(f"cellularity {exact.cellularity[row]:.0f}% became {fast.cellularity[row]:.0f}%")
     if fast.cells is not None and exact.cells is not None:
-        changes.append(f"{len(exact.cells[row])} cells became {len(fast.cells[row])}")
+        changes.append(f"cells {len(exact.cells[row])} became {len(fast.cells[row])}")
     return ", ".join([*changes, f"centred error {error:.2f}"])

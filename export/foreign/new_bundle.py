@@ -67,7 +67,9 @@ def write_bundle(model: Foreign, folder: Path, reporter: Reporter) -> Bundle:
         "files": {},
     }
     outputs = tuple(reading.output for reading in readings)
-    reporter.note(f"It gives {'; '.join(f'{own.name}: {own.kind} {shown(own.shape)}' for own in outputs)}.")
+    for reading in readings:
+        own = reading.output
+        reporter.note(f"Its output {list(originals)[reading.position]} is {own.name}: {own.kind} {shown(own.shape)}.")
     if not model.tiling.margin_px and any(reading.layout for reading in readings):
         reporter.note("Without --margin-px, its maps may show the seams between tiles. 32 suits most U-Nets.")
     if original.rounded:

@@ -1,6 +1,5 @@
 """Works out how each of a foreign model's outputs becomes one of the bundle's."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from dbx_edge.export.foreign import maps
-from dbx_edge.export.foreign.stated import SPATIAL, StatedOutput, giver_of_classes
+from dbx_edge.export.foreign.stated import SPATIAL, StatedOutput, giver_of_classes, plain_name
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.bundle import TILES, Output, Tiling
 from dbx_edge.runtime.errors import InputError, ModelError
@@ -19,7 +18,6 @@ Ending = Literal["as it is", "probabilities", "one logit", "one probability", "o
 BOTH_SIGNS = np.array([-0.5, 0.5], np.float32)
 """Makes two logits of one, so that their softmax is its sigmoid."""
 
-_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _COLD_LOGIT = -0.5
 """Most of a heat map is background. Below this, that is a logit and no regression's noise about 0."""
 
@@ -71,7 +69,7 @@ def read_outputs(
     `operators` are what each output comes from."""
     names = list(originals)
     giver = giver_of_classes(list(kinds.values()))
-    readings = []
+    readings: list[Reading] = []
     for position, own in kinds.items():
         name = names[position]
         if originals[name].dtype.kind != "f":
@@ -83,8 +81,9 @@ def read_outputs(
             ending = _ending_of_heat(name, values, own.classes)
         elif own.classes:
             ending = _ending_of_classes(name, values, operators[position], len(own.classes))
+        taken = ("", TILES, *(reading.output.name for reading in readings))
         output = Output(
-            name=own.name if _NAME.fullmatch(own.name) and own.name != TILES else f"output_{position + 1}",
+            name=f"output_{position + 1}" if plain_name(own.name) in taken else plain_name(own.name),
             kind=own.kind,
             shape=(len(own.classes) or values.shape[1], *values.shape[2:]),
             # The manifest itself names the tile's classes.
@@ -115,7 +114,11 @@ def _ending_of_classes(name: str, rows: Floats, operator: str | None, classes: i
         return "one share" if is_map and rows.min() >= 0 and rows.max() <= 1 else "one logit"
     if operator == "Sigmoid":
         where = "a place in a map" if is_map else "a tile"
-        raise ModelError(f"{name} ends in a sigmoid for each class, but {where} here has one class. Use a softmax.")
+        as_points = " If its channels are heat maps, pass --output NAME=points:A,B." * is_map
+        raise ModelError(
+            f"The output {name} ends in a sigmoid for each class, but {where} here has one class. Use a softmax."
+            + as_points
+        )
     if not are_probabilities(rows):
         return "as it is"
     if operator == "Softmax":

@@ -38,6 +38,7 @@ class InputSettings:
     mean: Triple | None = None
     std: Triple | None = None
     licence: str | None = None
+    name: str | None = None
     outputs: tuple[str, ...] | None = None
 
     def over(self, defaults: "InputSettings") -> "InputSettings":
@@ -141,7 +142,7 @@ def open_foreign(source: Path, said: InputSettings) -> Foreign:
     except ValidationError as invalid:
         first = invalid.errors()[0]
         raise InputError(f"{source} has an unusable {first['loc'][0]}: {first['msg']}. Check its options.") from invalid
-    name = source.resolve().name if source.is_dir() else source.stem
+    name = settings.name or (source.resolve().name if source.is_dir() else source.stem)
     licence = settings.licence or "unknown"
     return Foreign(
         kind=kind,

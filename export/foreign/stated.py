@@ -1,6 +1,7 @@
 """Tells the kind and the class names of each of a foreign model's outputs, from `--output` or from its shape."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -37,6 +38,12 @@ class StatedOutput:
         if "" in classes or len(set(classes)) < len(classes):
             raise InputError(f"--output {text} has an empty or a repeated class. Give each channel its own name.")
         return cls(name, kind, with_other(classes) if kind in ("classes", "map") else classes)
+
+
+def plain_name(name: str) -> str:
+    """As a column's or a file's name must be. Empty if it does not start with a letter."""
+    plain = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:64]
+    return plain if plain[:1].isalpha() else ""
 
 
 def with_other(classes: tuple[str, ...]) -> tuple[str, ...]:
@@ -82,11 +89,13 @@ def kinds_of(
 
 def _stated_kinds(names: list[str], stated: Sequence[StatedOutput]) -> dict[int, StatedOutput]:
     """By name if the model knows the names, which may leave outputs out. Otherwise by order."""
-    if len({own.name for own in stated}) < len(stated):
+    known = [plain_name(name) or name for name in names]
+    asked = [plain_name(own.name) or own.name for own in stated]
+    if len(set(asked)) < len(asked):
         raise InputError("Two --output have the same name. Give each its own.")
-    if all(own.name in names for own in stated):
-        return {names.index(own.name): own for own in stated}
-    is_out_of_place = any(own.name in names and names.index(own.name) != at for at, own in enumerate(stated))
+    if all(known.count(name) == 1 for name in asked):
+        return {known.index(name): own for name, own in zip(asked, stated, strict=True)}
+    is_out_of_place = any(name in known and known.index(name) != at for at, name in enumerate(asked))
     if len(stated) != len(names) or is_out_of_place:
         raise InputError(
             f"The model's outputs are {', '.join(names)}. Give --output these names, or one each in order."

@@ -34,6 +34,8 @@ class Bundle:
         folder = _resolved(Path(folder))
         if not is_bundle(folder):
             cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            if folder.is_file():
+                raise BundleError(f"{folder} is not a bundle, but a file. Make one with `dbx-export {folder}`.")
             raise BundleError(
                 f"{folder} is not a bundle: {cause}. "
                 "Make one from a checkpoint with `dbx-export`, or name no model to use the built-in one."

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import click
 
-from dbx_edge.runtime.bundle import BackendName, Precision
+from dbx_edge.runtime.bundle import BackendName, Bundle, Precision
 from dbx_edge.runtime.cli import options
 from dbx_edge.runtime.cli.check import check
 from dbx_edge.runtime.cli.console import HELP_OPTIONS, command
 from dbx_edge.runtime.cli.reporters import EventReporter, TextReporter, tell_of_cases
 from dbx_edge.runtime.cohort import LOCAL, SETTLE_SECONDS, Cohort, LocalPool, Pool, RayPool, Settings, Watcher
+from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.patients import read_case_table
 from dbx_edge.runtime.progress import timestamp
@@ -127,6 +128,8 @@ def main(
             extras.require("dicom")
         if reference and (watch or len(find_slides(slides)) > 1):
             raise click.UsageError("--reference names one slide, so it takes no --watch and no other slides.")
+        if patients:
+            _check_gives_a_bed(models[0])
         table = read_case_table(patients, reporter) if patients else None
         cohort = Cohort(
             slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi, table, score_all
@@ -189,6 +192,15 @@ def _only_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
     except click.ClickException as error:
         reporter.emit("error", message=error.message)
         raise
+
+
+def _check_gives_a_bed(model: Path | None) -> None:
+    manifest = (Bundle.open(model) if model else Bundle.built_in()).manifest
+    if not manifest.has_cellularity:
+        raise InputError(
+            f"--patients needs a tumour bed, and the model {manifest.name} gives none. "
+            "Name first a model that does, or export this one with --cellularity."
+        )
 
 
 def _check(request: Request, models: Sequence[Path | None], screen: Path | None, as_json: bool) -> bool:

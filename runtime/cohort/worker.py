@@ -156,7 +156,7 @@ class SlideWorker:
         statuses = {
             name: ModelStatus.model_validate(own)
             for name, own in stored
-            if own.source and own.source.sha256 == slide_hash
+            if name != self._first and own.source and own.source.sha256 == slide_hash
         }
         statuses |= {name: ModelStatus(status="failed", cause=cause_of(error)) for name, error in failures.items()}
         others = tuple((name, statuses[name]) for name in self._others if name in statuses)

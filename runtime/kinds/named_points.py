@@ -32,6 +32,7 @@ _COUNT = "cells"
 _PLAIN_NAME = re.compile(r"\w[\w +./-]*")
 """A name that `cells.csv` need not quote, and that no spreadsheet takes for a formula."""
 _MOST_CLASSES = 255
+_FINE_UM = 0.75
 
 
 class NamedPoints(Kind):
@@ -54,7 +55,7 @@ class NamedPoints(Kind):
 
     @property
     def finds_cells_twice(self) -> bool:
-        return any(output.rim_px < PEAK_RADIUS for output in self.outputs)
+        return any(output.rim_px < self._radius(output) for output in self.outputs)
 
     def read(self, outputs: Outputs, answers: Answers) -> Answers:
         by_output = [self._cells(output, outputs[output.name]) for output in self.outputs]
@@ -108,12 +109,16 @@ class NamedPoints(Kind):
     def caption(self, gallery: str, answers: Answers, row: int) -> list[str]:
         return [f"{answers.measures[_COUNT][row]:.0f} cells"] if gallery == MOST_CELLS else []
 
+    def _radius(self, output: Output) -> int:
+        """In a coarse heat map, two cells may lie only two pixels apart."""
+        return PEAK_RADIUS if self.manifest.tiling.step_um / output.kept_px <= _FINE_UM else 1
+
     def _cells(self, output: Output, heat: Floats) -> list[Cells]:
         """The peaks are found with the rim, so that one on a seam falls to exactly one tile."""
         channels = _channels(output)
         own = heat[:, channels] if len(channels) < len(output.classes) else heat
         first_class = self.cell_classes.index(output.classes[channels[0]])
-        found = find_cells(own, own, output.rim_px)
+        found = find_cells(own, own, output.rim_px, self._radius(output))
         for cells in found:
             cells["class"] += first_class
         return found

@@ -11,10 +11,13 @@ MIN_SCORE = 0.5
 PEAK_RADIUS = 2
 
 
-def find_cells(heat_maps: Floats, class_maps: Floats, rim_px: int = 0) -> list[Cells]:
-    """Each tile's cells, with x and y as shares of the tile's side. Peaks in the maps' rim belong to other tiles."""
+def find_cells(heat_maps: Floats, class_maps: Floats, rim_px: int = 0, radius: int = PEAK_RADIUS) -> list[Cells]:
+    """Each tile's cells, with x and y as shares of the tile's side. Peaks in the maps' rim belong to other tiles.
+
+    A peak is the highest value within `radius` pixels.
+    """
     count, _, side, _ = heat_maps.shape
-    rim = PEAK_RADIUS
+    rim = radius
     heat = np.zeros((count, side + 2 * rim, side + 2 * rim), np.float32)
     heat[:, rim:-rim, rim:-rim] = heat_of(heat_maps)
     flat = heat.ravel()

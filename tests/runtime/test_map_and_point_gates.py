@@ -68,6 +68,11 @@ def test_points_match_only_within_reach_and_of_one_class(manifest):
     assert faults == ["the F of the points is 0.444, below 0.95"]
 
 
+def test_peaks_two_pixels_apart_are_two_cells_in_a_coarse_heat_map(manifest):
+    (cells,) = answers(manifest, labels_of(1), [(0, 4, 4), (0, 4, 6)]).cells
+    assert (32 * cells["x"]).tolist() == [4.5, 6.5]
+
+
 def test_the_audit_judges_its_sample_by_dice_and_f_however_many_tiles_came_after_it(manifest):
     exact = labels_of(1500)
     fast = answers(manifest, exact[:, :, ::-1], [(0, 4, 4)])
