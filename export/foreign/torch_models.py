@@ -55,8 +55,8 @@ def _explained(weights: Path, action: str) -> Iterator[None]:
     except (RuntimeError, ValueError, AssertionError, AttributeError, TypeError, LookupError, BadZipFile) as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise ModelError(
-            f"{weights} cannot {action} ({cause}). "
-            "Check that it is a whole model and not only its weights, that it was copied whole, and its input size."
+            f"{weights} cannot {action}. Check that it is a whole model and not only its weights, that it was copied "
+            f"whole, and its input size. PyTorch said: {cause}"
         ) from error
 
 

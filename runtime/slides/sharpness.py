@@ -63,7 +63,7 @@ def _powers(views: Tiles) -> Floats:
 
 def _frequencies_across(side: int) -> NDArray[np.float64]:
     """Those beyond the finest band need not be computed."""
-    return np.arange(int(side * _BANDS[-1][1]) + 1) * (1 / side)
+    return np.asarray(np.arange(int(side * _BANDS[-1][1]) + 1) * (1 / side), np.float64)
 
 
 @functools.lru_cache(maxsize=16)
