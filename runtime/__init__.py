@@ -20,7 +20,15 @@ from dbx_edge.runtime.errors import (
 if TYPE_CHECKING:
     from dbx_edge.runtime.analyzer import Analyzer
     from dbx_edge.runtime.results import SlideResult
-    from dbx_edge.runtime.stream import LeftOutTile, Scan, ScanBacklog, ScanLimits, TileScores
+    from dbx_edge.runtime.stream import (
+        LeftOutTile,
+        RescanRegion,
+        Scan,
+        ScanBacklog,
+        ScanLimits,
+        ScanVerdict,
+        TileScores,
+    )
 
 __all__ = [
     "Analyzer",
@@ -31,12 +39,14 @@ __all__ = [
     "LeftOutTile",
     "MissingExtraError",
     "OutputError",
+    "RescanRegion",
     "Scan",
     "ScanBacklog",
     "ScanCancelledError",
     "ScanError",
     "ScanLimits",
     "ScanTimeoutError",
+    "ScanVerdict",
     "SlideError",
     "SlideResult",
     "TileScores",

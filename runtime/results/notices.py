@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dbx_edge.runtime.bundle import Manifest
 from dbx_edge.runtime.execution import Provenance
-from dbx_edge.runtime.measurements import Gap, Measurements
+from dbx_edge.runtime.measurements import MOST_OVERHANG, Gap, Measurements
 from dbx_edge.runtime.progress import Notice, some
 from dbx_edge.runtime.scoring import HALF_WIDTH, Audit, ScoredSlide, Student
 from dbx_edge.runtime.slides import TileState
@@ -15,7 +15,6 @@ DEMONSTRATION = Notice(
 )
 MODEL_LIMIT = "model-limit"
 
-_USUAL_OVERHANG = 0.1
 _NONE_FOUND = "The small model found no tumour"
 _NO_TISSUE = Notice("no-tissue", "No tile was scored. If the slide holds tissue, check that its pixels arrived.")
 _SWAPPED = Notice(
@@ -67,7 +66,7 @@ def faults(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     return [
         *(_gap_notice(gap) for gap in measured.gaps if gap.matters),
         *[_SWAPPED] * slide.arrival.seems_swapped,
-        *[_CUT_OFF] * (slide.arrival.overhang > _USUAL_OVERHANG),
+        *[_CUT_OFF] * (slide.arrival.overhang > MOST_OVERHANG),
         *_scale_faults(slide),
         *_audit_faults(slide, measured),
     ]

@@ -17,7 +17,6 @@ from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.scoring.scale_check import ScaleCheck
 from dbx_edge.runtime.scoring.scored_slide import Arrival, Pictures, ScoredSlide
 from dbx_edge.runtime.slides import (
-    SIDES,
     WHOLE_TILE,
     Hues,
     Tile,
@@ -102,22 +101,6 @@ class Collector:
             self._hues.pop(tile.index, None)
         self._overview.paint(tile)
         self._left_out.add(tile)
-
-    def add_unscanned(self, missing: Mask) -> None:
-        """Of the tiles that a scan never got, mark those that tissue runs up to, and those in line beyond them."""
-        shape = (self.grid.rows, self.grid.columns)
-        open_ground = (missing & (self._states == TileState.GLASS)).reshape(shape)
-        for side, (across, down) in enumerate(SIDES):
-            # Turned so that this side faces down the rows.
-            turn = np.s_[:: across or down]
-            cut, blank, states = (
-                (held.T if across else held)[turn]
-                for held in ((self._sides >> side & 1).reshape(shape), open_ground, self._states.reshape(shape))
-            )
-            reached = np.zeros(cut.shape[1], bool)
-            for row in range(1, len(cut)):
-                reached = (reached | (cut[row - 1] > 0)) & blank[row]
-                states[row, reached] = TileState.UNSCANNED
 
     def to_be_scored(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
         """Tiles must pass through here on their way to the model, so that the galleries can keep some."""

@@ -104,7 +104,7 @@ def test_a_bed_that_doubt_could_change_is_stated_as_a_range_wherever_it_is_state
     assert (row["bed_is_uncertain"], row["bed_with_doubt_area_mm2"]) == (1, pytest.approx(most.area_mm2))
     result.save(tmp_path)
     job = SimpleNamespace(slide=SimpleNamespace(path=tmp_path, name="a.svs"), folder=tmp_path)
-    TextReporter().finished(SimpleNamespace(job=job, summary=summary, resumed=True, cause=None))
+    TextReporter().finished(SimpleNamespace(job=job, summary=summary, resumed=True, cause=None, others=()))
     lengths = f"{least.diameters_mm[0]:.2f} to {most.diameters_mm[0]:.2f}"
     assert f"<b>{lengths} mm</b>" in (tmp_path / "report.html").read_text()
     assert lengths in page_cells(row) and lengths in capsys.readouterr().out

@@ -40,14 +40,19 @@ def write_outline(slide: ScoredSlide, measured: Measurements, _summary: Summary,
 
 def areas_as_geojson(areas: Sequence[Shape], bounds_origin_px: tuple[int, int], **about: object) -> bytes:
     """A file for `--roi`."""
-    features = [_drawn(area, bounds_origin_px) for area in areas]
-    return json.dumps({"type": "FeatureCollection", **about, "features": features}, separators=(",", ":")).encode()
+    head = json.dumps({"type": "FeatureCollection", **about}, separators=(",", ":"))
+    return f'{head[:-1]},"features":[{",".join(_drawn(areas, bounds_origin_px))}]}}'.encode()
 
 
-def _drawn(area: Shape, bounds_origin_px: tuple[int, int]) -> Feature:
-    moved = shapely.transform(area.geometry, lambda points: points - bounds_origin_px)
-    properties = {"objectType": "annotation", "classification": {"name": area.label, "color": area_colour(area.label)}}
-    return {"type": "Feature", "geometry": shapely.geometry.mapping(moved), "properties": properties}
+def _drawn(areas: Sequence[Shape], bounds_origin_px: tuple[int, int]) -> Iterator[str]:
+    """Each as a feature's text. Shapely writes them all at once, since there may be thousands."""
+    moved = shapely.transform([area.geometry for area in areas], lambda points: points - bounds_origin_px)
+    properties = {
+        label: json.dumps({"objectType": "annotation", "classification": {"name": label, "color": area_colour(label)}})
+        for label in {area.label for area in areas}
+    }
+    for area, geometry in zip(areas, shapely.to_geojson(moved), strict=True):
+        yield f'{{"type":"Feature","geometry":{geometry},"properties":{properties[area.label]}}}'
 
 
 def _tiles(slide: ScoredSlide, measured: Measurements, summary: Summary) -> Iterator[Feature]:
@@ -117,8 +122,6 @@ def _annotations(slide: ScoredSlide, measured: Measurements, summary: Summary) -
     if found.bed:
         figures = {"mean_cellularity": found.bed.mean_cellularity, "drawn": 1 if found.bed.source == "roi" else None}
         yield annotation(BED, found.bed.outline_px, sizes(found.bed) | figures)
-    yield from (
-        _drawn(area, slide.arrival.bounds_origin_px) for area in (measured.roi.corrections if measured.roi else ())
-    )
+    yield from map(json.loads, _drawn(measured.roi.corrections if measured.roi else (), slide.arrival.bounds_origin_px))
     yield from (annotation(FOCUS, focus.outline_px, sizes(focus)) for focus in found.separate_foci)
     yield from (annotation(REGION, region.outline_px, {"area_mm2": region.area_mm2}) for region in found.regions)

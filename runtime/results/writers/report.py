@@ -118,13 +118,13 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "largestTile": 224,
         "byStudent": _packed(slide.by_student.astype(np.uint8)) if slide.is_screened else None,
     }
-    by_label: defaultdict[str, list[str]] = defaultdict(list)
+    by_label: defaultdict[str, list[BaseGeometry]] = defaultdict(list)
     for area in measured.roi.corrections if measured.roi else ():
-        by_label[area.label or ""].append(_path(area.geometry, scale))
+        by_label[area.label or ""].append(area.geometry)
     return {
         "summary": summary,
         "settled": [text for code, text in zip(summary.notice_codes, summary.notices, strict=True) if code in _SETTLED],
-        "corrections": [(label, "".join(paths)) for label, paths in by_label.items()],
+        "corrections": [(label, _path(areas_px, scale)) for label, areas_px in by_label.items()],
         "area_colour": area_colour,
         "runs_as": str(slide.provenance.path),
         "audited": summary.audit if _has_fast_answers(slide) else None,
@@ -209,10 +209,10 @@ def _layer(colours: NDArray[np.uint8]) -> str:
     return data_url(encoded(picture.resize((columns * times, rows * times), Image.Resampling.NEAREST)))
 
 
-def _path(area_px: BaseGeometry | None, scale: NDArray[np.float64]) -> str:
-    rings = shapely.get_rings(shapely.get_parts(area_px)) if area_px else ()
-    lines = (" ".join(f"{x:.1f},{y:.1f}" for x, y in shapely.get_coordinates(ring) * scale) for ring in rings)
-    return "".join(f"M{line}Z" for line in lines)
+def _path(area_px: BaseGeometry | list[BaseGeometry] | None, scale: NDArray[np.float64]) -> str:
+    rings = shapely.get_rings(shapely.get_parts(area_px or []))
+    template = "".join(f"M{' '.join(['%.1f,%.1f'] * count)}Z" for count in shapely.get_num_coordinates(rings).tolist())
+    return template % tuple((shapely.get_coordinates(rings) * scale).ravel().tolist())
 
 
 def _galleries(slide: ScoredSlide) -> dict[str, list[dict[str, object]]]:
