@@ -76,7 +76,7 @@ def check_answers(analyzer: Analyzer, bundle: Bundle, folder: Path) -> str:
     worst = max(comparisons, key=lambda own: own.difference)
     return (
         f"{len(numbers)} tiles went through {_STRIPS} strips into {file_count} files, and have their stored answers. "
-        f"The furthest, {worst.name}, differs by {worst.difference:.2%} of its scale. The limit is {limit:.0%}."
+        f"The largest difference is in {worst.name}: {worst.difference:.2%} of its scale. The limit is {limit:.0%}."
     )
 
 

@@ -78,7 +78,7 @@ def check_rate(scans: Sequence[TimedScan], scan_s: float) -> str:
     if slowest.is_rescored:
         found += " The audit had the most exact precision take over."
     if slowest.section_s > scan_s:
-        raise CheckFailedError(f"{found} Close other programs, or use more --threads, a card or a smaller model.")
+        raise CheckFailedError(f"{found} Close other programs, or use more cores, a card or a smaller model.")
     return found
 
 

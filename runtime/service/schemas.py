@@ -27,7 +27,7 @@ class NewScan(BaseModel):
     def _is_no_path(cls, name: str) -> str:
         is_blank = all(letter == "." or unicodedata.category(letter) in ("Zs", "Cf") for letter in name)
         if is_blank or _NOT_IN_A_NAME.search(name):
-            raise ValueError("it must be a name and no path, without slashes or control characters")
+            raise ValueError("it must have more than dots and spaces, and no slashes or control characters")
         return name
 
 

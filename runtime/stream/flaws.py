@@ -12,6 +12,8 @@ from dbx_edge.runtime.stream.checked_tiles import CheckedTiles
 from dbx_edge.runtime.stream.feed import Feed
 from dbx_edge.runtime.stream.verdict import Flaw
 
+_UNSEEN_REACH = 3
+"""In tiles."""
 _CATCH_UP_SECONDS = 0.2
 _MOST_TILES_BEHIND = 500
 """Enough for a model that keeps pace to finish the last strip."""
@@ -37,8 +39,10 @@ def find_flaws(feed: Feed, checked: CheckedTiles, cut_short: Sequence[int], over
     unscanned[list(cut_short)] = True
     unscanned &= tile_areas_px(grid, run.roi) > 0
     # Tissue seldom ends in line with the place where it was cut.
-    yield Flaw("unscanned", grid, unscanned | (grid.grown(unscanned) & ~checked.has_come))
-    yield Flaw("blurred", grid, _blur(feed, checked, is_whole=not unscanned.any()))
+    yield Flaw("unscanned", grid, unscanned | (grid.grown(unscanned, _UNSEEN_REACH) & ~checked.has_come))
+    blurred = _blur(feed, checked, is_whole=not unscanned.any())
+    # Blur seldom ends at a tile's edge, and a tile that is sharp in one part has passed.
+    yield Flaw("blurred", grid, blurred | (grid.grown(blurred) & (checked.tissue_shares > 0)))
 
 
 def _blur(feed: Feed, checked: CheckedTiles, is_whole: bool) -> Mask:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import operator
+import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -107,14 +108,15 @@ class Scan:
             self._raise_failure()
             self._stained += _count_stained(strip, x, y, self._first.collector.grid.slide_px)
 
-    def verdict(self, timeout_s: float = 1.0) -> ScanVerdict:
+    def verdict(self, timeout_s: float | None = 1.0) -> ScanVerdict:
         """Ask after the last strip: `unload` the slide, or `rescan` some regions and push them with `replace`.
 
         It judges the strips so far as if no more would come. It needs only the tile check, and no model.
         It is `wait` before the first strip, if a strip comes meanwhile, or if the check needs over `timeout_s`.
+        None waits for as long as the check takes.
         """
         self._check_not_in_callback()
-        deadline = time.monotonic() + timeout_s
+        deadline = time.monotonic() + min(math.inf if timeout_s is None else timeout_s, threading.TIMEOUT_MAX / 2)
         with self._judging:
             with self._assembling:
                 self._raise_failure()

@@ -44,7 +44,7 @@ def mend(scan, pixels):
 @pytest.mark.parametrize(
     ("strips", "region"),
     [
-        ([(BLURRED[256:], 256), (SHARP, 0)], RescanRegion(0, 256, 512, 256, "blurred")),
+        ([(BLURRED[256:], 256), (SHARP, 0)], RescanRegion(0, 0, 512, 768, "blurred")),
         ([(SHARP[:256], 0), (SHARP[768:], 768)], RescanRegion(0, 256, 512, 512, "unscanned")),
         ([(SHARP[:300], 0), (SHARP[400:], 400)], RescanRegion(0, 256, 512, 256, "unscanned")),
         ([(SHARP[:900], 0)], RescanRegion(0, 768, 512, 256, "unscanned")),
@@ -80,7 +80,7 @@ def test_it_waits_neither_for_a_model_with_a_full_backlog_nor_for_its_callback_n
         scan.push(np.vstack([SHARP, BLURRED]), 0, 0)
         closing = threading.Thread(target=scan.close)
         try:
-            assert verdict_of(scan).regions == (RescanRegion(0, 1024, 512, 512, "blurred"),)
+            assert verdict_of(scan).regions == (RescanRegion(0, 768, 512, 768, "blurred"),)
             closing.start()
             closing.join(0.05)
             while (verdict := verdict_of(scan).verdict) == "wait":
@@ -102,7 +102,7 @@ def test_with_the_model_behind_a_lone_soft_tile_is_let_pass_but_a_patch_is_not(a
         patch = verdict_of(scan)
         scan.cancel()
         opened.set()
-    assert (lone.verdict, patch.regions) == ("unload", (RescanRegion(2048, 1024, 512, 512, "blurred"),))
+    assert (lone.verdict, patch.regions) == ("unload", (RescanRegion(1792, 768, 1024, 1024, "blurred"),))
     with pytest.raises(ScanCancelledError):
         scan.verdict()
 
