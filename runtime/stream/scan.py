@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-import operator
 import math
+import operator
 import threading
 import time
 from collections.abc import Mapping, Sequence
