@@ -148,6 +148,9 @@ class Assembler:
     def _write(self, part: _Part, replace: bool) -> Pixels | None:
         """The window, if this completes it."""
         index, place, pixels = part
+        if pixels.shape == self.shape and index not in self._incomplete and not self.finished[index]:
+            self.finished[index] = True
+            return pixels.copy()
         tile = self._incomplete.pop(index, None) or self._new_tile(index)
         wanted = tile.missing[place]
         if replace or wanted.all():
