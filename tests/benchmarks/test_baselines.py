@@ -20,7 +20,9 @@ class EveryKind(nn.Module):
 
     def __init__(self, threshold):
         super().__init__()
-        self.register_buffer("kernel", torch.full((1, 3, 5, 5), 1 / 75))
+        # Equal weights would make exact ties between neighbouring peaks, which each library rounds its own way.
+        weights = 1 + torch.rand(1, 3, 5, 5, generator=torch.Generator().manual_seed(0))
+        self.register_buffer("kernel", weights / weights.sum())
         self.threshold = threshold
 
     def forward(self, images):
