@@ -14,7 +14,7 @@ BUILT_IN := runtime/bundle/built_in
 CREDIT := Data set 4: Patoloji Atlası, Serdar Balcı (MIT). The limits of doubt were chosen on BACH: Aresta et al., \
 	Medical Image Analysis 56, 2019, labelled by two pathologists (CC BY-NC-ND 4.0).
 
-.PHONY: demo cells test test-slow test-gpu on-card lint
+.PHONY: demo cells test pytest test-slow test-gpu on-card lint
 
 demo: .venv/demo.stamp $(if $(SLIDE),,demo/phantom.svs)
 	$(BIN)/dbx-run "$(DEMO_SLIDE)" -o demo/results --device cpu $(PIXEL_SIZE)
@@ -49,7 +49,11 @@ build/bach-half:
 	for class in Normal Benign InSitu Invasive; do mkdir -p $@/$$class; \
 	ls $(DATA)/bach/$$class | sed -n 'p;n' | xargs -I {} cp $(DATA)/bach/$$class/{} $@/$$class; done
 
-test: lint
+# Side by side, since mypy alone would leave a core idle.
+test: .venv/test.stamp
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+pytest: .venv/test.stamp
 	@# One process for each of two cores. More threads in each would only wait for one another.
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 

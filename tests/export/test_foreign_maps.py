@@ -187,20 +187,16 @@ def test_a_detector_alone_needs_no_classes_and_its_background_is_no_cell(tmp_pat
     assert "Cells in each tile" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
-def test_patients_need_a_model_that_gives_a_bed(tmp_path):
-    assert imported(lambda dark: dark.mean((1, 2, 3)), tmp_path).exit_code == 0
-    (tmp_path / "p.csv").write_text("slide,patient\na.tif,P\n")
-    slide = save_tiff(tmp_path / "a.tif", PIXELS)
-    done = invoke(run, slide, "--model", tmp_path / "bundle", "--patients", tmp_path / "p.csv", "-o", tmp_path / "out")
-    assert (done.exit_code, "net gives none" in done.stderr) == (1, True)
-
-
-def test_an_embedding_alone_is_saved_unasked(tmp_path):
+def test_an_embedding_alone_is_saved_unasked_and_gives_patients_no_index(tmp_path):
     done = imported(lambda dark: nn.functional.avg_pool2d(dark, 48).flatten(1), tmp_path)
     assert done.exit_code == 0, done.output
     result = scored(tmp_path)
     with h5py.File(tmp_path / "out/embeddings.h5") as file:
         assert file["features"].shape == (len(result.scored), 16)
+    (tmp_path / "p.csv").write_text("slide,patient\nslide.tif,P\n")
+    words = ("--model", tmp_path / "bundle", "--patients", tmp_path / "p.csv", "-o", tmp_path / "cohort")
+    done = invoke(run, tmp_path / "slide.tif", *words)
+    assert (done.exit_code, "net gives none" in done.stderr) == (1, True)
 
 
 def test_a_second_set_of_classes_gets_its_own_columns_and_names_match_in_any_case(darkness, tmp_path):
