@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import shutil
@@ -31,6 +32,20 @@ settings.load_profile("seeded")
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DBX_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _phantoms_drawn_once():
+    """Every export draws the same phantoms for its probes and its gate, which takes it a second."""
+    remembered = functools.lru_cache(12)(phantom_tiles)
+
+    def copied(*arguments):
+        return tuple(array.copy() for array in remembered(*arguments))
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("calibration.tiles.sample", "export.assembly"):
+            patch.setattr(f"dbx_edge.{module}.phantom_tiles", copied)
         yield
 
 

@@ -86,6 +86,7 @@ def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(source, whe
     assert wheel.stat().st_size < 40e6
 
 
+@pytest.mark.slow
 def test_pip_builds_the_same_wheel_from_git(source, wheel, tmp_path):
     run(
         sys.executable,

@@ -63,6 +63,7 @@ def test_an_untrained_model_is_timed_whatever_the_verdict(int8_bundle, bench):
     assert "Gate: failed" in done.stdout
 
 
+@pytest.mark.slow
 def test_with_a_screen_both_halves_are_timed_and_compared_with_fp32(exported, bundle, small_slide, bench):
     twin = change_manifest(bundle, model_id="twin", name="twin").folder
     pair = ("--model", exported, "--screen", twin, "--precision", "fp32")

@@ -143,7 +143,10 @@ def test_bad_requests_get_their_cause_and_harm_no_scan(host, direct):
         (http.get("/health", headers={"Authorization": "Bearer no"}), 401, "TOKEN"),
         (http.get("/openapi.json", headers={"Authorization": ""}), 401, "TOKEN"),
         (http.get("/health", headers={"Host": "localhost.example"}), 403, "Host"),
-        *((http.post("/scans", json=good | {"name": name}), 422, "no path") for name in ("../a", "C:\\a", "..", "a\0")),
+        *(
+            (http.post("/scans", json=good | {"name": name}), 422, "no slashes")
+            for name in ("../a", "C:\\a", "..", "a\0")
+        ),
         (http.post("/scans", json=good | {"roi": "a.geojson"}), 422, "roi"),
         (http.post("/scans", json=good | {"mpp": 500}), 422, "pixel size"),
         (http.post("/scans", json=good | {"size": [10**7, 10**7]}), 422, "limit"),

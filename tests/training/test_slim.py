@@ -33,6 +33,7 @@ def fit(m2c, teacher, images, other, out):
     return invoke(main, "fit", m2c, *options, "--calibrate-on", other, "-o", out)
 
 
+@pytest.mark.slow
 def test_a_slim_model_learns_cells_and_diagnoses_and_its_bundle_agrees(m2c, wide_cells, tmp_path, monkeypatch):
     small = {"TEACHER": "facebook/dinov2-small", "_CELL_STEPS": 80, "_WINDOWS": 24, "_JUDGE_STEPS": 30}
     for name, value in small.items():
