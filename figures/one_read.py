@@ -4,12 +4,9 @@ The three runs take turns on each SLIDE. For memory, give slides whose areas dif
 """
 
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
@@ -19,6 +16,7 @@ import click
 
 from dbx_edge.benchmarks.timing.rounds import alternate
 from dbx_edge.runtime.cli import HELP_OPTIONS, command, options
+from figures.commands import usage_of
 
 
 @dataclass(frozen=True)
@@ -35,17 +33,13 @@ def run_once(models: Sequence[str], slide: Path, device: str) -> list[Run]:
     with tempfile.TemporaryDirectory() as out:
         words = [sys.executable, "-m", "dbx_edge.runtime", str(slide), "-o", out, "--device", device]
         words += [f"--model={model}" for model in models]
-        started = time.perf_counter()
-        child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        usage = os.wait4(child.pid, 0)[2]
-        seconds = time.perf_counter() - started
+        usage = usage_of(words)
         summaries = [json.loads(file.read_bytes()) for file in Path(out).rglob("summary.json")]
     if len(summaries) != len(models):
         raise click.ClickException(f"A model of {', '.join(models)} gave no result for {slide}. Run it by hand.")
     # The models of one run share a clock, so the last to end has all of the reading.
     reading = max((summary["timings"]["reading_cpu_s"] for summary in summaries), key=lambda own: sum(own.values()))
-    cpu_s = usage.ru_utime + usage.ru_stime
-    return [Run(seconds, cpu_s, reading["decoding"], sum(reading.values()), usage.ru_maxrss * 1024 / 1e6)]
+    return [Run(usage.seconds, usage.cpu_s, reading["decoding"], sum(reading.values()), usage.peak_mb)]
 
 
 def median_of(runs: Sequence[Run]) -> Run:

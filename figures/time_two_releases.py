@@ -3,13 +3,9 @@
 OTHER is that release's `dbx-run`. The two take turns on each INPUT. It needs Linux.
 """
 
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -17,24 +13,15 @@ import click
 
 from dbx_edge.benchmarks.timing.rounds import alternate
 from dbx_edge.runtime.cli import HELP_OPTIONS, command
+from figures.commands import Usage, usage_of
 
 
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    peak_mb: float
-
-
-def run_once(program: Path, slides: Path, mpp: float) -> list[Run]:
+def run_once(program: Path, slides: Path, mpp: float) -> list[Usage]:
     with tempfile.TemporaryDirectory() as out:
-        started = time.perf_counter()
-        words = [str(word) for word in (program, slides, "-o", out, "--mpp", mpp, "--device", "cpu")]
-        child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        usage = os.wait4(child.pid, 0)[2]
-        seconds = time.perf_counter() - started
+        usage = usage_of((program, slides, "-o", out, "--mpp", mpp, "--device", "cpu"))
         if not any(Path(out).glob("*/summary.json")):
             raise click.ClickException(f"{program} gave no result for {slides}. Run it by hand to see why.")
-    return [Run(seconds, usage.ru_maxrss * 1024 / 1e6)]
+    return [usage]
 
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True}, help=__doc__)

@@ -1,9 +1,7 @@
 """Watches the memory while scans run, and checks that enough is left for the scanner's own software."""
 
 import math
-import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -11,6 +9,7 @@ import psutil
 
 from dbx_edge.benchmarks.acceptance.records import CheckFailedError
 from dbx_edge.benchmarks.timing import card_use
+from dbx_edge.benchmarks.timing.polling import polling
 from dbx_edge.runtime.execution import Gpu
 
 SPARE_HOST_MB = 1000
@@ -35,19 +34,8 @@ class MemoryUse:
 @contextmanager
 def watching(gpu: Gpu | None) -> Iterator[MemoryUse]:
     use = MemoryUse()
-    stop = threading.Event()
-
-    def poll() -> None:
-        while not stop.wait(_POLL_SECONDS):
-            use.read(gpu)
-
-    with ThreadPoolExecutor(1) as thread:
-        polled = thread.submit(poll)
-        try:
-            yield use
-        finally:
-            stop.set()
-        polled.result()
+    with polling(lambda: use.read(gpu), _POLL_SECONDS):
+        yield use
     use.read(gpu)
 
 

@@ -96,10 +96,10 @@ def machine_paths(request: Request, manifest: Manifest | None = None) -> list[Ex
         installed = catalogue.gpu_backends() or ["tensorrt"]
         # A bundle that came with no engines is not kept waiting for a build, if ONNX Runtime can run it.
         built = {held.variant for held in manifest.engines} if manifest else {"fp16"}
-        usual = installed[0] if built and (request.precision != "fp32" or "fp32" in built) else installed[-1]
-        if not can_build_for(request.gpu):
-            usual = installed[-1]
-        paths = catalogue.gpu_paths(request.backend or usual, request.gpu, manifest)
+        has_engines = bool(built) and (request.precision != "fp32" or "fp32" in built)
+        # Asking loads TensorRT, so it comes last.
+        backend = request.backend or (installed[0] if has_engines and can_build_for(request.gpu) else installed[-1])
+        paths = catalogue.gpu_paths(backend, request.gpu, manifest)
     fitting = [path for path in paths if request.precision in (None, path.precision)]
     if not fitting:
         raise BackendError(

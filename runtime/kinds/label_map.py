@@ -121,7 +121,7 @@ def _figure(what: str, output: Output, class_name: str) -> str:
 
 
 def _highest(scores: Floats) -> Labels:
-    """As `argmax(axis=1)`, which is ten times slower along an axis that is not the last."""
+    """As `argmax(axis=1)`, without the copy that numpy makes for an axis that is not the last."""
     best = scores[:, 0]
     labels = np.zeros(best.shape, np.uint8)
     for channel in range(1, scores.shape[1]):

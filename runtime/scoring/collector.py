@@ -76,7 +76,6 @@ class Collector:
         self._shares = np.zeros(len(grid), np.float32)
         self._blocks = np.zeros(len(grid), np.uint64)
         self._has_ink = np.zeros(len(grid), bool)
-        self._sides = np.zeros(len(grid), np.uint8)
         self._hues: dict[int, Hues] = {}
         self._cells: dict[int, Cells] = {}
 
@@ -94,7 +93,6 @@ class Collector:
         self._shares[tile.index] = tile.tissue_share
         self._blocks[tile.index] = _blocks_of(tile)
         self._has_ink[tile.index] = tile.state is TileState.INK or tile.has_ink
-        self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
         if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and self.is_outlined(tile.index):
             self._hues[tile.index] = tile.hues
         else:
