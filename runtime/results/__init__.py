@@ -20,6 +20,7 @@ from dbx_edge.runtime.results.file_names import (
     TILES_TABLE,
 )
 from dbx_edge.runtime.results.file_run import FileRun, SlideFile
+from dbx_edge.runtime.results.history import History, Step
 from dbx_edge.runtime.results.notices import DEMONSTRATION, RESEARCH_USE, model_notices
 from dbx_edge.runtime.results.other_models import (
     OtherResults,

@@ -10,6 +10,7 @@ REPLACED = "replaced"
 CASES = "cases.csv"
 PATIENTS = "patients"
 CORRECTIONS = "corrections"
+HISTORY = "history.jsonl"
 MODELS = "models"
 """In a slide's folder. It has a folder for each model but the first."""
 

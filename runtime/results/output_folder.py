@@ -24,6 +24,7 @@ from dbx_edge.runtime.results.file_names import (
     CASES,
     CORRECTIONS,
     HEATMAP,
+    HISTORY,
     INDEX,
     MODELS,
     PATIENTS,
@@ -32,6 +33,7 @@ from dbx_edge.runtime.results.file_names import (
     SUMMARY,
     TABLE,
 )
+from dbx_edge.runtime.results.history import History
 from dbx_edge.runtime.results.other_models import replaced_folder
 from dbx_edge.runtime.results.patient_pages import PatientPages, page_name
 from dbx_edge.runtime.results.result import SlideResult, write_result
@@ -55,7 +57,7 @@ from dbx_edge.runtime.system import move, new_file, remove_leftovers, scratch_in
 
 _CATALOGUE = ".dbx-edge.catalogue"
 _LOCK = ".dbx-edge.lock"
-_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, CORRECTIONS)
+_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, CORRECTIONS, HISTORY)
 _PROBE_BYTES = 1 << 18
 _DELETED = "deleted"
 _SCENE = re.compile(r" scene \d+$")
@@ -86,6 +88,7 @@ class OutputFolder:
             check_writable(path)
             opened.enter_context(_lock(path))
             remove_leftovers(path)
+            self.history = History(path)
             self._catalogue = Catalogue(path / _CATALOGUE)
             opened.callback(self._catalogue.close)
             self._catch_up()
