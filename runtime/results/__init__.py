@@ -35,6 +35,7 @@ from dbx_edge.runtime.results.other_models import (
 from dbx_edge.runtime.results.outline_uses import OutlineUse
 from dbx_edge.runtime.results.output_folder import OutputFolder, check_writable
 from dbx_edge.runtime.results.patient_pages import page_name
+from dbx_edge.runtime.results.places import SEEN, made_on, open_places, place_key
 from dbx_edge.runtime.results.result import SlideResult, model_files, result_of
 from dbx_edge.runtime.results.result_folder import ResultFolder
 from dbx_edge.runtime.results.saved_corrections import SavedCorrections, outline_hash
