@@ -1,6 +1,8 @@
-"""A way in: `dbx-serve`, which takes scans over HTTP on loopback, and shows results for review.
+"""A way in: `dbx-serve`, which takes scans over HTTP, and shows results for review to those who are let in.
 It is a thin layer over `Analyzer.scan` and the output folder. Only `serve` needs the [serve] extra."""
 
+from dbx_edge.runtime.service.access import read_access
 from dbx_edge.runtime.service.limits import ServiceLimits
+from dbx_edge.runtime.service.listening import LOOPBACK
 from dbx_edge.runtime.service.server import serve
-from dbx_edge.runtime.service.token import read_token
+from dbx_edge.runtime.service.users import UsersFile

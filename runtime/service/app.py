@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -15,9 +14,12 @@ from dbx_edge.runtime.errors import BackendError, DbxError, OutputError, ScanErr
 from dbx_edge.runtime.measurements import UnscoredError
 from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results import RESEARCH_USE
-from dbx_edge.runtime.service.guard import Guard, refused
+from dbx_edge.runtime.service.guard import BEARER, Guard, refused
 from dbx_edge.runtime.service.limits import MAX_STRIP_BYTES, REQUESTS_PER_SECOND
+from dbx_edge.runtime.service.login_routes import login_routes
+from dbx_edge.runtime.service.logins import Logins
 from dbx_edge.runtime.service.page_routes import page_routes
+from dbx_edge.runtime.service.people import let_only_people_change, let_only_the_scanner_in
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scan_routes import scan_routes
@@ -32,7 +34,7 @@ _KINDS = (
 )
 
 
-def make_app(scans: Scans, reviews: Reviews, token: str) -> ASGIApp:
+def make_app(scans: Scans, reviews: Reviews, token: str, logins: Logins | None = None) -> ASGIApp:
     app = FastAPI(
         title="dbx-edge",
         version=version("dbx-edge"),
@@ -44,7 +46,7 @@ def make_app(scans: Scans, reviews: Reviews, token: str) -> ASGIApp:
         strict_content_type=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         # For the contract. The guard does the checking.
-        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        dependencies=[Depends(BEARER)],
         responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(
@@ -66,12 +68,19 @@ def make_app(scans: Scans, reviews: Reviews, token: str) -> ASGIApp:
         """Counters for Prometheus."""
         return Response(generate_latest(scans.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    # The pages first, since a result's folder may be named `scans`. None of them could be a scan's id.
-    routers = (own, page_routes(reviews), scan_routes(scans))
-    for router in routers:
-        app.include_router(router)
-    app.state.routes = [route for router in routers for route in router.routes]
-    return Guard(app, token, scans.is_open, lambda status: scans.metrics.requests.labels(status).inc())
+    pages = [
+        page_routes(reviews),
+    ]
+    scanning = scan_routes(scans)
+    logging_in = login_routes(logins) if logins else APIRouter()
+    app.include_router(logging_in)
+    # The pages before the scans, since a result's folder may be named `scans`. None of them could be a scan's id.
+    for router in (own, *pages):
+        app.include_router(router, dependencies=[Depends(let_only_people_change)])
+    app.include_router(scanning, dependencies=[Depends(let_only_the_scanner_in)])
+    app.state.routes = [route for router in (logging_in, own, *pages, scanning) for route in router.routes]
+    guard = Guard(app, token, logins, scans.is_open, lambda status: scans.metrics.requests.labels(status).inc())
+    return logins.with_cookies(guard) if logins else guard
 
 
 def health(scans: Scans) -> Health:
@@ -107,7 +116,7 @@ def health(scans: Scans) -> Health:
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=400)
-    answer = refused(_refusal_for(error))
+    answer = refused(request, _refusal_for(error))
     if isinstance(error, HTTPException) and error.status_code == 405:
         # Starlette names only the methods of the first route with that path.
         routes = [route for route in request.app.state.routes if route.path_regex.match(request.scope["path"])]

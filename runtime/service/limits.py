@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 MAX_STRIP_BYTES = 256 << 20
 MAX_JSON_BYTES = 4 << 20
+MAX_LOGIN_BYTES = 4096
+LOGIN_SECONDS = 12 * 3600
 REQUESTS_PER_SECOND = 1000
-"""For each open scan, and for all other requests together. A second's worth may come at once."""
+"""For each open scan, each user, and all other requests that are let in. A second's worth may come at once."""
 ENDED_SCANS_KEPT = 50
 ENDED_SCANS_WITH_CELLS = 4
 """A section's cells take some 50 MB of disk among its events."""

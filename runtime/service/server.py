@@ -1,4 +1,4 @@
-"""Listens on loopback until it is stopped."""
+"""Serves until it is stopped."""
 
 import asyncio
 import signal
@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 from dbx_edge.runtime.cohort import Settings, loading_notices
-from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Reporter, timestamp
 from dbx_edge.runtime.results import ModelSummary, OutputFolder
+from dbx_edge.runtime.service.access import Access
 from dbx_edge.runtime.service.limits import ServiceLimits
 from dbx_edge.runtime.system import extras
 
@@ -23,8 +23,7 @@ def serve(
     settings: Settings,
     out: Path,
     slides: Sequence[Path],
-    port: int,
-    token: str,
+    access: Access,
     limits: ServiceLimits,
     reporter: Reporter,
     on_ready: Callable[[dict[str, object]], None],
@@ -35,32 +34,36 @@ def serve(
 
     from dbx_edge.runtime.service.app import make_app
     from dbx_edge.runtime.service.guard import pages_path
+    from dbx_edge.runtime.service.logins import Logins
     from dbx_edge.runtime.service.reviews import Reviews
     from dbx_edge.runtime.service.scans import Scans
 
     with (
         closing(OutputFolder(out, reporter)) as folder,
         closing(Reviews(slides, folder, reporter)) as reviews,
-        _listen(port) as listener,
+        access.address.listen() as listener,
         settings.load(reporter) as analyzer,
     ):
         for notice in loading_notices(analyzer):
             reporter.note(notice)
         folder.write_tables()
         scans = Scans(analyzer, folder, limits)
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        port = listener.getsockname()[1]
+        url = access.address.url(port)
+        tls = access.address.tls
+        logins = Logins(access.users, port) if access.users else None
 
         class Server(uvicorn.Server):
             async def startup(self, sockets: list[socket.socket] | None = None) -> None:
                 await super().startup(sockets)
                 manifests = (own.manifest for own in analyzer.models.values())
                 model, *others = (ModelSummary.model_validate(manifest).model_dump() for manifest in manifests)
-                page = f"{url}{pages_path(token)}/"
+                page = f"{url}/" if logins else f"{url}{pages_path(access.token)}/"
                 ready: dict[str, object] = {
                     "event": "ready",
                     "time": timestamp(),
                     "url": url,
-                    "token": token,
+                    "token": access.token,
                     "page": page,
                 }
                 on_ready(ready | {"model": model, "other_models": others})
@@ -79,7 +82,8 @@ def serve(
                     connection.transport.abort()
 
         config = uvicorn.Config(
-            make_app(scans, reviews, token),
+            make_app(scans, reviews, access.token, logins),
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -91,13 +95,3 @@ def serve(
         for stop in uvicorn.server.HANDLED_SIGNALS:
             signal.signal(stop, lambda *_: None)
         Server(config).run([listener])
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise InputError(f"Port {port} cannot be used ({error}). Give another --port, or 0 for a free one.") from error
-    # Connections inherit this. Without it, a short answer can wait 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

@@ -1,4 +1,4 @@
-"""The secret that every request carries."""
+"""The scanner's token. Where there are no users, it is the only one."""
 
 import os
 import re

@@ -19,7 +19,7 @@ _TELEMETRY_OFF = {
 
 _MODULES = {
     "cpu": ("openvino",),
-    "serve": ("fastapi", "uvicorn", "prometheus_client"),
+    "serve": ("fastapi", "uvicorn", "itsdangerous", "prometheus_client"),
     "dicom": ("highdicom",),
     "calibrate": ("onnx", "onnx_ir", "openvino"),
     "import": ("onnx", "onnx_ir", "onnxscript", "openvino"),

@@ -14,6 +14,7 @@ import psutil
 import pytest
 import shapely
 from PIL import Image, ImageFilter
+from starlette.requests import Request
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer
@@ -238,7 +239,8 @@ def test_a_full_backlog_says_wait_and_a_full_disk_loses_no_result(analyzer, dire
             scan.push(PIXELS[:512], 0, 0, False)
             with pytest.raises(RefusalError) as refused:
                 scan.push(PIXELS[512:], 0, 512, False)
-        assert (guard.refused(refused.value).headers["Retry-After"], refused.value.status) == ("1", 429)
+        answer = guard.refused(Request({"type": "http", "headers": []}), refused.value)
+        assert (answer.headers["Retry-After"], answer.status_code) == ("1", 429)
         eventually(lambda: scan.backlog["scored"] == 6)
         scan.push(PIXELS[512:], 0, 512, False)
         with monkeypatch.context() as patch, pytest.raises(Exception, match="Free some space"):
@@ -253,7 +255,7 @@ def test_a_full_backlog_says_wait_and_a_full_disk_loses_no_result(analyzer, dire
 def test_each_scan_has_a_rate_of_its_own(monkeypatch):
     monkeypatch.setattr(guard, "REQUESTS_PER_SECOND", 3)
     monkeypatch.setattr(guard.time, "monotonic", lambda: 0)
-    gate = guard.Guard(None, "token", lambda scan: scan in "ab", None)
+    gate = guard.Guard(None, "token", None, lambda scan: scan in "ab", None)
     for scan in "aaabbb":
         gate._check_rate(scan)
     with pytest.raises(RefusalError, match="3 requests a second"):
