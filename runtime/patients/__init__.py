@@ -2,8 +2,22 @@
 Training reads its tables and its patients' names with this code too."""
 
 from dbx_edge.runtime.patients.case import Case
-from dbx_edge.runtime.patients.case_table import CaseTable, read_case_table
-from dbx_edge.runtime.patients.cases import work_out
-from dbx_edge.runtime.patients.names import MISSING, endings, patient_id, patient_key, plain, plain_id
-from dbx_edge.runtime.patients.slide_records import BedFigures, SlideFigures, SlideRecord
+from dbx_edge.runtime.patients.case_table import (
+    INPUTS,
+    NO_RESIDUAL_INVASIVE,
+    TISSUE,
+    CaseTable,
+    Entry,
+    Patient,
+    Value,
+    read_case_table,
+    title_of,
+    words_for,
+)
+from dbx_edge.runtime.patients.cases import case_of
+from dbx_edge.runtime.patients.entries import BREAST, NODE, NOT_THEIRS, read_entry, value_of, with_entries
+from dbx_edge.runtime.patients.matching import slides_by_patient
+from dbx_edge.runtime.patients.names import MISSING, PatientIds, endings, patient_id, patient_key, plain, plain_id
+from dbx_edge.runtime.patients.needs import Need, need_of, slides_to_check
+from dbx_edge.runtime.patients.slide_records import BedFigures, Signature, SlideFigures, SlideRecord
 from dbx_edge.runtime.patients.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, Row, read_table

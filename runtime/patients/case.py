@@ -1,12 +1,12 @@
 """What is known of one patient: the formula's inputs with their origins, and what follows from them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from dbx_edge.runtime.patients.beds import Bed, beds_on, marked_in_situ_percent, mean_by_area
 from dbx_edge.runtime.patients.burden import Burden, burden, rcb_class
-from dbx_edge.runtime.patients.case_table import CELLULARITY, IN_SITU, METASTASIS, NODES
-from dbx_edge.runtime.patients.slide_records import SlideRecord
+from dbx_edge.runtime.patients.case_table import CELLULARITY, IN_SITU, METASTASIS, NODES, Entry
+from dbx_edge.runtime.patients.slide_records import Signature, SlideRecord
 
 Origin = Literal["measured", "corrected", "entered", "none marked"]
 
@@ -35,6 +35,16 @@ class Case:
     """Whether the diameters are one slide's, and not the specimen's."""
     cleared_by: Literal["table", "outline"] | None = None
     """Where a person has said that the breast holds no invasive carcinoma."""
+    entries: tuple[Entry, ...] = ()
+    signature: Signature | None = None
+    ended_signature: str | None = None
+    """Says whose it was, and what ended it."""
+
+    def with_review(self, signature: Signature | None, ended: str | None = None) -> "Case":
+        return replace(self, signature=signature, ended_signature=ended)
+
+    def entry_for(self, column: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.column == column), None)
 
     @property
     def breast_slides(self) -> list[SlideRecord]:

@@ -23,6 +23,19 @@ IN_SITU = "in_situ_percent"
 NODES = "positive_nodes"
 METASTASIS = "largest_metastasis_mm"
 NO_RESIDUAL_INVASIVE = "no_residual_invasive"
+TISSUE = "tissue"
+
+INPUTS = {
+    CELLULARITY: ("Cellularity of the bed", "%"),
+    IN_SITU: ("Share in situ", "%"),
+    DIAMETERS[0]: ("Bed diameter", " mm"),
+    DIAMETERS[1]: ("Diameter at right angles", " mm"),
+    NODES: ("Positive nodes", ""),
+    METASTASIS: ("Largest metastasis", " mm"),
+}
+"""The formula's, each with its title and unit."""
+
+Value = bool | float | str | None
 
 MAX_COLUMNS = 1000
 
@@ -70,6 +83,29 @@ class ListedSlide(BaseModel):
     is_node: bool
 
 
+class Entry(BaseModel):
+    """What a person has entered on a patient's page."""
+
+    column: str
+    slide: str = ""
+    """The name of the row that a `tissue` is for."""
+    value: Value
+    table_had: Value
+    """When it was entered."""
+    table_has: Value = None
+    person: str
+    time: str
+
+    @property
+    def differs_from_the_table(self) -> bool:
+        return self.table_has not in (None, self.value)
+
+    @property
+    def is_in_conflict(self) -> bool:
+        """Whether the person cannot have seen what the table says now."""
+        return self.differs_from_the_table and self.table_has != self.table_had
+
+
 class Patient(BaseModel):
     name: str
     slides: list[ListedSlide] = []
@@ -78,6 +114,8 @@ class Patient(BaseModel):
     no_residual_invasive: bool | None = None
     further: dict[str, str] = {}
     """The columns that are not read, by their titles."""
+    entries: list[Entry] = []
+    """The fields above follow these, where there are any."""
 
 
 class RowPosition(NamedTuple):
@@ -141,6 +179,20 @@ class CaseTable(BaseModel):
                 for ending in shorter:
                     by_ending[ending].append(row)
         return _Index(by_name, by_ending, by_folder)
+
+
+def title_of(column: str, slide: str = "") -> str:
+    if column == TISSUE:
+        return f"Slide {slide}"
+    return "No invasive carcinoma in the breast" if column == NO_RESIDUAL_INVASIVE else INPUTS[column][0]
+
+
+def words_for(column: str, value: Value) -> str:
+    if value is None:
+        return "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return value if isinstance(value, str) else f"{value:g}{INPUTS[column][1]}"
 
 
 def read_case_table(file: Path, reporter: Reporter) -> CaseTable:

@@ -1,31 +1,25 @@
-"""Works out each patient's case from the table and the slides."""
+"""Works out a patient's case from what is entered and from the slides."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from dbx_edge.runtime.patients import objections
+from dbx_edge.runtime.patients import entries, objections
 from dbx_edge.runtime.patients.beds import NO_BED, Bed, beds_allowed, beds_on, is_outlined, measured_bed, other_readings
 from dbx_edge.runtime.patients.burden import rcb_class
 from dbx_edge.runtime.patients.case import Case, Figure, Origin
-from dbx_edge.runtime.patients.case_table import CELLULARITY, DIAMETERS, IN_SITU, NODES, CaseTable, Patient
-from dbx_edge.runtime.patients.matching import slides_by_patient
+from dbx_edge.runtime.patients.case_table import CELLULARITY, DIAMETERS, IN_SITU, NODES, Patient
 from dbx_edge.runtime.patients.slide_records import SlideRecord
 from dbx_edge.runtime.progress import some
 
 _STRAY_PERCENT = 1
 
 
-def work_out(table: CaseTable, slides: Iterable[SlideRecord]) -> list[Case]:
-    matched = zip(table.patients, slides_by_patient(table, slides), strict=True)
-    return [_case(patient, own_slides, table.has_in_situ) for patient, own_slides in matched]
-
-
-def _case(patient: Patient, slides: tuple[SlideRecord, ...], has_in_situ_column: bool) -> Case:
+def case_of(patient: Patient, slides: tuple[SlideRecord, ...], has_in_situ_column: bool) -> Case:
     entered = {column: Figure(value, "entered") for column, value in patient.entered.items()}
-    case = Case(patient.name, slides, entered, patient.further)
+    case = Case(patient.name, slides, entered, patient.further, entries=tuple(patient.entries))
     case = replace(case, notes=tuple(objections.notes(case)))
-    faults = list(objections.slide_faults(case))
+    faults = [*entries.conflicts(patient), *objections.slide_faults(case)]
     if faults:
         return replace(case, causes=(*faults, *objections.blanks(case, ())))
     case = _with_in_situ(case, has_in_situ_column)
@@ -118,7 +112,7 @@ def _with_a_persons_word(case: Case, patient: Patient) -> Case:
     if case.cleared_by is None or case.bed is None or not case.burden_of(case.bed).primary:
         return case
     if case.cleared_by == "outline" and patient.entered.get(CELLULARITY):
-        cause = "The table gives a cellularity, but the whole bed is marked as healthy or in situ. Correct one."
+        cause = "A cellularity is entered, but the whole bed is marked as healthy or in situ. Correct one."
         return replace(case, causes=(cause,))
     inputs = {column: figure for column, figure in case.inputs.items() if figure.origin == "entered"}
     notes = tuple(objections.notes(case))

@@ -32,7 +32,8 @@ def _matched(table: CaseTable, slides: Iterable[SlideRecord]) -> Iterator[tuple[
     for slide in slides:
         rows = table.rows_for(slide.name, slide.folder)
         if len({row.patient for row in rows}) > 1:
-            slide = slide.with_status("ambiguous", "It fits the rows of two patients.")
+            names = some(list(dict.fromkeys(table.patients[row.patient].name for row in rows)))
+            slide = slide.with_status("ambiguous", f"It fits the rows of two patients: {names}. Take it from one.")
         for row in rows:
             matches[row].append(slide)
     for number, patient in enumerate(table.patients):
@@ -46,16 +47,19 @@ def _matched(table: CaseTable, slides: Iterable[SlideRecord]) -> Iterator[tuple[
 
 
 def _slides_of_row(listed: ListedSlide, matches: Sequence[SlideRecord]) -> list[SlideRecord]:
-    missing = SlideRecord(slide=listed.name, status="missing", figures=SlideFigures(is_node=listed.is_node))
     if not matches:
-        return [missing]
+        return [_missing(listed)]
     matches = _without_superseded(matches)
     if not _are_scenes_of_one_file(matches):
         candidates = some([slide.path or slide.folder for slide in matches])
         folders = some([f"{slide.folder}/" for slide in matches])
         remedy = f"In the table, name the right result's folder with its slash ({folders}), or move the others away."
-        return [missing.with_status("ambiguous", f"It could be {candidates}. {remedy}")]
+        return [_missing(listed).with_status("ambiguous", f"It could be {candidates}. {remedy}")]
     return [_as_listed(slide, listed.is_node) for slide in matches]
+
+
+def _missing(listed: ListedSlide) -> SlideRecord:
+    return SlideRecord(slide=listed.name, status="missing", figures=SlideFigures(is_node=listed.is_node))
 
 
 def _without_superseded(slides: Sequence[SlideRecord]) -> list[SlideRecord]:

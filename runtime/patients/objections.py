@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dbx_edge.runtime.patients.beds import beds_on, is_outlined, mean_by_area
 from dbx_edge.runtime.patients.case import Case
 from dbx_edge.runtime.patients.case_table import CELLULARITY, DIAMETERS, IN_SITU, METASTASIS, NODES, Patient
+from dbx_edge.runtime.patients.entries import overrides
 from dbx_edge.runtime.patients.slide_records import SlideFigures, SlideRecord
 from dbx_edge.runtime.progress import some
 
@@ -19,8 +20,8 @@ _SMALL_OUTLINE = 0.2
 """Of the entered bed's length, for all the outlines laid end to end."""
 
 _MARK_EACH = "Mark each as healthy, in situ or a percentage."
-_IF_NOT_TUMOUR = "If it is not invasive, mark it as healthy or in situ. If it is, write no."
-_WORD = "Write yes under no_residual_invasive, or outline the bed and mark it as healthy or in situ."
+_IF_NOT_TUMOUR = "If it is not invasive, mark it as healthy or in situ. If it is, enter no."
+_WORD = "Enter yes for no_residual_invasive, or outline the bed and mark it as healthy or in situ."
 
 
 def slide_faults(case: Case) -> Iterator[str]:
@@ -30,7 +31,7 @@ def slide_faults(case: Case) -> Iterator[str]:
             verb = "has" if slide.status == "failed" else "is"
             yield f"{slide.name} {verb} {slide.status}. {slide.cause or remedy}".strip()
     if not case.breast_slides:
-        yield "No slide is of the breast. Add its slides to the table."
+        yield "No slide is of the breast. Add them to the table, or on the patient's page."
 
 
 def blanks(case: Case, needed_for_the_bed: Iterable[str]) -> Iterator[str]:
@@ -40,9 +41,9 @@ def blanks(case: Case, needed_for_the_bed: Iterable[str]) -> Iterator[str]:
     needed = [NODES, METASTASIS] if nodes else [NODES]
     blank = [column for column in (*needed, *needed_for_the_bed) if column not in case.inputs]
     if blank:
-        yield f"The table gives this patient no {' and no '.join(blank)}. A blank does not count as 0, so enter each."
+        yield f"This patient has no {' and no '.join(blank)}. A blank does not count as 0, so enter each."
     if {NODES, METASTASIS} <= case.inputs.keys() and bool(nodes) != bool(metastasis_mm):
-        yield f"The table has {NODES} {nodes:g} and a metastasis of {metastasis_mm:g} mm. Fix one."
+        yield f"{NODES} is entered as {nodes:g}, and a metastasis of {metastasis_mm:g} mm. Correct one."
 
 
 def conflicts(case: Case, patient: Patient) -> Iterator[str]:
@@ -51,22 +52,22 @@ def conflicts(case: Case, patient: Patient) -> Iterator[str]:
     slides = case.breast_slides
     has_tumour = any(slide.figures.has_invasive_bed for slide in slides) or entered.get(CELLULARITY, 0) > 0
     if has_tumour and 0 in [entered.get(column) for column in DIAMETERS]:
-        yield "The table has a diameter of 0, but there is tumour. Correct the table, or review the slides."
+        yield "A diameter of 0 is entered, but there is tumour. Correct it, or review the slides."
     elif entered.keys() >= set(DIAMETERS):
         entered_mm = max(entered[column] for column in DIAMETERS)
         drawn_mm = max((bed.diameters_mm[0] for bed in beds_on(slides) if bed.is_drawn and bed.percent), default=0)
         if entered_mm and _is_longer(drawn_mm, entered_mm):
-            yield f"A bed is outlined {drawn_mm:.1f} mm long, and the table's is {entered_mm:g} mm. Correct one."
+            yield f"A bed is outlined {drawn_mm:.1f} mm long, and the entered one is {entered_mm:g} mm. Correct one."
     if IN_SITU in entered:
         yield from _in_situ_conflicts(case, entered[IN_SITU])
     if patient.no_residual_invasive:
         if entered.get(CELLULARITY) and entered.get(IN_SITU) != 100:
-            yield "The table says no_residual_invasive, but gives a cellularity that is not all in situ. Correct one."
+            yield "no_residual_invasive is entered, but so is a cellularity that is not all in situ. Correct one."
         if names := _names(slides, lambda own: own.has_invasive_bed):
-            yield f"The table says no_residual_invasive, but there is tumour on {names}. {_IF_NOT_TUMOUR}"
+            yield f"no_residual_invasive is entered, but there is tumour on {names}. {_IF_NOT_TUMOUR}"
     largest_mm = case.outlined_metastasis_mm or 0
     if entered.get(NODES) == 0 and largest_mm > _ISOLATED_CELLS_MM:
-        yield f"The table has no positive node, but a deposit of {largest_mm:.1f} mm is outlined. Correct one."
+        yield f"No positive node is entered, but a deposit of {largest_mm:.1f} mm is outlined. Correct one."
     if not beds_on(slides) and (names := _names(slides, lambda own: own.separate_tumours_mm)):
         yield f"All the tumour on {names} is marked as separate. The index is of the largest tumour, so unmark that."
 
@@ -74,7 +75,7 @@ def conflicts(case: Case, patient: Patient) -> Iterator[str]:
 def against_no_invasive_tumour(case: Case, patient: Patient) -> Iterator[str]:
     """For a case whose breast may hold none. Between class 0 and class I lies a single cell, so a person decides."""
     if patient.no_residual_invasive is False:
-        yield "The table says that invasive carcinoma remains, but no bed holds any. Outline it, with its percentage."
+        yield "It is entered that invasive carcinoma remains, but no bed holds any. Outline it, with its percentage."
     slides = case.breast_slides
     if names := _names(slides, lambda own: own.is_marked_invasive):
         yield (
@@ -100,11 +101,12 @@ def against_no_invasive_tumour(case: Case, patient: Patient) -> Iterator[str]:
             "To count that node, enter it with their size."
         )
     elif names := _names(case.slides, lambda own: own.is_node and own.may_hold_metastasis):
-        yield f"{withheld} there may be tumour in the nodes on {names}. Mark it as healthy, or correct the table."
+        yield f"{withheld} there may be tumour in the nodes on {names}. Mark it as healthy, or enter the nodes."
 
 
 def notes(case: Case) -> Iterator[str]:
     slides = case.slides
+    yield from overrides(case.entries)
     if any(slide.figures.is_demonstration for slide in slides):
         yield "Demonstration model: these figures say nothing about a patient."
     if len({slide.figures.model_id for slide in slides} - {None}) > 1:
@@ -130,13 +132,13 @@ def _notes_on_the_bed(case: Case) -> Iterator[str]:
     entered_mm = max(entered.get(column, 0) for column in DIAMETERS)
     lengths_mm = [bed.diameters_mm[0] for bed in beds]
     if entered_mm and beds and _is_longer(max(lengths_mm), entered_mm):
-        yield f"The slides' bed is {max(lengths_mm):.1f} mm long, and the table's only {entered_mm:g}. Check its unit."
+        yield f"The slides' bed is {max(lengths_mm):.1f} mm long, but {entered_mm:g} is entered. Check its unit."
     if is_outlined(case.breast_slides):
         if sum(lengths_mm) < _SMALL_OUTLINE * entered_mm:
             yield f"The outlines span only {sum(lengths_mm):.1f} mm, and stand for a bed of {entered_mm:g} mm."
         percent = mean_by_area(beds, lambda bed: bed.percent)
         if abs(entered.get(CELLULARITY, percent) - percent) > _ROUGH_POINTS:
-            yield f"The outlined beds hold {percent:.0f}% tumour. The table's {entered[CELLULARITY]:g}% is used."
+            yield f"The outlined beds hold {percent:.0f}% tumour. The entered {entered[CELLULARITY]:g}% is used."
     if any(bed.uncounted_mm2 > bed.tissue_mm2 for bed in beds):
         yield "Over half of a bed is open glass, or could not be scored. Its size has that part, and its mean does not."
 
@@ -151,20 +153,20 @@ def _notes_on_nodes(case: Case) -> Iterator[str]:
         count = case.outlined_nodes
         yield (
             f"Deposits are outlined in {count:,} piece{'s' * (count != 1)} of tissue, and the largest is "
-            f"{largest_mm:.1f} mm. The index uses only the table's nodes."
+            f"{largest_mm:.1f} mm. The index uses only the entered nodes."
         )
     if names := _names(case.slides, lambda own: own.is_node and own.may_hold_metastasis):
-        yield f"Nobody has outlined what may be tumour in the nodes on {names}. The index uses only the table's nodes."
+        yield f"Nobody has outlined what may be tumour in the nodes on {names}. The index uses only the entered nodes."
 
 
 def _in_situ_conflicts(case: Case, entered: float) -> Iterator[str]:
     marked = case.marked_in_situ_percent
-    remedy = "Correct one, or leave the table's blank."
+    remedy = "Correct one, or leave the entry blank."
     if marked is None:
         if entered == 0 and (names := _names(case.breast_slides, lambda own: own.has_in_situ)):
-            yield f"The table has 0% in situ, but areas on {names} are marked in situ. {remedy}"
+            yield f"0% in situ is entered, but areas on {names} are marked in situ. {remedy}"
     elif entered == 0 or abs(entered - marked) > _ROUGH_POINTS or (marked == 100 and entered < 100):
-        yield f"The table has {entered:g}% in situ, but the areas marked in situ make {marked:.3g}%. {remedy}"
+        yield f"{entered:g}% in situ is entered, but the areas marked in situ make {marked:.3g}%. {remedy}"
 
 
 def _names(slides: Iterable[SlideRecord], is_meant: Callable[[SlideFigures], object]) -> str | None:

@@ -33,6 +33,13 @@ class BedFigures(_Frozen):
         return self.area_mm2 - self.uncounted_mm2
 
 
+class Signature(_Frozen):
+    by: str
+    at: str
+    """In ISO 8601 and UTC."""
+    unchecked_places: int = 0
+
+
 class SlideFigures(_Frozen):
     """From a slide's summary. A slide without a result has the defaults."""
 
@@ -41,6 +48,12 @@ class SlideFigures(_Frozen):
     """Whether its bed was measured by an earlier release's rule."""
     pixel_hashes: tuple[str, ...] = ()
     """Two slides that share any of these have the same pixels."""
+    file_sha256: str = ""
+    scores_sha256: str = ""
+    outline_hash: str = ""
+    """A signature names these three. Each is empty where there is no such file."""
+    open_places: int = 0
+    """The places to check that nobody has settled."""
     finding: str | None = None
     mean_cellularity: float | None = None
     section_mm2: float = 0
@@ -108,10 +121,16 @@ class SlideRecord(_Frozen):
     page: str | None = None
     """The file in its folder that shows its result."""
     figures: SlideFigures = SlideFigures()
+    signature: Signature | None = None
+    ended_signature: str | None = None
+    """Says whose it was, and what ended it."""
 
     @property
     def name(self) -> str:
         return self.path or self.slide
+
+    def with_review(self, signature: Signature | None, ended: str | None = None) -> "SlideRecord":
+        return self.model_copy(update={"signature": signature, "ended_signature": ended})
 
     def with_status(self, status: str, cause: str) -> "SlideRecord":
         return self.model_copy(update={"status": status, "cause": cause})

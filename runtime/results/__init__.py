@@ -1,7 +1,9 @@
 """What a user is given: the typed summary, its notices, and the files and pages.
 No other code writes in an output folder."""
 
+from dbx_edge.runtime.results.caseload import WorkedOut
 from dbx_edge.runtime.results.dicom_export import dicom_export
+from dbx_edge.runtime.results.entered import ENTRY, entry_step, latest_entries, subject_of
 from dbx_edge.runtime.results.file_names import (
     CASES,
     DICOM_REPORT,
@@ -40,6 +42,18 @@ from dbx_edge.runtime.results.result import SlideResult, model_files, result_of
 from dbx_edge.runtime.results.result_folder import ResultFolder
 from dbx_edge.runtime.results.saved_corrections import SavedCorrections, outline_hash
 from dbx_edge.runtime.results.scoring_run import ScoringRun, SlideOptions, Task, outline_notices
+from dbx_edge.runtime.results.signatures import (
+    SIGNATURE,
+    as_seen,
+    signature_step,
+    standing,
+    steps_of,
+    unchecked_places,
+    withdrawal_step,
+)
 from dbx_edge.runtime.results.summary import ModelStatus, ModelSummary, Recipe, Source, Summary
+from dbx_edge.runtime.results.writers.case_page import case_page, link_to
+from dbx_edge.runtime.results.writers.history_page import history_page
 from dbx_edge.runtime.results.writers.pages import encoded
 from dbx_edge.runtime.results.writers.report import ReviewFacts, review_page
+from dbx_edge.runtime.results.writers.review_mark import with_review_mark

@@ -7,16 +7,16 @@ is little more than a copy.
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dbx_edge.runtime.patients import SlideRecord
 from dbx_edge.runtime.results.writers.cohort_page import page_cells, page_shape
-from dbx_edge.runtime.results.writers.cohort_table import Row, header_line, table_columns, table_line
+from dbx_edge.runtime.results.writers.cohort_table import Row, header_line, review_columns, table_columns, table_line
 
 NO_RESULT = -1
-_VERSION = 3
+_VERSION = 4
 """A catalogue of an unknown version is made anew from the results."""
 
 _FROM_VERSION_1 = """
@@ -28,7 +28,7 @@ _FROM_VERSION_1 = """
 """
 """A row has all of a record but its figures."""
 
-_FROM_VERSION_2 = f"UPDATE slides SET changed = 0 WHERE changed != {NO_RESULT};"
+_FROM_VERSIONS_2_AND_3 = f"UPDATE slides SET changed = 0 WHERE changed != {NO_RESULT};"
 """Each result is marked as changed, so that its figures are read from it again."""
 
 _COLUMNS = """(folder BLOB PRIMARY KEY, name BLOB, location TEXT, sha256 TEXT, changed INTEGER, result TEXT,
@@ -68,14 +68,17 @@ class Catalogue:
             version = None
         if version == 1:
             self._store.executescript(_FROM_VERSION_1)
-        if version in (1, 2):
-            self._store.executescript(_FROM_VERSION_2)
+        if version in (1, 2, 3):
+            self._store.executescript(_FROM_VERSIONS_2_AND_3)
         elif version not in (0, _VERSION):
             self._store.close()
             file.unlink()
             self._store = sqlite3.connect(file, check_same_thread=False)
         self._store.executescript(_SCHEMA)
         self._columns: list[str] = self.recall("columns") or []
+        self._held: dict[str, SlideRecord] | None = None
+        """The shown records by their folders, once they have been asked for."""
+        self._in_order: Sequence[SlideRecord] | None = None
 
     def put(self, record: SlideRecord, row: Row, entry: Entry | None) -> None:
         """A slide without an entry is shown in this run only, in place of any that is stored."""
@@ -98,9 +101,28 @@ class Catalogue:
         self._store.execute("DELETE FROM passing WHERE folder = ?", [folder])
         table = "slides" if entry else "passing"
         self._store.execute(f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(values))})", values)
+        self._hold(record)
+
+    def set_review(self, record: SlideRecord) -> None:
+        """For a stored record that differs from this one only in its signature."""
+        folder = os.fsencode(record.folder)
+        row = json.loads(self._one("SELECT row FROM slides WHERE folder = ?", folder)) | review_columns(
+            record.signature
+        )
+        values = [table_line(row, self._columns), page_cells(row), json.dumps(row), json.dumps(record.model_dump())]
+        self._store.execute(
+            "UPDATE slides SET (line, cells, row, record) = (?, ?, ?, ?) WHERE folder = ?", [*values, folder]
+        )
+        self._hold(record)
+
+    def signed(self) -> set[str]:
+        """The folders whose records have a signature."""
+        found = self._store.execute("""SELECT folder FROM slides WHERE instr(row, '"review": "signed"')""")
+        return {os.fsdecode(folder) for (folder,) in found}
 
     def remove(self, folder: str) -> None:
         self._store.execute("DELETE FROM slides WHERE folder = ?", [os.fsencode(folder)])
+        self._forget_records()
 
     def entry(self, folder: str) -> Entry | None:
         query = "SELECT location, sha256, changed, result FROM slides WHERE folder = ?"
@@ -117,12 +139,14 @@ class Catalogue:
 
     def forget_failures(self, given: str) -> None:
         self._store.execute("DELETE FROM slides WHERE changed = ? AND result = ?", [NO_RESULT, given])
+        self._forget_records()
 
     def forget_failures_without_results(self, given: str) -> None:
         """Only those of files that have no result at all."""
         with_result = "SELECT location FROM slides WHERE changed != ?1"
         query = f"DELETE FROM slides WHERE changed = ?1 AND result = ?2 AND location NOT IN ({with_result})"
         self._store.execute(query, [NO_RESULT, given])
+        self._forget_records()
 
     def folder_at(self, slide: str, location: str) -> str | None:
         found = self._one("SELECT min(folder) FROM slides WHERE name = ? AND location = ?", _key(slide), location)
@@ -156,8 +180,18 @@ class Catalogue:
             self.remember("columns", columns)
         return [header_line(columns), *self._each("line")]
 
-    def records(self) -> Iterator[SlideRecord]:
-        return map(_record, self._each("record"))
+    def records(self) -> Sequence[SlideRecord]:
+        """The same object until one changes."""
+        if self._in_order is None:
+            shown = self.shown()
+            self._in_order = [shown[folder] for folder in sorted(shown)]
+        return self._in_order
+
+    def shown(self) -> Mapping[str, SlideRecord]:
+        """The same by their folders."""
+        if self._held is None:
+            self._held = {record.folder: record for record in map(_record, self._each("record"))}
+        return self._held
 
     def cells(self) -> list[str]:
         return list(self._each("cells"))
@@ -173,6 +207,15 @@ class Catalogue:
 
     def close(self) -> None:
         self._store.close()
+
+    def _hold(self, record: SlideRecord) -> None:
+        self._in_order = None
+        if self._held is not None:
+            self._held[record.folder] = record
+
+    def _forget_records(self) -> None:
+        self._held = None
+        self._in_order = None
 
     def _each(self, column: str) -> Iterator[Any]:
         return (value for value, _ in self._store.execute(f"SELECT {column}, folder FROM shown ORDER BY folder"))

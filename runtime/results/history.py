@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from dbx_edge.runtime.patients import patient_id
 from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results.file_names import HISTORY
 from dbx_edge.runtime.results.result_folder import explained
@@ -49,6 +50,7 @@ class History:
         self._of_patients: defaultdict[str, list[Step]] = defaultdict(list)
         self._taken_back: set[int] = set()
         self._last_number = 0
+        self.steps_of_patients = 0
         self.unreadable_lines = 0
         """One that a kill has cut short was never acknowledged, and does not count."""
         with suppress(FileNotFoundError), self._file.open(encoding="utf-8-sig", errors="replace") as lines:
@@ -78,6 +80,15 @@ class History:
         """The oldest first, as in all these lists."""
         return list(self._by_number.values())
 
+    @property
+    def slides(self) -> list[str]:
+        return list(self._of_slides)
+
+    @property
+    def patients(self) -> list[str]:
+        """Each as their first step writes the name."""
+        return [steps[0].patient or "" for steps in list(self._of_patients.values())]
+
     def step(self, number: int) -> Step | None:
         return self._by_number.get(number)
 
@@ -85,7 +96,7 @@ class History:
         return self._of_slides.get(folder, ())
 
     def of_patient(self, name: str) -> Sequence[Step]:
-        return self._of_patients.get(name, ())
+        return self._of_patients.get(patient_id(name), ())
 
     def is_taken_back(self, step: Step) -> bool:
         return step.number in self._taken_back
@@ -107,6 +118,7 @@ class History:
         if step.slide is not None:
             self._of_slides[step.slide].append(step)
         if step.patient is not None:
-            self._of_patients[step.patient].append(step)
+            self._of_patients[patient_id(step.patient)].append(step)
+            self.steps_of_patients += 1
         if step.takes_back is not None:
             self._taken_back.add(step.takes_back)

@@ -2,14 +2,13 @@
 
 import errno
 import functools
-import hashlib
 import os
 import re
 import shutil
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -17,8 +16,9 @@ import filelock
 
 from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.errors import DbxError, OutputError, OutputFullError
-from dbx_edge.runtime.patients import Case, CaseTable, SlideFigures, SlideRecord, work_out
+from dbx_edge.runtime.patients import Case, CaseTable, SlideFigures, SlideRecord
 from dbx_edge.runtime.progress import Notice, Reporter, some
+from dbx_edge.runtime.results.caseload import Caseload, WorkedOut
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
 from dbx_edge.runtime.results.file_names import (
     CASES,
@@ -35,7 +35,8 @@ from dbx_edge.runtime.results.file_names import (
 )
 from dbx_edge.runtime.results.history import History
 from dbx_edge.runtime.results.other_models import replaced_folder
-from dbx_edge.runtime.results.patient_pages import PatientPages, page_name
+from dbx_edge.runtime.results.patient_pages import PatientPages
+from dbx_edge.runtime.results.places import open_places
 from dbx_edge.runtime.results.result import SlideResult, write_result
 from dbx_edge.runtime.results.result_folder import (
     ResultFolder,
@@ -44,21 +45,25 @@ from dbx_edge.runtime.results.result_folder import (
     is_deleted,
     portable,
     tagged,
-    vacant_name,
 )
 from dbx_edge.runtime.results.saved_corrections import SavedCorrections
+from dbx_edge.runtime.results.signatures import checked, standing
+from dbx_edge.runtime.results.signed_files import follow_signature
 from dbx_edge.runtime.results.slide_figures import figures_of
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.case_files import CASES_MARK, case_row, cases_table
+from dbx_edge.runtime.results.table_files import TableFiles
+from dbx_edge.runtime.results.writers.case_table import CASES_MARK, cases_table
 from dbx_edge.runtime.results.writers.cohort_page import PAGE_MARK, cohort_page
 from dbx_edge.runtime.results.writers.cohort_table import TABLE_MARK, Row, cohort_row, cohort_table
+from dbx_edge.runtime.results.writers.worklist import worklist
 from dbx_edge.runtime.slides import SlideFiles, location_of, scene_name
-from dbx_edge.runtime.system import move, new_file, remove_leftovers, scratch_in, sha256
+from dbx_edge.runtime.system import remove_leftovers, scratch_in
 
 _CATALOGUE = ".dbx-edge.catalogue"
 _LOCK = ".dbx-edge.lock"
 _OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, CORRECTIONS, HISTORY)
 _PROBE_BYTES = 1 << 18
+_FEW_SLIDES = 200
 _DELETED = "deleted"
 _SCENE = re.compile(r" scene \d+$")
 
@@ -75,15 +80,11 @@ class OutputFolder:
         """The slide that each folder has been given to in this run, by the folder's name in lower case."""
         self._given: dict[tuple[Path, int | None], Path] = {}
         self._foreign: set[str] = set()
-        self.cases: list[Case] = []
-        """As `cases.csv` last had them."""
         self._pages = PatientPages(path)
         self._failed_scans: list[tuple[SlideRecord, Row]] = []
         self._tables_are_behind = False
         self.turn = threading.RLock()
         """For callers on several threads to hold."""
-        self.tables = {name: path / name for name in (INDEX, TABLE, CASES)}
-        """Where the page and the tables are, since a user's own file may have the usual name."""
         with ExitStack() as opened, self._writing():
             check_writable(path)
             opened.enter_context(_lock(path))
@@ -91,11 +92,46 @@ class OutputFolder:
             self.history = History(path)
             self._catalogue = Catalogue(path / _CATALOGUE)
             opened.callback(self._catalogue.close)
+            self._files = TableFiles(path, self._catalogue, reporter)
+            self.tables = self._files.paths
+            """Where the page and the tables are, since a user's own file may have the usual name."""
+            self._remembered_table = self._remembered_patients()
+            self._caseload = Caseload(self.history, self._remembered_table)
             self._catch_up()
             self._follow_corrections()
-            self.patients = self._remembered_patients()
-            """The folder keeps the table, so that a later run or a review keeps the patients' figures true."""
+            self._catch_up_with_history()
             self.close = opened.pop_all().close
+
+    @property
+    def patients(self) -> CaseTable | None:
+        """The table, with what has been entered on the pages."""
+        with self.turn:
+            return self._caseload.patients
+
+    @patients.setter
+    def patients(self, table: CaseTable | None) -> None:
+        """The folder keeps the table, so that a later run or a review keeps the patients' figures true."""
+        with self.turn:
+            if table is not self._caseload.patients:
+                self._caseload.table = table
+
+    @property
+    def cases(self) -> list[Case]:
+        return [own.case for own in self.worked_out().values()]
+
+    def worked_out(self) -> Mapping[str, WorkedOut]:
+        """The patients as they stand now, by `patient_id`."""
+        with self.turn, self._writing():
+            return self._caseload.work_out(self._catalogue.records()) if self.patients else {}
+
+    def slide(self, folder: str) -> SlideRecord | None:
+        with self.turn, self._writing():
+            return self._catalogue.shown().get(folder)
+
+    def unlisted_slides(self) -> Sequence[SlideRecord]:
+        """Those that are no patient's."""
+        with self.turn, self._writing():
+            return self._caseload.unlisted if self.worked_out() else self._catalogue.records()
 
     @property
     def page(self) -> str:
@@ -197,6 +233,14 @@ class OutputFolder:
             if self.drop_deleted() or self._tables_are_behind:
                 self.write_tables()
 
+    def write_tables_soon(self) -> None:
+        """For a process that stays, and keeps them true. A small folder's are written at once, which may fail."""
+        with self.turn:
+            self._tables_are_behind = True
+            self.worked_out()
+            if len(self._catalogue.shown()) < _FEW_SLIDES:
+                self.write_tables()
+
     def write_tables(self) -> None:
         catalogue = self._catalogue
         with self.turn, self._writing():
@@ -206,17 +250,45 @@ class OutputFolder:
                 catalogue.put(record, row, Entry("", "", NO_RESULT, ""))
             catalogue.commit()
             self._failed_scans.clear()
-            self.cases = work_out(self.patients, catalogue.records()) if self.patients else []
-            case_rows = [case_row(case, page_name(case)) for case in self.cases]
+            worked_out = self.worked_out().values()
             # The pages first, since a spreadsheet may be holding a table open.
-            page = cohort_page(self.path, catalogue.shapes(), catalogue.counts(), catalogue.cells(), case_rows)
-            self._write_table(INDEX, PAGE_MARK, page)
-            self._pages.write(self.cases, self.page)
-            self._write_table(TABLE, TABLE_MARK, cohort_table(catalogue.table()))
-            if self.patients:
-                catalogue.remember(PATIENTS, self.patients.model_dump())
-                self._write_table(CASES, CASES_MARK, cases_table(case_rows))
+            self._files.write(INDEX, PAGE_MARK, self.cohort_page())
+            self._pages.write({own.row["page"]: own.case for own in worked_out}, self.page)
+            self._files.write(TABLE, TABLE_MARK, cohort_table(catalogue.table()))
+            table = self._caseload.table
+            if table is not self._remembered_table:
+                catalogue.remember(PATIENTS, table and table.model_dump())
+                self._remembered_table = table
+            if worked_out or has_mark(self.tables[CASES], CASES_MARK):
+                self._files.write(CASES, CASES_MARK, cases_table([own.row for own in worked_out]))
             self._tables_are_behind = False
+
+    def cohort_page(self, desk: Mapping[str, object] | None = None) -> bytes:
+        """`desk` has what only the service's page shows."""
+        catalogue = self._catalogue
+        with self.turn, self._writing():
+            patients = worklist(own.worklist_row for own in self.worked_out().values())
+            return cohort_page(self.path, catalogue.shapes(), catalogue.counts(), catalogue.cells(), patients, desk)
+
+    def follow_history(self, folders: Iterable[str]) -> None:
+        """After entries, or after these slides have been signed or their signatures withdrawn.
+
+        Those steps hold whatever comes of this, so files that cannot be written now are left for later.
+        """
+        with self.turn:
+            try:
+                with self._writing():
+                    self._follow_signatures(folders)
+                self.write_tables_soon()
+            except OutputError as error:
+                self._reporter.note(Notice("table-not-written", f"{error} It will be tried again."))
+
+    def mark_files(self, folder: str) -> None:
+        """For a result whose files have been written since it was taken in."""
+        with self.turn, self._writing():
+            record = self.slide(folder)
+            if record and record.page and self.history.of_slide(folder):
+                follow_signature(ResultFolder(self.path / folder), record)
 
     def assign(self, slides: Sequence[SlideFiles]) -> list[Path]:
         uses = Counter(slide.name.casefold() for slide in slides)
@@ -327,6 +399,25 @@ class OutputFolder:
                 if summary:
                     self.take_in(folder.path, summary)
 
+    def _catch_up_with_history(self) -> None:
+        """A kill may have come between a signature and what follows from it."""
+        history = self.history
+        if history.unreadable_lines:
+            text = f"{history.unreadable_lines:,} lines of {self.path / HISTORY} are damaged. Restore it from a copy."
+            self._reporter.note(Notice("history-damaged", text))
+        signed = {folder for folder in history.slides if standing(history.of_slide(folder))}
+        self._follow_signatures(signed ^ self._catalogue.signed())
+
+    def _follow_signatures(self, folders: Iterable[str]) -> None:
+        stored = (self._catalogue.record(folder) for folder in folders if self.holds(folder))
+        records = [checked(record.with_review(None), self.history) for record in stored if record.status != "failed"]
+        for record in records:
+            self._catalogue.set_review(record)
+        # Before the commit, so that the next start does again what a kill cuts short here.
+        for record in records:
+            follow_signature(ResultFolder(self.path / record.folder), record)
+        self._catalogue.commit()
+
     def _take_in(self, folder: Path, summary: Summary) -> None:
         entry = _entry(folder, summary)
         earlier = self._catalogue.entry(folder.name)
@@ -343,42 +434,25 @@ class OutputFolder:
 
     def _put(self, record: SlideRecord, summary: Summary | None, entry: Entry | None) -> None:
         page = _page_in(self.path / record.folder) if summary else None
-        figures = SlideFigures()
+        record = record.model_copy(update={"page": page, "figures": SlideFigures()}).with_review(None)
         if summary:
             # A new summary lacks its files' hashes. That of the scores is the saved one's, whatever the outline.
             saved = summary if summary.files else ResultFolder(self.path / record.folder).read()
-            figures = figures_of(summary.model_copy(update={"files": saved.files if saved else {}}))
-        record = record.model_copy(update={"page": page, "figures": figures})
+            places = len(open_places(summary, self.history, record.folder))
+            figures = figures_of(summary.model_copy(update={"files": saved.files if saved else {}}), places)
+            record = checked(record.model_copy(update={"figures": figures}), self.history)
+            if saved and saved.signature != record.signature:
+                follow_signature(ResultFolder(self.path / record.folder), record)
         self._catalogue.put(record, cohort_row(record, summary), entry)
 
     def _remembered_patients(self) -> CaseTable | None:
         """Deleting `cases.csv` makes the folder forget them."""
         stored = self._catalogue.recall(PATIENTS)
         is_wanted = any(has_mark(self.path / name, CASES_MARK) for name in (CASES, f"dbx-edge-{CASES}"))
+        if stored and not is_wanted:
+            self._catalogue.remember(PATIENTS, None)
+            self._catalogue.commit()
         return CaseTable.model_validate(stored) if stored and is_wanted else None
-
-    def _write_table(self, name: str, mark: bytes, content: bytes) -> None:
-        """A user's own file of that name stays. One of ours that has been edited moves to `replaced/`."""
-        file = self.tables[name]
-        our_hashes = self._catalogue.recall(file.name) or []
-        present_hash = sha256(file) if file.is_file() else None
-        if os.path.lexists(file) and present_hash not in our_hashes:
-            was_ours = bool(our_hashes and present_hash) or has_mark(file, mark)
-            if file.name == name and not was_ours:
-                self.tables[name] = file.with_name(f"dbx-edge-{name}")
-                text = f"{file} is not from dbx-edge, and is left as it is. Ours is {self.tables[name].name}."
-                self._reporter.note(Notice("foreign-table", text))
-                return self._write_table(name, mark, content)
-            kept = vacant_name(self.path / REPLACED, file.stem, file.suffix)
-            move(file, kept)
-            self._reporter.note(Notice("table-replaced", f"{file} may have been edited, so it is kept as {kept}."))
-            present_hash = None
-        # Both, since a kill may come before the new file is in place.
-        self._catalogue.remember(file.name, [present_hash or "", hashlib.sha256(content).hexdigest()])
-        self._catalogue.commit()
-        with new_file(file) as scratch:
-            scratch.write_bytes(content)
-        return None
 
     def _gone(self) -> OutputFullError:
         return OutputFullError(f"{self.path} was moved or deleted during the run. Run again, with -o where it is now.")

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from dbx_edge.runtime.patients import BedFigures, SlideFigures
-from dbx_edge.runtime.results.file_names import SCORES
+from dbx_edge.runtime.results.file_names import OUTLINE, SCORES
 from dbx_edge.runtime.results.notices import MODEL_LIMIT
-from dbx_edge.runtime.results.summary import BedSummary, Summary
+from dbx_edge.runtime.results.summary import BedSummary, Recipe, Summary
 
 _FIRST_FORMAT_WITH_THIS_BED = 3
 """Before it, the bed was the largest focus alone, and areas in situ widened it."""
 
 
-def figures_of(summary: Summary) -> SlideFigures:
+def figures_of(summary: Summary, open_places: int = 0) -> SlideFigures:
     interval = summary.audit.bed_cellularity_interval if summary.audit else None
     beds = (*_beds([summary.tumour_bed], interval), *_beds(summary.other_beds))
     corrections = summary.corrections
@@ -22,6 +22,10 @@ def figures_of(summary: Summary) -> SlideFigures:
         is_node=summary.is_node,
         is_outdated=summary.format < _FIRST_FORMAT_WITH_THIS_BED or lacks_its_range,
         pixel_hashes=_pixel_hashes(summary),
+        file_sha256=summary.source.sha256 if summary.source else "",
+        scores_sha256=summary.files.get(SCORES, ""),
+        outline_hash=Recipe.parse(summary.source.recipe).outline if summary.source else summary.files.get(OUTLINE, ""),
+        open_places=open_places,
         finding=summary.finding,
         mean_cellularity=summary.mean_cellularity,
         section_mm2=summary.section_mm2 or 0,

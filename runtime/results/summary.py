@@ -9,6 +9,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from dbx_edge.runtime.bundle import GateFigures, GateStatus, Status, Verdict
 from dbx_edge.runtime.measurements import BedRange, CellCounts, Finding, Measurements, Reason
+from dbx_edge.runtime.patients import Signature
 from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results.map_summary import MapSummary, map_summaries
 from dbx_edge.runtime.results.notices import DEMONSTRATION, faults, slide_notices
@@ -240,6 +241,8 @@ class Summary(_Part):
     timings: Timings
     notices: list[str]
     notice_codes: list[str]
+    signature: Signature | None = None
+    """A copy, which the output folder keeps true to its history."""
     files: dict[str, str] = {}
     """The SHA-256 of each other file, once the result is saved."""
 

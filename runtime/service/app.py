@@ -14,6 +14,7 @@ from dbx_edge.runtime.errors import BackendError, DbxError, OutputError, ScanErr
 from dbx_edge.runtime.measurements import UnscoredError
 from dbx_edge.runtime.progress import timestamp
 from dbx_edge.runtime.results import RESEARCH_USE
+from dbx_edge.runtime.service.desk_routes import desk_routes
 from dbx_edge.runtime.service.guard import BEARER, Guard, refused
 from dbx_edge.runtime.service.limits import MAX_STRIP_BYTES, REQUESTS_PER_SECOND
 from dbx_edge.runtime.service.login_routes import login_routes
@@ -69,6 +70,7 @@ def make_app(scans: Scans, reviews: Reviews, token: str, logins: Logins | None =
         return Response(generate_latest(scans.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     pages = [
+        desk_routes(scans.out),
         page_routes(reviews),
     ]
     scanning = scan_routes(scans)

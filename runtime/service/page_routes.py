@@ -1,4 +1,4 @@
-"""The pages: the cohort, its patients, and each slide's review. Their links are those of the output folder's files."""
+"""Each slide's pages and its review. Their links are those of the output folder's files."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
 
-from dbx_edge.runtime.results import HEATMAP, MODELS, PATIENTS, REPORT, THUMBNAIL, ResultFolder, encoded, page_name
+from dbx_edge.runtime.results import HEATMAP, MODELS, REPORT, THUMBNAIL, ResultFolder, encoded
 from dbx_edge.runtime.service import closeups
 from dbx_edge.runtime.service.edits import Edit
 from dbx_edge.runtime.service.refusal import RefusalError
@@ -37,17 +37,6 @@ def page_routes(reviews: Reviews) -> APIRouter:
         if not (is_ours and file.is_file() and file.resolve().is_relative_to(out.path.resolve())):
             raise RefusalError(404, "no-such-page", "There is no such page.")
         return Response(file.read_bytes(), media_type=kind)
-
-    @router.get("/")
-    @router.get(f"/{out.page}")
-    def cohort() -> Response:
-        notice_deletions()
-        return stored(out.path / out.page, "text/html", True)
-
-    @router.get(f"/{PATIENTS}/{{name}}")
-    def patient(name: str) -> Response:
-        notice_deletions()
-        return stored(out.path / PATIENTS / name, "text/html", f"{PATIENTS}/{name}" in map(page_name, out.cases))
 
     @router.get("/{folder}/overview")
     def overview(folder: str) -> Response:

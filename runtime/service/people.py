@@ -44,10 +44,9 @@ def person_of(request: Request) -> Person:
     return person
 
 
-def user_of(request: Request) -> Person | None:
-    """For a page that shows who is logged in. None if there are no users, and for the scanner."""
-    person = _caller_of(request).person
-    return person if person and person.has_own_token else None
+def reader_of(request: Request) -> Person | None:
+    """For a page. None for the scanner, which may read it and change nothing."""
+    return _caller_of(request).person
 
 
 async def let_only_people_change(request: Request) -> None:

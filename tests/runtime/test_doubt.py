@@ -14,7 +14,7 @@ from dbx_edge.runtime.cli.reporters import TextReporter
 from dbx_edge.runtime.kinds import Glands
 from dbx_edge.runtime.kinds.csv_columns import decimals, lines, words
 from dbx_edge.runtime.kinds.malignancy import DOUBT_COLOUR
-from dbx_edge.runtime.patients import SlideRecord, read_case_table, work_out
+from dbx_edge.runtime.patients import SlideRecord, read_case_table
 from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import ResultFolder, result_of
 from dbx_edge.runtime.results.slide_figures import figures_of
@@ -23,6 +23,7 @@ from dbx_edge.runtime.results.writers.cohort_table import cohort_row
 from dbx_edge.runtime.scoring import Arrival
 from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.runtime.stream.live_scores import LiveScores
+from tests.runtime.cohorts import work_out
 from tests.runtime.judged import BENIGN, LEANING, LIKELY, SURE, UNSURE, judged
 from tests.runtime.test_roi import labelled
 

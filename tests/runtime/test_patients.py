@@ -8,13 +8,13 @@ import pytest
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import InputError
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.patients import BedFigures, SlideFigures, SlideRecord, read_case_table, work_out
+from dbx_edge.runtime.patients import BedFigures, SlideFigures, SlideRecord, read_case_table
 from dbx_edge.runtime.patients.burden import burden, rcb_class
 from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import result_of
 from dbx_edge.runtime.results.slide_figures import figures_of
 from dbx_edge.runtime.scoring.scorer import Scorer
-from tests.runtime.cohorts import rows
+from tests.runtime.cohorts import rows, work_out
 from tests.runtime.judged import BENIGN, SURE, UNSURE, judged
 from tests.runtime.test_roi import labelled
 from tests.samples import invoke, save_tiff
@@ -238,13 +238,13 @@ def test_outlined_deposits_are_measured_and_offered_and_the_table_still_decides(
         ("a,P,,9,9,,0,", slide("a", 10), "no in_situ_percent"),
         ("a,P,,9,,0,0,", slide("a", 10), "no bed_diameter_2_mm"),
         ("a,P,,,,0,0,,20", slide("a", 10, drawn=False), "no bed_diameter_1_mm"),
-        ("a,P,,9,9,0,0,3", slide("a", 10), "positive_nodes 0"),
+        ("a,P,,9,9,0,0,3", slide("a", 10), "positive_nodes is entered as 0"),
         ("a,P,,0,0,0,0,", slide("a", 10), "diameter of 0"),
         ("a,P,,2.4,1.8,0,0,", slide("a", 10, area=20), "outlined 20.0 mm long"),
-        ("a,P,,9,9,0,1,2", slide("a", 10, in_situ=4), "0% in situ, but the areas"),
-        ("a,P,,9,9,0,1,2", slide("a", 10, has_in_situ=True), "0% in situ, but areas on a"),
+        ("a,P,,9,9,0,1,2", slide("a", 10, in_situ=4), "0% in situ is entered, but the areas"),
+        ("a,P,,9,9,0,1,2", slide("a", 10, has_in_situ=True), "0% in situ is entered, but areas on a"),
         ("a,P,,9,9,60,1,2", slide("a", 10, in_situ=20), "marked in situ make 20%"),
-        ("a,P,,9,9,0,0,,10,yes", slide("a"), "gives a cellularity"),
+        ("a,P,,9,9,0,0,,10,yes", slide("a"), "so is a cellularity"),
         ("a,P,,9,9,0,0,\nb,P", slide("a", 10), "b is missing"),
         ("a,P,,9,9,0,0,", slide("a", 10, status="partial"), "a is partial"),
         ("a,P,,9,9,0,0,", slide("a", status="failed"), "a has failed"),

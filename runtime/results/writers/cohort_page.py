@@ -1,4 +1,4 @@
-"""`index.html`: the rows of `slides.csv` with thumbnails, linked to the reports, a screenful at a time."""
+"""`index.html`: the worklist, and the rows of `slides.csv` with thumbnails, a screenful at a time."""
 
 import json
 import os
@@ -10,10 +10,12 @@ from urllib.parse import quote, unquote_to_bytes
 
 from markupsafe import Markup
 
+from dbx_edge.runtime.results.file_names import THUMBNAIL
 from dbx_edge.runtime.results.notices import DEMONSTRATION, MODEL_LIMIT, RESEARCH_USE
 from dbx_edge.runtime.results.summary import FINDING_WORDS
 from dbx_edge.runtime.results.writers.cohort_table import Row
 from dbx_edge.runtime.results.writers.pages import data_url, render
+from dbx_edge.runtime.results.writers.worklist import Worklist
 
 PAGE_MARK = b'content="default-src &#39;none&#39;; img-src data:'
 """Near the start of every page that any release has written."""
@@ -70,6 +72,8 @@ def _status_cell(row: Row) -> list[str]:
         cell.append(f"corrected with {row['roi']}" if row["corrected"] else f"with {row['roi']}")
     if row.get("tiles") == 0 and row["status"] == "complete":
         cell.append("no tissue found")
+    if row["page"]:
+        cell.append(f"signed by {row['signed_by']}" if row["signed_by"] else "provisional")
     return cell
 
 
@@ -81,32 +85,48 @@ def _figures(row: Row) -> dict[str, list[Any]]:
 
 
 def cohort_page(
-    out: Path, shapes: Sequence[Any], counts: Mapping[str, int], rows: Sequence[str], cases: Sequence[Row] = ()
+    out: Path,
+    shapes: Sequence[Any],
+    counts: Mapping[str, int],
+    rows: Sequence[str],
+    worklist: Worklist,
+    desk: Mapping[str, object] | None = None,
 ) -> bytes:
-    """The first rows are in the page as HTML, with their thumbnails. The script shows the others on request."""
+    """The first rows are in the page as HTML, with their thumbnails. The script shows the others on request.
+
+    `desk` has what only the service's page shows.
+    """
     used = dict.fromkeys(key for _, keys, _ in shapes for key in keys)
     titles = {key: title for key, (title, _) in _FIGURES.items() if key in used}
     for key in (key for key in used if key not in _FIGURES):
         kind, _, name = key.partition("_")
         titles[key] = f"{'Probability' if kind == 'prob' else 'Share'} of {name}"
     first = [json.loads(row) for row in rows[:ROWS_AT_ONCE]]
+    notices = dict.fromkeys(text for _, _, texts in shapes for text in texts)
+
+    def thumbnail(link: str) -> str | None:
+        return link + THUMBNAIL if desk else _embedded_thumbnail(out, link)
+
     return render(
         "index",
-        ["index"],
-        images="data: 'self' file:" if rows[ROWS_AT_ONCE:] else "data:",
-        first=[(link, page, cells, _thumbnail(out, link) if page else None) for link, page, cells in first],
+        ["index", "desk", "worklist"] if desk else ["index"],
+        images="data: 'self' file:" if desk or rows[ROWS_AT_ONCE:] else "data:",
+        fetches=desk is not None,
+        desk=desk,
+        cohort_page="",
+        first=[(link, page, cells, page and thumbnail(link)) for link, page, cells in first],
         data=Markup(f"[{','.join(rows)}]"),
         total=len(rows),
-        cases=cases,
+        worklist=worklist,
         at_once=ROWS_AT_ONCE,
         counts={status: counts.get(status, 0) for status in _STATUSES if status in counts or status == "failed"},
         figures=titles,
         has_findings=any('"finding":[' in row for row in rows),
-        notices=[*dict.fromkeys(text for _, _, texts in shapes for text in texts), RESEARCH_USE],
+        notices=[(text, text == DEMONSTRATION) for text in (*notices, RESEARCH_USE)],
     )
 
 
-def _thumbnail(out: Path, link: str) -> str | None:
+def _embedded_thumbnail(out: Path, link: str) -> str | None:
     with suppress(OSError):
-        return data_url((out / os.fsdecode(unquote_to_bytes(link)) / "thumbnail.jpg").read_bytes())
+        return data_url((out / os.fsdecode(unquote_to_bytes(link)) / THUMBNAIL).read_bytes())
     return None

@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dbx_edge.runtime.patients import SlideRecord
+from dbx_edge.runtime.patients import Signature, SlideRecord
 from dbx_edge.runtime.results.summary import Summary
 
 Row = dict[str, Any]
@@ -38,12 +38,18 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def cohort_row(record: SlideRecord, summary: Summary | None) -> Row:
-    row = record.model_dump(exclude={"figures"})
+    row = record.model_dump(exclude={"figures", "signature", "ended_signature"}) | review_columns(record.signature)
     if summary is None:
         return row
     for columns in (_slide_columns, _model_columns, _bed_columns, _class_columns, _audit_columns, _cell_columns):
         row |= columns(summary)
     return row
+
+
+def review_columns(signature: Signature | None) -> Row:
+    if signature is None:
+        return {"review": "provisional", "signed_by": None, "signed_at": None}
+    return {"review": "signed", "signed_by": signature.by, "signed_at": signature.at}
 
 
 def _slide_columns(summary: Summary) -> Row:
@@ -143,7 +149,7 @@ def table_columns(kinds: Sequence[Sequence[str]]) -> list[str]:
     columns += ["student", "student_tiles", "cascade", *starting("class", "prob_"), *starting("cells_", "bed_lymph")]
     columns += starting("area_mm2_", "status_")
     columns += ["path", *_FINDINGS, *_AUDIT, "reference", *_REVIEW, "finding", "places_to_check"]
-    return [*columns, "bed_is_uncertain", *_WITH_DOUBT]
+    return [*columns, "bed_is_uncertain", *_WITH_DOUBT, *review_columns(None)]
 
 
 def header_line(columns: Sequence[str]) -> bytes:

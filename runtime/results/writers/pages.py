@@ -11,11 +11,20 @@ import jinja2
 from markupsafe import Markup
 from PIL import Image
 
+from dbx_edge.runtime.results.writers.review_mark import readable_time, review_mark
+
 
 @functools.cache
 def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader(__package__)
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    templates.globals |= {"review_mark": review_mark, "readable_time": readable_time}
+    return templates
+
+
+def fragment(name: str, **values: object) -> Markup:
+    """A part of a page, to be put into one later."""
+    return Markup(_templates().get_template(f"{name}.html").render(**values))
 
 
 def render(

@@ -55,13 +55,23 @@ function choose() {
   chosen = filled.concat(chosen.filter((row) => valueOf(row) === undefined));
 }
 
+function findPatients() {
+  const words = byId("find").value.toLowerCase();
+  for (const row of document.querySelectorAll("#patients tbody tr")) {
+    row.hidden = !row.textContent.toLowerCase().includes(words);
+    if (words && !row.hidden) row.closest("details").open = true;
+  }
+}
+
 function show(from) {
+  findPatients();
   choose();
   start = from < chosen.length ? from : 0;
   const end = Math.min(start + atOnce, chosen.length);
   body.replaceChildren(...chosen.slice(start, end).map(tableRow));
   const [first, last, count] = [start + 1, end, chosen.length].map((number) => number.toLocaleString("en"));
   byId("range").textContent = chosen.length ? `${first} to ${last} of ${count}` : "No slide matches";
+  byId("turning").hidden = all.length <= atOnce;
   byId("back").disabled = start === 0;
   byId("on").disabled = end === chosen.length;
   const sorted = document.querySelector("th[aria-sort]");

@@ -1,24 +1,12 @@
-"""`cases.csv`, and a page for each patient."""
+"""`cases.csv`: a row for each patient."""
 
-import os
 from collections.abc import Sequence
-from urllib.parse import quote
 
-from dbx_edge.runtime.patients import Case
-from dbx_edge.runtime.results.notices import RESEARCH_USE
-from dbx_edge.runtime.results.writers.cohort_table import Row, cohort_table, header_line, table_line
-from dbx_edge.runtime.results.writers.pages import render
+from dbx_edge.runtime.patients import INPUTS, Case, need_of
+from dbx_edge.runtime.results.writers.cohort_table import Row, cohort_table, header_line, review_columns, table_line
 
+_FIRST_COLUMNS = ["patient", "status", "rcb_index", "rcb_class", "is_estimate"]
 CASES_MARK = b"patient,status,rcb_index,rcb_class,"
-
-_INPUTS = {
-    "cellularity": ("Cellularity of the bed", "%"),
-    "in_situ_percent": ("Of which in situ", "%"),
-    "bed_diameter_1_mm": ("Bed diameter", " mm"),
-    "bed_diameter_2_mm": ("At right angles", " mm"),
-    "positive_nodes": ("Positive nodes", ""),
-    "largest_metastasis_mm": ("Largest metastasis", " mm"),
-}
 
 
 def case_row(case: Case, page: str) -> Row:
@@ -30,7 +18,7 @@ def case_row(case: Case, page: str) -> Row:
         "rcb_class": case.rcb_class,
         "is_estimate": int(case.is_estimate),
     }
-    for column in _INPUTS:
+    for column in INPUTS:
         row[column], row[f"{column}_origin"] = case.inputs.get(column, (None, None))
     if row["positive_nodes"] is not None:
         row["positive_nodes"] = int(row["positive_nodes"])
@@ -46,6 +34,8 @@ def case_row(case: Case, page: str) -> Row:
         "cleared_by": case.cleared_by,
         "outlined_nodes": case.outlined_nodes if case.outlined_metastasis_mm else None,
         "outlined_metastasis_mm": case.outlined_metastasis_mm,
+        **review_columns(case.signature),
+        "needs": need_of(case).value,
     }
     for title, text in case.further.items():
         while title in row:
@@ -55,10 +45,5 @@ def case_row(case: Case, page: str) -> Row:
 
 
 def cases_table(rows: Sequence[Row]) -> bytes:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = list(dict.fromkeys(column for row in rows for column in row)) or _FIRST_COLUMNS
     return cohort_table([header_line(columns), *(table_line(row, columns) for row in rows)])
-
-
-def case_page(case: Case, cohort_page: str) -> bytes:
-    links = [slide.page and f"../{quote(os.fsencode(slide.folder))}/{slide.page}" for slide in case.slides]
-    return render("case", case=case, inputs=_INPUTS, links=links, cohort_page=cohort_page, research_use=RESEARCH_USE)

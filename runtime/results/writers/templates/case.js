@@ -1,0 +1,36 @@
+// On a patient's page: each value is saved when its field is left.
+const patient = document.getElementById("entering").dataset.patient;
+
+document.addEventListener("change", async ({ target: field }) => {
+  const { column, slide = "" } = field.dataset;
+  if (!column) return;
+  const text = field.value;
+  field.dataset.sending = text;
+  const saved = await desk.post("entries", () => ({ patient, column, slide, text, shown: field.dataset.shown }));
+  delete field.dataset.sending;
+  field.ariaInvalid = saved ? null : "true";
+});
+
+document.addEventListener("input", ({ target }) => target.dataset.column && (target.dataset.typing = ""));
+document.addEventListener("focusout", ({ target }) => delete target.dataset?.typing);
+
+// The fields stay in place, so that a person can type on while the figures follow.
+document.addEventListener("refreshed", ({ detail: fresh }) => {
+  for (const field of document.querySelectorAll("#entering [data-column]")) {
+    const other = fresh.getElementById(field.id);
+    const isBeingTyped = "typing" in field.dataset && field.value !== field.dataset.sending;
+    if (isBeingTyped || other.dataset.shown === field.dataset.shown) continue;
+    field.dataset.shown = other.dataset.shown;
+    field.value = other.value;
+    field.ariaInvalid = null;
+  }
+});
+
+document.getElementById("add-slide").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const form = event.target;
+  const asked = { patient, column: "tissue", slide: form.slide.value, text: form.tissue.value };
+  if (await desk.post("entries", () => asked)) form.slide.value = "";
+});
+
+document.addEventListener("queue-changed", desk.refreshInTurn);
