@@ -11,7 +11,7 @@ from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import OutputFolder
 from dbx_edge.runtime.service import ServiceLimits, UsersFile, app, guard
 from dbx_edge.runtime.service.logins import Logins
-from dbx_edge.runtime.service.people import person_of, user_of
+from dbx_edge.runtime.service.people import person_of, reader_of
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scans import Scans
 
@@ -57,7 +57,7 @@ class Service:
 
         @router.get("/who")
         def who(request: Request):
-            return user_of(request)
+            return reader_of(request)
 
         @router.post("/sign")
         def sign(request: Request):
@@ -208,7 +208,7 @@ def test_without_users_the_account_edits_even_if_it_has_no_name(service, monkeyp
     http = service.start(with_users=False).client(url="http://127.0.0.1")
     pages = guard.pages_path(SCANNER)
     assert http.post(f"{pages}/sign").json() == {"name": "lab", "has_own_token": False}
-    assert http.get(f"{pages}/who").json() is None
+    assert http.get(f"{pages}/who").json()["name"] == "lab"
     assert refusal(http.post(f"{pages}/sign", headers={"Origin": "http://127.0.0.1:81"})) == (403, "wrong-origin")
     monkeypatch.setattr("getpass.getuser", lambda: {}["uid not found"])
     nameless = service.start(with_users=False).client(SCANNER, "http://127.0.0.1")
