@@ -1,10 +1,9 @@
-"""The report and the cohort's page in headless Chromium."""
+"""The report and the cohort's page in headless browsers."""
 
 import dataclasses
 import os
 import re
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -19,19 +18,18 @@ from dbx_edge.runtime.scoring import Arrival
 from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.tissue import TileState
-from tests.runtime.browsers import middle, needs_chromium, touch, view
+from tests.runtime.browsers import middle, printed, sheets, tap, touch, view
 from tests.runtime.cohorts import save_cohort
 from tests.runtime.judged import LIKELY, UNSURE, judged
 from tests.samples import invoke, rescored, save_tiff
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;\"'{{ 7 }}#?%20é.tif"
-pytestmark = needs_chromium
 
 
 @pytest.fixture
 def page(browser):
     """Fails its test on any console message, error or dialog, and on any request but for a page or a thumbnail file."""
-    page = browser.new_page(viewport={"width": 1300, "height": 900}, has_touch=True)
+    page = browser.new_page(viewport={"width": 1300, "height": 900})
     trouble = []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: trouble.append(what))
@@ -111,7 +109,7 @@ def test_zoom_pan_and_opacity_work_and_the_scale_bar_stays_true(page, report):
 def test_it_prints_on_one_page(paper, page, result, tmp_path):
     states = np.where(np.arange(len(result.grid)), result.states, TileState.UNREADABLE)
     opened(page, dataclasses.replace(result, states=states, arrival=Arrival(padded=(1,))), tmp_path)
-    assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
+    assert len(sheets(printed(page, paper))) == 1
 
 
 def test_classes_without_cellularity_get_areas_only_and_no_tissue_gets_no_figure(page, result, tmp_path):
@@ -165,7 +163,7 @@ def test_the_built_in_models_report_marks_each_cell_in_the_galleries_and_prints_
     first.click()
     page.mouse.move(*middle(page))
     assert f"Cellularity {result.cellularity.max():.0f}%" in page.inner_text("#tip")
-    assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
+    assert len(sheets(printed(page))) == 1
     page.uncheck("#show-cells")
     assert not first.locator("svg").is_visible()
 
@@ -190,14 +188,28 @@ def test_a_large_cohorts_page_sorts_and_finds_among_all_its_rows(page, calibrate
     assert page.inner_text("h1") == "s1.tif"
 
 
-def test_keys_and_fingers_move_the_slide_and_the_wheel_beside_it_scrolls_the_page(page, report):
+def test_two_fingers_zoom_and_the_score_beside_the_marker_is_always_the_marked_tiles(tablet, result, report):
+    tablet.goto(report)
+    x, y = middle(tablet)
+    whole = view(tablet)
+    touch(tablet, *([(x + side * gap, y) for gap in (40, 60, 80)] for side in (-1, 1)))
+    left, _, width, _ = view(tablet)
+    assert (width, left + width / 2) == pytest.approx((whole[2] / 2, whole[0] + whole[2] / 2), rel=0.02)
+    tap(tablet, "#viewer")
+    tablet.wait_for_function("() => !document.getElementById('chosen').hidden")
+    tap(tablet, ".gallery button")
+    densest = "x {}, y {}".format(*result.boxes_px[result.cellularity.argmax()])
+    tablet.wait_for_function(f"() => document.getElementById('chosen').innerText.includes('{densest}')")
+    assert tablet.evaluate("() => tip.hidden")
+
+
+def test_keys_move_the_slide_and_the_wheel_beside_it_scrolls_the_page(page, report):
     page.set_viewport_size({"width": 1300, "height": 700})
     page.goto(report)
-    x, y = middle(page)
+    _, y = middle(page)
     whole = view(page)
-    touch(page, *([(x + side * gap, y) for gap in (40, 60, 80)] for side in (-1, 1)))
-    left, _, width, _ = view(page)
-    assert (width, left + width / 2) == pytest.approx((whole[2] / 2, whole[0] + whole[2] / 2), rel=0.02)
+    page.keyboard.press("+")
+    left = view(page)[0]
     page.keyboard.press("ArrowRight")
     assert view(page)[0] > left
     page.keyboard.press("0")
@@ -211,16 +223,13 @@ def test_keys_and_fingers_move_the_slide_and_the_wheel_beside_it_scrolls_the_pag
     assert view(page) == whole
 
 
-def test_the_score_beside_the_marker_is_always_the_marked_tiles_and_paper_gets_the_whole_slide(page, result, report):
+def test_paper_gets_the_whole_slide(page, report):
     page.goto(report)
-    page.touchscreen.tap(*middle(page))
-    page.locator(".gallery button").first.tap()
-    assert "x {}, y {}".format(*result.boxes_px[result.cellularity.argmax()]) in page.inner_text("#chosen")
-    assert not page.locator("#tip").is_visible()
+    page.locator(".gallery button").first.click()
     page.click("#in")
     close = view(page)
     page.evaluate("addEventListener('beforeprint', () => (window.printed = viewer.viewBox.baseVal.width))")
-    page.pdf()
+    printed(page)
     assert close[2] < 1300 <= page.evaluate("printed")
     assert view(page) == pytest.approx(close)
 
@@ -235,10 +244,8 @@ def test_what_was_left_out_leads_the_panel_and_has_a_gallery_and_every_sheet_war
     assert page.locator(".gallery").last.inner_text().split("\n")[:2] == ["Out of focus", "x 256, y 256"]
     page.fill("#opacity", "0")
     assert page.locator("#left-out").evaluate("layer => getComputedStyle(layer).opacity") == "0"
-    if shutil.which("pdftotext"):
-        text = subprocess.run(["pdftotext", "-", "-"], input=page.pdf(format="A5", landscape=True), capture_output=True)
-        sheets = text.stdout.decode().split("\f")[:-1]
-        assert len(sheets) > 1 and all("case7.tif · Partial result" in sheet for sheet in sheets)
+    small = sheets(printed(page, "A5", landscape=True))
+    assert len(small) > 1 and all("case7.tif · Partial result" in sheet for sheet in small)
 
 
 def test_the_cohorts_page_fits_a_tablet_and_keeps_its_order_on_the_way_back_from_a_report(page, calibrated, tmp_path):

@@ -1,4 +1,4 @@
-"""The review pages of `dbx-serve --slides`, in headless Chromium."""
+"""The review pages of `dbx-serve --slides`, in headless browsers."""
 
 import csv
 import errno
@@ -20,7 +20,7 @@ from dbx_edge.runtime.kinds import CELL_CLASSES, CELL_COLOURS
 from dbx_edge.runtime.measurements import roi_for
 from dbx_edge.runtime.results import ResultFolder, result_of
 from dbx_edge.runtime.service import review
-from tests.runtime.browsers import needs_chromium, touch
+from tests.runtime.browsers import in_both_browsers, in_chromium_only, touch
 from tests.runtime.cohorts import contents, rows
 from tests.runtime.hosts import Host, InProcess
 from tests.runtime.test_roi import labelled
@@ -96,7 +96,7 @@ def stroke(host, folder, tool, box, **more):
     return host.http.post(f"/{folder}/edits", json={"stroke": {"tool": tool, "points": corners(*box), **more}})
 
 
-@needs_chromium
+@in_both_browsers
 def test_one_can_go_down_to_the_cells_and_see_any_tile(tab, host):
     page = tab("c#é.tif")
     page.mouse.click(*on_screen(page, [(900, 100)])[0])
@@ -117,7 +117,7 @@ def test_one_can_go_down_to_the_cells_and_see_any_tile(tab, host):
     assert np.mean([tuple(screen[int(y), int(x)]) == own for (x, y), own in zip(places, colours, strict=True)]) > 0.8
 
 
-@needs_chromium
+@in_chromium_only
 def test_the_slides_and_the_patients_figures_follow_mouse_keys_and_touch_and_each_can_be_undone(tab, host):
     page = tab("a.tif")
     first = page.inner_text("#figures")
@@ -143,7 +143,6 @@ def test_the_slides_and_the_patients_figures_follow_mouse_keys_and_touch_and_eac
     assert (said(page), "AS OUTLINED" in page.inner_text("#figures")) == ("Saved.", True)
 
 
-@needs_chromium
 def test_a_second_tab_loses_nothing_of_the_first(tab, host):
     first = tab("b.tif")
     second = tab("b.tif")
@@ -299,7 +298,6 @@ def test_edits_of_the_bed_keep_a_left_out_area_removable_and_a_score_replaces_th
     assert (float(row["bed_cellularity"]), len(seen)) == (20, 2)
 
 
-@needs_chromium
 def test_corners_outlast_a_change_of_tool_and_never_give_way_to_a_tile_chosen_before(tab, host):
     page = tab("b.tif")
     page.mouse.click(*on_screen(page, [(700, 400)])[0])
