@@ -132,14 +132,21 @@ class UsersFile:
     @contextmanager
     def _changing(self) -> Iterator[list[_User]]:
         path = self.path.resolve()
+        lock = path.with_name(f".{path.name}.lock")
         # Otherwise an addition could bring back a user who is removed at that moment.
-        with FileLock(path.with_name(f".{path.name}.lock")):
+        with FileLock(lock):
+            _give_to_owner_of(path, lock)
             users = list(self._read()) if path.exists() else []
             yield users
             with new_file(path) as scratch:
                 scratch.touch(0o600, exist_ok=False)
                 scratch.write_text(_Contents(format=1, users=users).model_dump_json(indent=2) + "\n", encoding="utf-8")
-                # After `sudo`, the service's own account must still be able to read it.
-                if sys.platform != "win32" and os.geteuid() == 0 and path.exists():
-                    os.chown(scratch, path.stat().st_uid, path.stat().st_gid)
+                _give_to_owner_of(path, scratch)
             flush_names(path.parent)
+
+
+def _give_to_owner_of(users_file: Path, made: Path) -> None:
+    """After `sudo`, the service's own account must still be able to use its files."""
+    if sys.platform != "win32" and os.geteuid() == 0 and users_file.exists():
+        facts = users_file.stat()
+        os.chown(made, facts.st_uid, facts.st_gid, follow_symlinks=False)

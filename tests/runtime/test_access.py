@@ -147,7 +147,8 @@ def test_a_withdrawn_token_ends_at_once_with_its_cookies_and_a_new_one_revives_n
 
 def test_a_login_ends_with_a_logout_or_its_time_and_a_copy_of_its_cookie_ends_too(service, monkeypatch):
     service.start()
-    here, other_desk = service.logged_in("Ada"), service.logged_in("Ada")
+    here = service.logged_in("Ada")
+    other_desk = service.logged_in("Ada")
     copy = service.client()
     copy.cookies = dict(here.cookies)
     assert copy.get("/").status_code == 200

@@ -84,7 +84,7 @@ def other_port(lab, tmp_path):
         server.shutdown()
 
 
-def test_a_person_logs_in_works_logs_out_and_is_withdrawn(lab, browser, other_port):
+def test_a_person_logs_in_logs_out_and_is_withdrawn(lab, browser, other_port):
     name = f"Ben in {browser.browser_type.name}"
     token = lab.add_user(name)
     context = browser.new_context(ignore_https_errors=True)
@@ -99,7 +99,7 @@ def test_a_person_logs_in_works_logs_out_and_is_withdrawn(lab, browser, other_po
     wanted = f"{lab.url}/A17/report.html#here"
     page.goto(wanted)
     log_in("not a token")
-    assert "no user's token" in page.get_by_role("alert").inner_text()
+    assert "token is wrong" in page.get_by_role("alert").inner_text()
     log_in(token)
     page.get_by_role("heading", name="A17").wait_for()
     assert page.evaluate("[location.href, document.cookie]") == [wanted, ""]
@@ -111,16 +111,15 @@ def test_a_person_logs_in_works_logs_out_and_is_withdrawn(lab, browser, other_po
 
     page.goto(f"{lab.url}/gone.tif/report.html")
     page.get_by_role("link", name="Go to the first page").click()
-    page.get_by_role("link", name="A17").first.wait_for()
-    page.evaluate("document.body.innerHTML = '<form method=post action=/logout><button>Log out</button></form>'")
-    page.get_by_role("button").click()
+    assert name in page.locator("#desk").inner_text()
+    page.get_by_role("button", name="Log out").click()
     page.get_by_label("Your token").wait_for()
     assert context.cookies() == []
 
     log_in(token)
-    page.get_by_role("link", name="A17").first.wait_for()
+    page.get_by_role("button", name="Log out").wait_for()
     lab.change_users("--remove-user", name)
-    page.get_by_role("link", name="A17").first.click()
+    page.get_by_role("link", name="History").click()
     page.get_by_label("Your token").wait_for()
     assert not any(token in url for url in asked)
     context.close()

@@ -110,7 +110,8 @@ def test_a_change_keeps_the_files_link_and_its_owner(tmp_path):
     owner = os.geteuid() or 4321
     os.chown("real", owner, -1)
     change("--add-user", "Ben")
-    assert (names(tmp_path / "real"), (tmp_path / "real").stat().st_uid) == (["Ada", "Ben"], owner)
+    assert names(tmp_path / "real") == ["Ada", "Ben"]
+    assert {file.stat().st_uid for file in tmp_path.iterdir()} == {owner}
 
 
 @pytest.mark.parametrize(
