@@ -27,7 +27,7 @@ class Service:
         self.users = UsersFile(folder.path.parent / "users")
         self.tokens = {name: self.users.add(name) for name in ("Ada", "Ben")}
         self.changes = []
-        self._folder = folder
+        self.scans = Scans(None, folder, ServiceLimits())
         page_routes = app.page_routes
 
         def with_probes(*arguments):
@@ -38,9 +38,8 @@ class Service:
         monkeypatch.setattr(app, "page_routes", with_probes)
 
     def start(self, with_users=True):
-        scans = Scans(None, self._folder, ServiceLimits())
         logins = Logins(self.users, 8470) if with_users else None
-        self._app = app.make_app(scans, Reviews([], self._folder, SILENT), SCANNER, logins)
+        self._app = app.make_app(self.scans, Reviews([], self.scans.out, SILENT), SCANNER, logins)
         return self
 
     def client(self, token=None, url=LAB):
@@ -79,7 +78,9 @@ class Service:
 def service(tmp_path, monkeypatch):
     with closing(OutputFolder(tmp_path / "out", SILENT)) as folder:
         folder.write_tables()
-        yield Service(folder, monkeypatch)
+        running = Service(folder, monkeypatch)
+        yield running
+        running.scans.stop()
 
 
 def refusal(answer):
