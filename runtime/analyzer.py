@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +34,7 @@ from dbx_edge.runtime.results import (
 )
 from dbx_edge.runtime.scoring import LoadedModels, check_can_embed, predict
 from dbx_edge.runtime.slides import scan_grid
-from dbx_edge.runtime.stream import LeftOutTile, Listeners, Scan, ScanLimits, TileScores
+from dbx_edge.runtime.stream import Area, LeftOutTile, Listeners, Plan, Scan, ScanLimits, TileScores
 from dbx_edge.runtime.system import Cores
 
 MAX_READERS = 8
@@ -178,6 +178,7 @@ class Analyzer:
         name: str = "scan",
         reference: str | None = None,
         roi: Path | str | None = None,
+        planned: Iterable[Area] | None = None,
         embeddings: bool = False,
         on_scores: Callable[[TileScores], object] | None = None,
         on_left_out: Callable[[LeftOutTile], object] | None = None,
@@ -193,6 +194,7 @@ class Analyzer:
             name: What the result calls the slide.
             reference: Your own name for it, as for `analyze`.
             roi: An annotation file in the scan's own pixels, as for `analyze`.
+            planned: The areas that will be pushed, each (x, y, width, height). Any that never come are not glass.
             embeddings: As for `analyze`.
             on_scores: Called on the scan's scorer thread with each batch that the first model has scored.
             on_left_out: Called with each tile that will not be scored, such as a blurred one.
@@ -214,7 +216,8 @@ class Analyzer:
         for notice in outline_notices(runs.values()):
             self._reporter.note(notice)
         self._tell_of_failures(refusals)
-        scan = Scan(runs, refusals, self._readers, limits, Listeners(on_scores, on_left_out, on_bed, cells))
+        plan = None if planned is None else Plan(planned, next(iter(runs.values())).collector.grid.slide_px)
+        scan = Scan(runs, refusals, self._readers, limits, Listeners(on_scores, on_left_out, on_bed, cells), plan)
         self._scans.add(scan)
         return scan
 

@@ -26,6 +26,9 @@ _CUT_OFF = Notice(
     "pixels-outside",
     "Over a tenth of the tissue lay beyond the scan's stated size, and was dropped. Scan it again with the right size.",
 )
+_RESCAN_DROPPED = Notice(
+    "rescan-dropped", "A region was scanned again without `replace`, so its earlier pixels hold. Push with `replace`."
+)
 _GAPS = {
     TileState.UNREADABLE: ("unreadable", "Copy or scan the slide again"),
     TileState.BLURRED: ("out of focus", "Refocus, and scan again"),
@@ -34,7 +37,7 @@ _GAPS = {
         "Scan the H&E section alone, or leave the rest out with an outline",
     ),
     TileState.UNSCANNED: (
-        "missing from the file or scan",
+        "blank or missing in the file or scan",
         "Copy or scan the slide again. A scan in progress needs its missing strips",
     ),
     TileState.INK: (
@@ -83,6 +86,12 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
     if unreplaced:
         text = f"Only a part of {_tiles(len(unreplaced))} was scanned again, too late to be joined to the rest"
         found.append(Notice("rescan-incomplete", f"{text}. The earlier pixels hold there. Push whole tiles."))
+    if slide.arrival.has_dropped_rescan and any(gap.matters for gap in measured.gaps):
+        found.append(_RESCAN_DROPPED)
+    if slide.arrival.unfinished_px:
+        x, y, width, height = slide.arrival.unfinished_px
+        text = f"The scan stopped before x {x} to {x + width}, y {y} to {y + height}, which was taken for glass."
+        found.append(Notice("scan-stopped", f"{text} If it may hold tissue, scan again, and give the `planned` areas."))
     if not slide.scored and not any(gap.matters for gap in measured.gaps):
         found.append(_NO_TISSUE)
     tumour = measured.findings

@@ -93,8 +93,12 @@ class ScoringRun:
         slide = replace(so_far, states=states, answers=so_far.answers.rows(is_answered[list(so_far.scored)]))
         return outlined(slide, self.roi)
 
-    def conclude(self, again: TileSource, arrival: Arrival, clock: StageClock) -> SlideResult:
+    def conclude(
+        self, again: TileSource, arrival: Arrival, clock: StageClock, unmet: Mask | None = None
+    ) -> SlideResult:
+        """`unmet` marks the tiles of a scan that lack planned pixels."""
         self.collector.check(self.name)
+        arrival = replace(arrival, cut_short=tuple(sorted({*arrival.cut_short, *self.collector.mark_lost(unmet)})))
         audit = None
         if self.first_pass:
             audit = conclude_audit(self.first_pass.ledger, _Audited(self, again), self.collector.scored)

@@ -18,6 +18,7 @@ from dbx_edge.runtime.scoring.scale_check import ScaleCheck
 from dbx_edge.runtime.scoring.scored_slide import Arrival, Pictures, ScoredSlide
 from dbx_edge.runtime.slides import (
     WHOLE_TILE,
+    Blanks,
     Hues,
     Tile,
     TileGrid,
@@ -76,6 +77,7 @@ class Collector:
         self._shares = np.zeros(len(grid), np.float32)
         self._blocks = np.zeros(len(grid), np.uint64)
         self._has_ink = np.zeros(len(grid), bool)
+        self._blanks = Blanks(grid)
         self._hues: dict[int, Hues] = {}
         self._cells: dict[int, Cells] = {}
 
@@ -93,12 +95,26 @@ class Collector:
         self._shares[tile.index] = tile.tissue_share
         self._blocks[tile.index] = _blocks_of(tile)
         self._has_ink[tile.index] = tile.state is TileState.INK or tile.has_ink
+        self._blanks.add(tile.index, tile.crossings)
         if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and self.is_outlined(tile.index):
             self._hues[tile.index] = tile.hues
         else:
             self._hues.pop(tile.index, None)
         self._overview.paint(tile)
         self._left_out.add(tile)
+
+    def mark_lost(self, unmet: Mask | None = None) -> list[int]:
+        """After the last tile, for those that a blank hides or that lack planned pixels.
+
+        They become unscanned. Any that were scored stay so, and are returned, since they are cut short.
+        """
+        lost = self._blanks.over_tissue(self._shares)
+        if unmet is not None:
+            lost |= unmet
+        if self._wanted is not None:
+            lost &= self._wanted
+        self._states[lost & ~self.scored] = TileState.UNSCANNED
+        return list(np.flatnonzero(lost & self.scored).tolist())
 
     def to_be_scored(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
         """Tiles must pass through here on their way to the model, so that the galleries can keep some."""

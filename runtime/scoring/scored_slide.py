@@ -31,11 +31,15 @@ class Arrival:
     padded: tuple[int, ...] = ()
     """The scored tiles of a scan that never got all their pixels."""
     cut_short: tuple[int, ...] = ()
-    """The tiles of a scan whose tissue runs up to pixels of theirs that never came."""
+    """The tiles whose tissue runs up to pixels of theirs that never came or came blank, or that lack planned ones."""
     unreplaced: tuple[int, ...] = ()
     """The tiles of a scan that keep their earlier answer, since only a part of each was pushed again."""
     overhang: float = 0
     """Of a scan's stained pixels, the share that lay beyond its stated size."""
+    unfinished_px: tuple[int, int, int, int] | None = None
+    """The box that a scan without a plan never reached, if it had skipped nothing until it stopped."""
+    has_dropped_rescan: bool = False
+    """Whether a region that the verdict asked for was pushed again without `replace`."""
 
 
 @dataclass(frozen=True)

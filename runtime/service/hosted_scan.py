@@ -69,6 +69,7 @@ class HostedScan:
             asked.mpp,
             name=asked.name,
             reference=asked.reference,
+            planned=asked.planned_areas,
             on_scores=self._live.tell_scores,
             on_left_out=self._live.tell_left_out,
             on_bed=self._live.tell_bed,

@@ -52,9 +52,7 @@ def scan_routes(scans: Scans) -> APIRouter:
         replace: bool = False,
     ) -> object:
         """Add raw rows, from top to bottom. After a 429, nothing was taken: wait, and send them again."""
-        unknown = request.query_params.keys() - {"x", "y", "width", "height", "format", "stride", "replace"}
-        if unknown:
-            raise RefusalError(422, "bad-request", f"There is no parameter {min(unknown)!r}. Check its spelling.")
+        _check_parameters(request, "x", "y", "width", "height", "format", "stride", "replace")
         scan = scans[id]
         if scan.state != "open":
             raise scan.refusal()
@@ -66,6 +64,7 @@ def scan_routes(scans: Scans) -> APIRouter:
 
     @router.get("/{id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def get_events(
+        request: Request,
         id: str,
         after: Annotated[int, Query(ge=0)] = 0,
         cells: Annotated[bool, Query(description="Whether each scored tile comes with its cells.")] = False,
@@ -75,6 +74,7 @@ def scan_routes(scans: Scans) -> APIRouter:
 
         They are `started`, `tile`, `bed` and `backlog`, and at last `finished`, `cancelled`, `expired` or `failed`.
         """
+        _check_parameters(request, "after", "cells")
         log = scans[id].events
         start = after if last_event_id is None else last_event_id
         if start > len(log):
@@ -86,9 +86,10 @@ def scan_routes(scans: Scans) -> APIRouter:
             return Response(status_code=204)
         return StreamingResponse(log.follow(start, cells), media_type="text/event-stream")
 
-    @router.get("/{id}/verdict")
-    def get_verdict(id: str) -> ScanVerdict:
+    @router.get("/{id}/verdict", response_model_exclude_none=True)
+    def get_verdict(request: Request, id: str) -> ScanVerdict:
         """After the last strip: `unload` the slide, `rescan` the regions with `replace`, or `wait` and ask again."""
+        _check_parameters(request)
         return scans[id].verdict()
 
     @router.post("/{id}/finish", response_model=Finished)
@@ -111,6 +112,13 @@ def scan_routes(scans: Scans) -> APIRouter:
         return _status(scan)
 
     return router
+
+
+def _check_parameters(request: Request, *known: str) -> None:
+    unknown = request.query_params.keys() - set(known)
+    if unknown:
+        remedy = f"This request takes {', '.join(known)}." if known else "This request takes none."
+        raise RefusalError(422, "bad-request", f"There is no parameter {min(unknown)!r}. {remedy}")
 
 
 def _status(scan: HostedScan) -> dict[str, Any]:

@@ -7,11 +7,23 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from dbx_edge.runtime.results import ModelSummary, Summary
+from dbx_edge.runtime.stream import MOST_AREAS, Area
 
 State = Literal["open", "finishing", "finished", "cancelled", "expired", "failed"]
 _Side = Annotated[int, Field(gt=0, le=10_000_000)]
 _NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Slashes, controls, line breaks, and the marks that would turn the text after the name around."""
+
+
+class PlannedArea(BaseModel):
+    """In pixels of the scan."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    x: int
+    y: int
+    width: _Side
+    height: _Side
 
 
 class NewScan(BaseModel):
@@ -21,6 +33,13 @@ class NewScan(BaseModel):
     size: tuple[_Side, _Side] = Field(description="Width and height in pixels.")
     mpp: float | tuple[float, float] = Field(description="µm per pixel, or a pair for x and y.")
     reference: str | None = Field(None, max_length=200, description="The host's own. Events and results repeat it.")
+    planned: list[PlannedArea] | None = Field(
+        None, max_length=MOST_AREAS, description="The areas that will be sent. Any that never come are not glass."
+    )
+
+    @property
+    def planned_areas(self) -> list[Area] | None:
+        return None if self.planned is None else [(own.x, own.y, own.width, own.height) for own in self.planned]
 
     @field_validator("name")
     @classmethod

@@ -13,6 +13,7 @@ from dbx_edge.runtime.arrays import Mask, Pixels
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
 from dbx_edge.runtime.slides import tissue
+from dbx_edge.runtime.slides.blanks import crossings_of_glass
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.contract import GLASS, Slide
 from dbx_edge.runtime.slides.examination import COARSE_PX, Tile, examine, filled_out, outside_tile
@@ -142,7 +143,7 @@ class GridCutter:
         coarse_level = self._stored_level(origin_px, self._coarse_level)
         coarse = self._view(origin_px, coarse_level) if coarse_level > self._level else _NO_PIXELS
         if coarse.size and tissue.is_blank(filled_out(self.grid, origin_px, coarse)):
-            return Tile(index, TileState.GLASS, coarse)
+            return Tile(index, TileState.GLASS, coarse, crossings=crossings_of_glass(coarse))
         return self._pixels_or_unreadable(index, self._stored_level(origin_px, self._level))
 
     def _with_hole(self, index: int, hole: Mask) -> Pixels | Tile:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import sharpness, tissue
+from dbx_edge.runtime.slides.blanks import UNKNOWN, Crossings, crossings_of
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.erasing import without_ink
 from dbx_edge.runtime.slides.grid import TileGrid
@@ -48,6 +49,7 @@ class Tile:
     blocks: int = 0
     """As `TissueFound.blocks`."""
     has_ink: bool = False
+    crossings: Crossings = UNKNOWN
     own: Pixels | None = None
     """The tile as it was scanned, if `pixels` has a margin, or has had ink beside its tissue erased."""
 
@@ -76,7 +78,8 @@ def examine(grid: TileGrid, tiles: Sequence[tuple[int, Pixels]], tiling: Tiling,
         found = tissue.find_tissue(views, seen.blocks)
         side = sharpness.view_side(tiling, grid)
         blurred = _are_blurred(resized, views, found, seen.softness, side)
-        looks = map(_Look, resized, views, seen.blocks, found, seen.stains, blurred)
+        crossings = crossings_of(grid, [index for index, _ in tiles], views)
+        looks = map(_Look, resized, views, seen.blocks, found, seen.stains, blurred, crossings)
         return [_tile(grid, index, look, tiling.any_stain) for (index, _), look in zip(tiles, looks, strict=True)]
 
 
@@ -106,6 +109,7 @@ class _Look(NamedTuple):
     found: tissue.TissueFound
     stains: Floats
     is_blurred: bool
+    crossings: Crossings
 
 
 def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
@@ -121,7 +125,7 @@ def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
         else:
             hues = _NO_HUES if any_stain else hues_of(look.stains, found.share)
             state = TileState.OTHER_STAIN if hues.is_other_stain else TileState.TISSUE
-    tile = Tile(index, state, look.pixels, found.share, hues, found.sides, found.blocks, found.has_ink)
+    tile = Tile(index, state, look.pixels, found.share, hues, found.sides, found.blocks, found.has_ink, look.crossings)
     if state is TileState.TISSUE and found.has_ink and not never_ink:
         return replace(tile, pixels=without_ink(look.pixels, look.view, look.classes == Block.INK), own=look.pixels)
     return tile

@@ -128,6 +128,10 @@ class Assembler:
                     self._recent.popitem(last=False)
                 yield Assembled(part.tile, window, is_new_margin)
 
+    def has_finished(self, strip: Pixels, x: int, y: int) -> bool:
+        """Whether every tile that the strip touches has been given out, so that it adds nothing unless it replaces."""
+        return all(self.finished[part.tile] for part in self._parts(strip, x, y))
+
     def padded(self) -> list[Padded]:
         """Each incomplete tile as it would be if no more strips came. The next strip may change their pixels."""
         tiles = []

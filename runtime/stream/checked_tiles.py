@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from dbx_edge.runtime.arrays import Mask
-from dbx_edge.runtime.slides import SIDES, Hues, Tile, TileGrid, TileState
+from dbx_edge.runtime.slides import SIDES, Blanks, Hues, Tile, TileGrid, TileState
 
 
 class CheckedTiles:
@@ -19,6 +19,7 @@ class CheckedTiles:
         self.hues = np.zeros((len(grid), len(Hues._fields)), np.float32)
         self.has_come = np.zeros(len(grid), bool)
         self._sides = np.zeros(len(grid), np.uint8)
+        self._blanks = Blanks(grid)
 
     def add(self, tile: Tile) -> None:
         """Of a tile that is added twice, the later pixels hold."""
@@ -27,6 +28,7 @@ class CheckedTiles:
         self.hues[tile.index] = tile.hues
         self.has_come[tile.index] = True
         self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
+        self._blanks.add(tile.index, tile.crossings)
 
     def with_tiles(self, tiles: Iterable[Tile]) -> "CheckedTiles":
         """A copy."""
@@ -34,6 +36,10 @@ class CheckedTiles:
         for tile in tiles:
             checked.add(tile)
         return checked
+
+    def blanked(self) -> Mask:
+        """The tiles in which a dropped frame hides tissue."""
+        return self._blanks.over_tissue(self.tissue_shares)
 
     def unscanned(self) -> Mask:
         """Of the tiles that never came, those that tissue runs up to, and those in line beyond them."""

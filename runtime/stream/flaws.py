@@ -35,7 +35,7 @@ def find_flaws(feed: Feed, checked: CheckedTiles, cut_short: Sequence[int], over
     if overhang > MOST_OVERHANG:
         yield Flaw("pixels_outside", grid, np.ones(len(grid), bool))
         return
-    unscanned = checked.unscanned()
+    unscanned = checked.unscanned() | checked.blanked()
     unscanned[list(cut_short)] = True
     unscanned &= tile_areas_px(grid, run.roi) > 0
     # Tissue seldom ends in line with the place where it was cut.
@@ -43,6 +43,12 @@ def find_flaws(feed: Feed, checked: CheckedTiles, cut_short: Sequence[int], over
     blurred = _blur(feed, checked, is_whole=not unscanned.any())
     # Blur seldom ends at a tile's edge, and a tile that is sharp in one part has passed.
     yield Flaw("blurred", grid, blurred | (grid.grown(blurred) & (checked.tissue_shares > 0)))
+
+
+def planned_flaw(feed: Feed, unmet: Mask) -> Flaw:
+    """`unmet` marks the tiles that lack planned pixels."""
+    grid = feed.checked.grid
+    return Flaw("unscanned", grid, unmet & (tile_areas_px(grid, feed.run.roi) > 0))
 
 
 def _blur(feed: Feed, checked: CheckedTiles, is_whole: bool) -> Mask:

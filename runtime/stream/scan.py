@@ -12,14 +12,18 @@ from typing import Self
 
 import numpy as np
 
-from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.arrays import Mask, Pixels
 from dbx_edge.runtime.errors import InputError, ScanCancelledError, ScanError, ScanTimeoutError
 from dbx_edge.runtime.results import OtherResults, ScoringRun, SlideResult
 from dbx_edge.runtime.slides import StageClock
+from dbx_edge.runtime.stream.assembler import Padded
 from dbx_edge.runtime.stream.callbacks import Callbacks, Listeners
+from dbx_edge.runtime.stream.dropped_rescans import DroppedRescans
 from dbx_edge.runtime.stream.feed import Feed
+from dbx_edge.runtime.stream.flaws import planned_flaw
 from dbx_edge.runtime.stream.lane import Lane
 from dbx_edge.runtime.stream.limits import ScanLimits
+from dbx_edge.runtime.stream.plan import Plan, unfinished_end
 from dbx_edge.runtime.stream.verdict import WAIT, ScanVerdict, verdict_on
 
 _LATTICE_PX = 32
@@ -48,12 +52,16 @@ class Scan:
         readers: int,
         limits: ScanLimits,
         listeners: Listeners,
+        plan: Plan | None,
     ) -> None:
         """`runs` are by their models' names. The callbacks are the first one's, and the scan fails only with it."""
         (name, run), *others = runs.items()
         self._first = Feed(name, run, Callbacks(run, listeners), limits)
         self._feeds = [self._first, *(Feed(name, run, Callbacks(run, Listeners()), limits) for name, run in others)]
         self._refusals = refusals
+        self._plan = plan
+        self._unmet_at_close: dict[Lane, Mask] = {}
+        self._dropped = DroppedRescans()
         self._timeout_s = limits.timeout_s
         self._clock = StageClock(run.models.cores)
         alike: dict[str, list[Feed]] = {}
@@ -103,6 +111,7 @@ class Scan:
             for lane in lanes:
                 lane.assembler.check(strip, x, y, replace)
             self._changes += 1
+            self._note_rescan(strip, x, y, replace)
             for lane in lanes:
                 lane.add(strip, x, y, replace)
             self._raise_failure()
@@ -124,14 +133,17 @@ class Scan:
                 if self._verdict[0] == changes:
                     return self._verdict[1]
                 padded = {lane: lane.assembler.padded() for lane in self._lanes if not lane.has_failed}
+                unmet = self._unmet_at_close or {lane: self._unmet(lane, tiles) for lane, tiles in padded.items()}
             is_checked = all(lane.wait_until_checked(deadline - time.monotonic()) for lane in padded)
             self._raise_failure()
             if not is_checked or changes != self._changes:
                 return WAIT
             flaws = [flaw for lane, tiles in padded.items() for flaw in lane.flaws(tiles, self._overhang)]
+            flaws += (planned_flaw(feed, unmet[lane]) for lane in padded for feed in lane.feeds if not feed.failure)
+            found = verdict_on(flaws)
             if changes != self._changes:
                 return WAIT
-            self._verdict = (changes, verdict_on(flaws))
+            self._verdict = (changes, dataclasses.replace(found, hint=self._dropped.hint_for(found)))
             return self._verdict[1]
 
     @property
@@ -187,6 +199,21 @@ class Scan:
         stained, on_slide = self._stained.tolist()
         return 1 - on_slide / stained if stained else 0
 
+    def _unmet(self, lane: Lane, padded: Sequence[Padded]) -> Mask:
+        finished = lane.assembler.finished
+        if self._plan is None:
+            return np.zeros_like(finished)
+        return self._plan.unmet(lane.feeds[0].collector.grid, finished, padded)
+
+    def _note_rescan(self, strip: Pixels, x: int, y: int, replace: bool) -> None:
+        """Before the strip is added."""
+        height, width, _ = strip.shape
+        asked = self._verdict[1]
+        if replace:
+            self._dropped.replaced(x, y, width, height)
+        elif asked.regions and self._lanes[0].assembler.has_finished(strip, x, y):
+            self._dropped.add((x + width // 2, y + height // 2), asked)
+
     def _wait_for_room(self) -> bool:
         if self._timeout_s is None:
             return all(backlog.wait_for_room() for backlog in self._backlogs)
@@ -197,6 +224,7 @@ class Scan:
         with self._assembling:
             self._closing = True
             self._changes += 1
+            self._unmet_at_close = {lane: self._unmet(lane, lane.assembler.padded()) for lane in self._lanes}
             for lane in self._lanes:
                 lane.end()
         for lane in self._lanes:
@@ -216,7 +244,13 @@ class Scan:
     def _conclude(self, lane: Lane, feed: Feed) -> SlideResult:
         feed.raise_failure()
         feed.add_unscanned()
-        return feed.run.conclude(feed.again, lane.arrival(feed, self._overhang), self._clock)
+        is_bounded = self._plan is not None or feed.run.roi is not None
+        arrival = dataclasses.replace(
+            lane.arrival(feed, self._overhang),
+            unfinished_px=None if is_bounded else unfinished_end(feed.checked.grid, feed.checked.has_come),
+            has_dropped_rescan=bool(self._dropped),
+        )
+        return feed.run.conclude(feed.again, arrival, self._clock, self._unmet_at_close[lane])
 
     def _wind_down(self) -> None:
         for lane in self._lanes:

@@ -35,6 +35,8 @@ class ScanVerdict:
     verdict: Literal["wait", "unload", "rescan"]
     regions: tuple[RescanRegion, ...] = ()
     """Only `rescan` has any."""
+    hint: str | None = None
+    """For the program's author: why pushing the regions again has not mended them."""
 
 
 WAIT = ScanVerdict("wait")

@@ -9,14 +9,16 @@ import shapely
 from PIL import Image, ImageFilter
 
 from dbx_edge.calibration.phantom import Phantom
-from dbx_edge.runtime import Analyzer, ScanCancelledError, ScanLimits, SlideError
+from dbx_edge.runtime import Analyzer, InputError, ScanCancelledError, ScanLimits, SlideError
 from dbx_edge.runtime.slides import TileGrid
 from dbx_edge.runtime.stream import RescanRegion
+from dbx_edge.runtime.stream.plan import unfinished_end
 from dbx_edge.runtime.stream.verdict import MOST_REGIONS, Flaw, verdict_on
 from tests.export.test_foreign_maps import imported, two_classes
 from tests.runtime.cohorts import PATIENCE_S
 from tests.runtime.hosts import eventually
 from tests.runtime.test_roi import labelled
+from tests.samples import save_tiff
 
 TUMOUR = Phantom(2, even_cellularity=60).render((0, 0), (512, 512), 0.5)
 STROMA = Phantom(2, even_cellularity=0).render((0, 0), (256, 256), 0.5)
@@ -34,6 +36,10 @@ def verdict_of(scan):
     return scan.verdict(PATIENCE_S)
 
 
+def codes(result):
+    return [notice.code for notice in result.notices]
+
+
 def mend(scan, pixels):
     for region in verdict_of(scan).regions:
         strip = pixels[region.y : region.y + region.height, region.x : region.x + region.width]
@@ -48,8 +54,9 @@ def mend(scan, pixels):
         ([(SHARP[:256], 0), (SHARP[768:], 768)], RescanRegion(0, 256, 512, 512, "unscanned")),
         ([(SHARP[:300], 0), (SHARP[400:], 400)], RescanRegion(0, 256, 512, 256, "unscanned")),
         ([(SHARP[:900], 0)], RescanRegion(0, 768, 512, 256, "unscanned")),
+        ([(0 * SHARP[300:800], 300), (SHARP, 0)], RescanRegion(0, 256, 512, 768, "unscanned")),
     ],
-    ids=["a blurred band", "lost rows of tiles", "a strip lost inside a row", "the last strip lost"],
+    ids=["a blurred band", "lost rows of tiles", "a strip lost inside a row", "the last strip lost", "a black strip"],
 )
 def test_the_verdict_names_the_region_follows_a_rescan_and_agrees_with_the_status(strips, region, is_mended, analyzer):
     with analyzer.scan((512, 1024), 0.5) as scan:
@@ -62,6 +69,72 @@ def test_the_verdict_names_the_region_follows_a_rescan_and_agrees_with_the_statu
         last = verdict_of(scan)
     assert (last.verdict, scan.result.status) == (("unload", "complete") if is_mended else ("rescan", "partial"))
     assert verdict_of(scan) == last
+
+
+@pytest.mark.parametrize("fill", [0, 255])
+def test_a_blank_strip_is_unscanned_and_neither_ink_nor_glass_in_a_scan_and_in_its_file(fill, analyzer, tmp_path):
+    pixels = SHARP[:768, :256].copy()
+    pixels[200:512] = fill
+    with analyzer.scan((256, 768), 0.5) as scan:
+        scan.push(pixels, 0, 0)
+    file = analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels))
+    assert verdict_of(scan).regions == (RescanRegion(0, 0, 256, 512, "unscanned"),)
+    for result in (scan.result, file):
+        assert (result.status, [code for code in codes(result) if "tiles" in code]) == ("partial", ["tiles-unscanned"])
+    np.testing.assert_array_equal(file.states, scan.result.states)
+
+
+@pytest.mark.parametrize(
+    ("planned", "stop", "missed"),
+    [
+        (None, 512, None),
+        ([(0, 0, 256, 530)], 512, None),
+        ([(0, 0, 256, 400)], 390, None),
+        ([(0, 0, 256, 400), (20, 900, 200, 300)], 400, (768, 512)),
+        ([(0, 0, 256, 500)], 400, (256, 256)),
+    ],
+    ids=["no plan", "a few pixels short", "the same within a tile", "a piece never came", "a strip never came"],
+)
+def test_what_was_planned_and_never_came_is_rescanned_and_with_no_plan_a_stop_is_named(planned, stop, missed, analyzer):
+    with analyzer.scan((256, 1536), 0.5, planned=planned) as scan:
+        scan.push(np.pad(TUMOUR[:200, :256], ((0, stop - 200), (0, 0), (0, 0)), constant_values=243), 0, 0)
+        found = verdict_of(scan)
+    assert [(own.y, own.height, own.reason) for own in found.regions] == ([(*missed, "unscanned")] if missed else [])
+    assert (scan.result.status, verdict_of(scan)) == ("partial" if missed else "complete", found)
+    assert ("scan-stopped" in codes(scan.result)) == (planned is None)
+
+
+@pytest.mark.parametrize(
+    ("came", "rest"),
+    [
+        (np.s_[:2], (0, 20, 50, 30)),
+        (np.s_[:, 3:], (0, 0, 30, 50)),
+        (np.s_[1:3], None),
+        (np.s_[:2, :3], None),
+        (np.s_[:4], None),
+        (np.s_[:], None),
+    ],
+)
+def test_only_a_scan_that_skipped_no_glass_before_seems_to_have_stopped(came, rest):
+    has_come = np.zeros((5, 5), bool)
+    has_come[came] = True
+    assert unfinished_end(TileGrid((50, 50), (10, 10)), has_come.ravel()) == rest
+
+
+@pytest.mark.parametrize("planned", [(0, 0, 9, 9), [(0, 0, 9.5, 9)], [(0, 0, 9)], [(0, 0, 0, 9)], [(600, 0, 9, 9)]])
+def test_a_plan_that_is_no_list_of_areas_on_the_slide_is_refused(planned, analyzer):
+    with pytest.raises(InputError, match="planned"):
+        analyzer.scan((512, 512), 0.5, planned=planned)
+
+
+def test_a_rescan_without_replace_gets_a_hint_and_a_mere_overlap_does_not(analyzer):
+    with analyzer.scan((256, 256), 0.5) as scan:
+        for _ in range(2):
+            scan.push(BLURRED[:256, :256], 0, 0)
+        assert verdict_of(scan).hint is None
+        scan.push(TUMOUR[:256, :256], 0, 0)
+        assert "`replace`" in verdict_of(scan).hint
+    assert "rescan-dropped" in codes(scan.result)
 
 
 def test_it_waits_neither_for_a_model_with_a_full_backlog_nor_for_its_callback_nor_for_the_close(analyzer):
