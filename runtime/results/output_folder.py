@@ -61,7 +61,7 @@ from dbx_edge.runtime.system import remove_leftovers, scratch_in
 
 _CATALOGUE = ".dbx-edge.catalogue"
 _LOCK = ".dbx-edge.lock"
-_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, CORRECTIONS, HISTORY)
+_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, f"{PATIENTS}.csv", CORRECTIONS, HISTORY)
 _PROBE_BYTES = 1 << 18
 _FEW_SLIDES = 200
 _DELETED = "deleted"

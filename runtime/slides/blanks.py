@@ -60,11 +60,12 @@ def crossings_of(grid: TileGrid, indices: Sequence[int], views: Tiles) -> list[C
     """For tiles that have been shrunk to `SIDE_PX`. Few have a blank line, and only those are looked at in full."""
     turned = views.swapaxes(1, 2)
     samples = np.stack([views[:, :, _SAMPLED, 1].swapaxes(1, 2), views[:, _SAMPLED, :, 1]], axis=1)
-    may_have_blank = ((samples < _BLACK) | (samples >= _WHITE)).all(axis=2).any(axis=(1, 2)).tolist()
+    is_extreme: Mask = (samples < _BLACK) | (samples >= _WHITE)
+    may_have_blank = set(np.nonzero(is_extreme.all(axis=2))[0].tolist())
     rims = np.stack([views[:, _BLEED], views[:, -1 - _BLEED], turned[:, _BLEED], turned[:, -1 - _BLEED]], axis=1)
     found = []
     for number, (top, bottom, left, right) in enumerate(_lines(rims).tolist()):
-        if may_have_blank[number]:
+        if number in may_have_blank:
             found.append(_with_blank(views[number], grid.coverage(indices[number])))
         else:
             found.append((_WITHOUT_BLANK[top, bottom], _WITHOUT_BLANK[left, right]))

@@ -125,6 +125,8 @@ def test_a_blurred_tile_is_named_and_a_rescan_replaces_it(host):
     eventually(lambda: 'state="blurred"' in host.http.get("/metrics").text)
     region = {"x": 0, "y": 0, "width": 256, "height": 256, "reason": "blurred"}
     assert host.http.get(f"{scan}/verdict").json() == {"verdict": "rescan", "regions": [region]}
+    host.put(scan, sharp)
+    assert "`replace`" in host.http.get(f"{scan}/verdict").json()["hint"]
     host.put(scan, sharp, replace=True)
     eventually(lambda: host.http.get(f"{scan}/verdict").json() == {"verdict": "unload", "regions": []})
     assert host.http.post(f"{scan}/finish").json()["status"] == "complete"
@@ -160,6 +162,9 @@ def test_bad_requests_get_their_cause_and_harm_no_scan(host, direct):
         (host.put(scan, PIXELS, format="jpeg"), 422, "rgb8"),
         (host.put(scan, PIXELS, x=5000), 422, "outside"),
         (host.put(scan, PIXELS, replac=True), 422, "replac"),
+        (http.get(f"{scan}/events", params={"cell": True}), 422, "takes after, cells"),
+        (http.get(f"{scan}/verdict", params={"timeout": 5}), 422, "timeout"),
+        (http.post("/scans", json=good | {"planned": [{"x": 10, "y": 0, "width": 5, "height": 5}]}), 422, "no pixel"),
         (host.put(scan, PIXELS, height=10**6), 413, "256 MiB"),
     ]:
         assert (answer.status_code, words in answer.json()["message"]) == (status, True), answer.text
@@ -185,6 +190,10 @@ def test_a_wrong_size_is_noticed_and_a_failed_scan_gets_a_row(host):
     fitting = host.start(PIXELS[:512])
     host.put(fitting, PIXELS)
     assert host.http.post(f"{fitting}/finish").json()["status"] == "complete"
+    stopped = host.start(PIXELS, "patients.csv", planned=[{"x": 0, "y": 0, "width": 300, "height": 700}])
+    host.put(stopped, np.full_like(PIXELS[:256], 243))
+    summary = host.http.post(f"{stopped}/finish").json()
+    assert (summary["status"], summary["unscanned_tiles"], "~" in summary["folder"]) == ("partial", 4, True)
     dark = host.start(PIXELS, "lamp off")
     host.put(dark, PIXELS * 0)
     assert host.http.post(f"{dark}/finish").json()["code"] == "scan-failed"
@@ -202,6 +211,7 @@ def test_it_listens_on_loopback_and_tells_of_its_model_and_its_contract(host):
     assert {"/scans", "/scans/{id}/pixels", "/scans/{id}/events", "/scans/{id}/finish"} <= contract["paths"].keys()
     schemas = contract["components"]["schemas"]
     assert schemas["ScanVerdict"]["properties"]["verdict"]["enum"] == ["wait", "unload", "rescan"]
+    assert "planned" in schemas["NewScan"]["properties"].keys() - schemas["NewScan"]["required"]
 
 
 def test_a_vanished_host_loses_its_scan_a_kill_leaves_no_result_and_no_client_holds_up_a_stop(tmp_path):
