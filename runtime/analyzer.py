@@ -159,16 +159,19 @@ class Analyzer:
             score_all: Score the tiles outside the outline too, so that `SlideResult.with_roi` can enlarge it.
         """
         file = SlideFile(Path(slide), scene, mpp, override_mpp)
-        scored = self.do_tasks(file, self._tasks(roi, SlideOptions(reference, embeddings, score_all)))
+        scored = self.do_tasks(file, self._tasks(roi, SlideOptions(reference, embeddings, score_all)), self._reporter)
         self._tell_of_failures(scored.failures)
         (_, result), *others = scored.items()
         return replace(result, models=OtherResults(dict(others), scored.failures))
 
-    def do_tasks(self, file: SlideFile, tasks: Mapping[str, Task]) -> OtherResults[SlideResult]:
-        """What `analyze` is built on: one read of a `file`, with `tasks` for some of `models`, by their names."""
+    def do_tasks(self, file: SlideFile, tasks: Mapping[str, Task], reporter: Reporter) -> OtherResults[SlideResult]:
+        """What `analyze` is built on: one read of a `file`, with `tasks` for some of `models`, by their names.
+
+        The `reporter` hears of each tile, on this thread.
+        """
         # Each model waits for the others' reading, so two such calls could each hold a model that the other needs.
         with self._several_at_once if len(tasks) > 1 else nullcontext():
-            return FileRun(file, tasks, self._readers, self._reporter).score()
+            return FileRun(file, tasks, self._readers, reporter).score()
 
     def scan(
         self,

@@ -6,6 +6,7 @@ from typing import get_args
 import click
 
 from dbx_edge.runtime.bundle import BackendName, Precision
+from dbx_edge.runtime.cohort import SETTLE_SECONDS
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.execution import check_device_name, profiles
 from dbx_edge.runtime.slides import check_mpp
@@ -52,6 +53,15 @@ models = click.option(
 device = click.option("--device", type=DeviceName(), default="auto", help="Default: the best card, or else the CPU.")
 mpp = click.option(
     "--mpp", type=float, callback=_plausible_mpp, help="Pixel size in micrometres, for files that state none."
+)
+override_mpp = click.option("--override-mpp", is_flag=True, help="Use --mpp even where a slide states its own.")
+settle = click.option(
+    "--settle",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=SETTLE_SECONDS,
+    show_default=True,
+    help="With --watch, how long a slide's files must stay unchanged.",
 )
 backend = click.option(
     "--backend", type=click.Choice(get_args(BackendName)), help="Default: the fastest that is installed."

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import click
 
-from dbx_edge.runtime.bundle import BackendName, Bundle, Precision
+from dbx_edge.runtime.bundle import BackendName, Precision
 from dbx_edge.runtime.cli import options
 from dbx_edge.runtime.cli.check import check
 from dbx_edge.runtime.cli.console import HELP_OPTIONS, command
 from dbx_edge.runtime.cli.reporters import EventReporter, TextReporter, tell_of_cases
-from dbx_edge.runtime.cohort import LOCAL, SETTLE_SECONDS, Cohort, LocalPool, Pool, RayPool, Settings, Watcher
-from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.cohort import LOCAL, Cohort, LocalPool, Pool, RayPool, Settings, Watcher
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.patients import read_case_table
 from dbx_edge.runtime.progress import timestamp
@@ -54,16 +53,9 @@ from dbx_edge.runtime.system import extras
 )
 @click.option("--reference", metavar="TEXT", help="Your own name for the one slide. Results and events repeat it.")
 @options.mpp
-@click.option("--override-mpp", is_flag=True, help="Use --mpp even where a slide states its own.")
+@options.override_mpp
 @click.option("--watch", is_flag=True, help="Go on scoring slides as they arrive in the folders, until stopped.")
-@click.option(
-    "--settle",
-    metavar="SECONDS",
-    type=click.FloatRange(0),
-    default=SETTLE_SECONDS,
-    show_default=True,
-    help="With --watch, how long a slide's files must stay unchanged.",
-)
+@options.settle
 @click.option(
     "--ray",
     metavar="[ADDRESS]",
@@ -129,7 +121,7 @@ def main(
         if reference and (watch or len(find_slides(slides)) > 1):
             raise click.UsageError("--reference names one slide, so it takes no --watch and no other slides.")
         if patients:
-            _check_gives_a_bed(models[0])
+            settings.check_gives_a_bed()
         table = read_case_table(patients, reporter) if patients else None
         cohort = Cohort(
             slides, out, reporter, Watcher(slides, out, settle, reporter) if watch else None, roi, table, score_all
@@ -192,15 +184,6 @@ def _only_events(reporter: EventReporter | TextReporter) -> Iterator[None]:
     except click.ClickException as error:
         reporter.emit("error", message=error.message)
         raise
-
-
-def _check_gives_a_bed(model: Path | None) -> None:
-    manifest = (Bundle.open(model) if model else Bundle.built_in()).manifest
-    if not manifest.has_cellularity:
-        raise InputError(
-            f"--patients needs a tumour bed, and the model {manifest.name} gives none. "
-            "Name first a model that does, or export this one with --cellularity."
-        )
 
 
 def _check(request: Request, models: Sequence[Path | None], screen: Path | None, as_json: bool) -> bool:

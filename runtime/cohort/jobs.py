@@ -26,6 +26,8 @@ class Job:
     is_node: bool = False
     scores_all: bool = False
     """Whether the tiles outside its outline are scored too."""
+    keeps_result: bool = False
+    """Whether a result of the same pixels stays as it is, whatever model or outline gave it."""
     failure: str | None = None
     """Why it cannot be scored, if that is known beforehand."""
 

@@ -56,7 +56,7 @@ class _Remote(Reporter):
         self._notices.append(message)
 
     def load(self, settings: Settings) -> tuple[list[str], object]:
-        return self._answer(lambda: setattr(self, "_worker", SlideWorker(settings, self)))
+        return self._answer(lambda: setattr(self, "_worker", SlideWorker(settings, settings.load(self), self)))
 
     def process(self, job: Job) -> tuple[list[str], object]:
         return self._answer(lambda: self._worker.process(job))

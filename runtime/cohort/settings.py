@@ -6,7 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from dbx_edge.runtime.analyzer import Analyzer
-from dbx_edge.runtime.bundle import json_hash
+from dbx_edge.runtime.bundle import Bundle, json_hash
+from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import model_notices
@@ -28,7 +29,8 @@ class Settings:
     embeddings: bool = False
 
     def load(self, reporter: Reporter) -> Analyzer:
-        return Analyzer(
+        """The reporter hears what runs, and of the models' limits."""
+        analyzer = Analyzer(
             self.models,
             self.request.device,
             backend=self.request.backend,
@@ -38,6 +40,19 @@ class Settings:
             threads=self.request.threads,
             reporter=reporter,
         )
+        for notice in _loading_notices(analyzer):
+            reporter.note(notice)
+        return analyzer
+
+    def check_gives_a_bed(self) -> None:
+        """Patients need one."""
+        first = self.models[0]
+        manifest = (Bundle.open(first) if first else Bundle.built_in()).manifest
+        if not manifest.has_cellularity:
+            raise InputError(
+                f"--patients needs a tumour bed, and the model {manifest.name} gives none. "
+                "Name first a model that does, or export this one with --cellularity."
+            )
 
     def scoring_hash(self, models: LoadedModels) -> str:
         """Of all that decides a tile's answer."""
@@ -53,7 +68,7 @@ class Settings:
         return json_hash(facts)[:16]
 
 
-def loading_notices(analyzer: Analyzer) -> Iterator[Notice]:
+def _loading_notices(analyzer: Analyzer) -> Iterator[Notice]:
     for name, models in analyzer.models.items():
         ran = models.fast.provenance
         student = models.student

@@ -12,22 +12,32 @@ from pathlib import Path
 
 import psutil
 
+from dbx_edge.runtime.errors import InputError, OutputError
 from dbx_edge.runtime.progress import SILENT, Notice, Reporter, some
-from dbx_edge.runtime.slides import SlideFiles, list_slides
+from dbx_edge.runtime.slides import Listing, SlideFiles, list_slides
 
 SETTLE_SECONDS = 5.0
 _MOST_NAMED = 20
+_FILES_A_QUIET_POLL = 50
+_FILES_A_BUSY_POLL = 2000
+"""A listing of N files is followed by N over this many polls without one: if no folder changes, and if one does."""
 
 
 @dataclass
 class _Seen:
+    slide: SlideFiles
     stamp: str
     since: float
     offered: bool = False
+    is_arriving: bool = True
+    """False for one that was there at the start, until it shows that it is still being written."""
 
 
 class Watcher:
-    """A slide is finished once its files have been still for a while, and no program holds one open to write."""
+    """A slide is finished once its files have been still for a while, and no program holds one open to write.
+
+    Listing thousands of files takes a second, so between two listings only their folders' dates are looked at.
+    """
 
     def __init__(
         self, inputs: Sequence[Path], out: Path, settle_s: float = SETTLE_SECONDS, reporter: Reporter = SILENT
@@ -37,56 +47,136 @@ class Watcher:
         self._settle_s = settle_s
         self._seen: dict[Path, _Seen] = {}
         self._reporter = reporter
-        self._unlisted: dict[Path, str] = {}
+        self.unlisted: dict[Path, str] = {}
+        """The folders that cannot be listed, each with its cause."""
         self._passed_over: dict[Path, float] = {}
         """When each file that is no slide was first seen. Infinite once it has been named."""
+        self._listing: Listing | None = None
+        self._folder_dates: dict[Path, int | None] = {}
+        """From just before that listing."""
+        self._polls_since_listing = 0
+
+    @property
+    def arriving(self) -> list[SlideFiles]:
+        """The slides that are not finished yet. Any thread may ask."""
+        return [seen.slide for seen in list(self._seen.values()) if seen.is_arriving and not seen.offered]
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether some of the slides that were there at the start have not been still for long enough."""
+        return self._listing is None or any(
+            not (seen.is_arriving or seen.offered) for seen in list(self._seen.values())
+        )
 
     def poll(self, busy: Collection[Path] = ()) -> list[tuple[SlideFiles, str]]:
         """The slides that are newly finished, with their stamps. One that changes later comes again."""
-        gone = {folder: "it is not there" for folder in self._inputs if not os.access(folder, os.F_OK)}
+        self._polls_since_listing += 1
         try:
-            listing = list_slides((folder for folder in self._inputs if folder not in gone), self._out, masks=False)
+            if self._is_listing_due():
+                self._list()
+            else:
+                self._stamp_the_unfinished()
         except OSError:
             # A file went away while its folder was being listed.
             return []
         now = time.monotonic()
+        self._tell_of_files(now)
+        unfinished = (seen for path, seen in self._seen.items() if not (seen.offered or path in busy))
+        still = [seen for seen in unfinished if now - seen.since >= self._settle_s and self._is_in_sight(seen)]
+        written = being_written([member for seen in still for member in seen.slide.members]) if still else set()
+        for seen in still:
+            seen.offered = written.isdisjoint(seen.slide.members)
+            seen.is_arriving = True
+        return [(seen.slide, seen.stamp) for seen in still if seen.offered]
+
+    def _is_listing_due(self) -> bool:
+        """A file that is written over leaves its folder's date as it was, so a listing comes now and then anyway."""
+        if self._listing is None:
+            return True
+        files = sum(len(slide.members) for slide in self._listing.slides) + len(self._listing.passed_over)
+        if self._polls_since_listing > files // _FILES_A_QUIET_POLL:
+            return True
+        return self._polls_since_listing > files // _FILES_A_BUSY_POLL and self._have_folders_changed()
+
+    def _have_folders_changed(self) -> bool:
+        return self._dates_now() != self._folder_dates
+
+    def _dates_now(self) -> dict[Path, int | None]:
+        return {folder: _date_of(folder) for folder in (*self._inputs, *(self._listing or Listing()).folders)}
+
+    def _list(self) -> None:
+        dates = self._dates_now()
+        gone = {folder: "it is not there" for folder in self._inputs if not os.access(folder, os.F_OK)}
+        listing = list_slides((folder for folder in self._inputs if folder not in gone), self._out, masks=False)
         self._tell_of_folders(gone | listing.unlisted)
-        self._tell_of_files(listing.passed_over, now)
-        before = self._seen
+        now = time.monotonic()
+        self._passed_over = {file: self._passed_over.get(file, now) for file in listing.passed_over}
         # What is out of sight for a while is not offered again when it comes back.
-        self._seen = {path: seen for path, seen in before.items() if any(map(path.is_relative_to, self._unlisted))}
-        still = []
+        found = {path: seen for path, seen in self._seen.items() if not self._is_in_sight(seen)}
         for slide in listing.slides:
             with contextlib.suppress(OSError):
-                stamp = slide.stamp()
-                seen = before.get(slide.path)
-                if seen is None or seen.stamp != stamp:
-                    seen = _Seen(stamp, now)
-                self._seen[slide.path] = seen
-                if not seen.offered and now - seen.since >= self._settle_s and slide.path not in busy:
-                    still.append(slide)
-        written = being_written([member for slide in still for member in slide.members]) if still else set()
-        finished = [slide for slide in still if written.isdisjoint(slide.members)]
-        for slide in finished:
-            self._seen[slide.path].offered = True
-        return [(slide, self._seen[slide.path].stamp) for slide in finished]
+                found[slide.path] = self._stamped(slide)
+        self._seen = found
+        self._listing = listing
+        self._folder_dates = dates
+        self._polls_since_listing = 0
+
+    def _stamp_the_unfinished(self) -> None:
+        unfinished = [seen for seen in self._seen.values() if not seen.offered and self._is_in_sight(seen)]
+        now = time.monotonic()
+        due = [seen for seen in unfinished if seen.is_arriving or now - seen.since >= self._settle_s]
+        # A new file may be a part of one that seems finished.
+        if any(now - seen.since >= self._settle_s for seen in due) and self._have_folders_changed():
+            self._list()
+            return
+        for seen in due:
+            try:
+                self._seen[seen.slide.path] = self._stamped(seen.slide)
+            except OSError:
+                del self._seen[seen.slide.path]
+
+    def _stamped(self, slide: SlideFiles) -> _Seen:
+        stamp = slide.stamp()
+        seen = self._seen.get(slide.path)
+        if seen and seen.stamp == stamp:
+            return seen
+        return _Seen(slide, stamp, time.monotonic(), is_arriving=self._listing is not None)
+
+    def _is_in_sight(self, seen: _Seen) -> bool:
+        return not any(map(seen.slide.path.is_relative_to, self.unlisted))
 
     def _tell_of_folders(self, unlisted: dict[Path, str]) -> None:
-        for folder in unlisted.keys() - self._unlisted.keys():
+        for folder in unlisted.keys() - self.unlisted.keys():
             text = f"The folder {folder} cannot be listed ({unlisted[folder]}). Its slides wait, and the watch goes on."
             self._reporter.note(Notice("folder-unlisted", text))
-        for folder in self._unlisted.keys() - unlisted.keys():
+        for folder in self.unlisted.keys() - unlisted.keys():
             if os.access(folder, os.F_OK):
                 self._reporter.note(Notice("folder-back", f"The folder {folder} is being watched again."))
-        self._unlisted = unlisted
+        self.unlisted = unlisted
 
-    def _tell_of_files(self, files: Sequence[Path], now: float) -> None:
+    def _tell_of_files(self, now: float) -> None:
         """Only after a while, since a slide's first bytes or its main file may be still to come."""
-        self._passed_over = {file: self._passed_over.get(file, now) for file in files}
         settled = [file for file, since in self._passed_over.items() if now - since > self._settle_s]
         if settled:
             self._reporter.note(passed_over_notice(settled))
             self._passed_over |= dict.fromkeys(settled, math.inf)
+
+
+def _date_of(folder: Path) -> int | None:
+    try:
+        return folder.stat().st_mtime_ns
+    except OSError:
+        return None
+
+
+def check_watchable(inputs: Sequence[Path], out: Path, roi: Path | None = None) -> None:
+    for path in inputs:
+        if not path.is_dir():
+            raise InputError(f"--watch takes folders, and {path} is not one. Create it, or check the path.")
+    if roi and not roi.is_dir():
+        raise InputError("With --watch, --roi takes a folder with an outline for each slide.")
+    if out.resolve() in (path.resolve() for path in inputs):
+        raise OutputError(f"{out} is watched, so results cannot go there. Give -o a folder of its own.")
 
 
 def passed_over_notice(files: Sequence[Path]) -> Notice:

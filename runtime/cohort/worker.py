@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.cohort.jobs import Job, Outcome
 from dbx_edge.runtime.cohort.model_job import ModelJob
-from dbx_edge.runtime.cohort.settings import Settings, loading_notices
+from dbx_edge.runtime.cohort.settings import Settings
 from dbx_edge.runtime.errors import BackendError, DbxError, NotFiniteError, OutputFullError, SlideError
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results import (
@@ -28,14 +29,13 @@ from dbx_edge.runtime.results import (
 
 
 class SlideWorker:
-    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+    def __init__(self, settings: Settings, analyzer: Analyzer, reporter: Reporter) -> None:
+        """`analyzer` is the one that the settings load."""
         self._settings = settings
         self._reporter = reporter
-        self._analyzer = settings.load(reporter)
+        self._analyzer = analyzer
         self._first, *self._others = self._analyzer.models
         self._embedders = self._analyzer.embedders() if settings.embeddings else []
-        for notice in loading_notices(self._analyzer):
-            reporter.note(notice)
         lacking = [name for name in self._analyzer.models if settings.embeddings and name not in self._embedders]
         if lacking:
             text = f"Only {some(self._embedders)} will write embeddings, since {some(lacking)} cannot give any."
@@ -70,6 +70,8 @@ class SlideWorker:
         earlier_hash = earlier_source.sha256 if earlier_source else None
         is_untouched = earlier_source is not None and earlier_source.stamp == stamp
         slide_hash = earlier_hash if earlier_hash and is_untouched else job.slide.content_hash()
+        if job.keeps_result and earlier and earlier_hash == slide_hash and folder.is_whole(earlier):
+            return Outcome(job, earlier.status, earlier, earlier.cause, resumed=True)
         if earlier and earlier_hash != slide_hash:
             # A scanner may use a file name again. The earlier slide's result must not be lost, or taken for this one's.
             self._tell_of(folder.set_aside(job.folder.parent / REPLACED), job)
@@ -132,7 +134,7 @@ class SlideWorker:
             self._reporter.note(notice)
         if tasks:
             file = SlideFile(job.slide.path, job.slide.scene, self._settings.mpp, self._settings.override_mpp)
-            scored = self._analyzer.do_tasks(file, tasks)
+            scored = self._analyzer.do_tasks(file, tasks, self._reporter)
             results |= scored
             failures |= scored.failures
         return results

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -200,8 +200,15 @@ class _Follower:
             self._has_ended = True
         self._thread.join()
 
+    def _next_tile(self) -> Tissue | None:
+        """The reading may be paused for a scan, which then needs this model too."""
+        with suppress(queue.Empty):
+            return self._waiting.get_nowait()
+        with self._model.run.models.fast.scorer.lent():
+            return self._waiting.get()
+
     def _score(self) -> None:
-        tiles = iter(self._waiting.get, None)
+        tiles = iter(self._next_tile, None)
         try:
             self._model.score(tile for tile in tiles if not self._is_cancelled)
         except BaseException as error:  # noqa: BLE001 - it is raised again, in the caller's thread

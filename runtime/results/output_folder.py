@@ -291,23 +291,37 @@ class OutputFolder:
                 follow_signature(ResultFolder(self.path / folder), record)
 
     def assign(self, slides: Sequence[SlideFiles]) -> list[Path]:
+        """It takes the turn for one slide at a time, and not while it hashes one that may have moved."""
         uses = Counter(slide.name.casefold() for slide in slides)
         folders: dict[SlideFiles, Path] = {}
         namesakes = functools.cache(self._catalogue.namesakes)
         left_behind = functools.cache(lambda name: {content: f for f, content in namesakes(name) if self._is_free(f)})
+
+        def give(slide: SlideFiles, name: str | None) -> None:
+            if name:
+                folders[slide] = self.path / name
+                self._given[slide.path, slide.scene] = folders[slide]
+                self._holders[name.casefold()] = slide
+
         # All slides get their own earlier folders before any is taken for a slide that has moved.
-        for choose in (
-            self._own,
-            lambda slide: _claim(left_behind(slide.name.casefold()), slide),
-            lambda slide: self._new(slide, uses[slide.name.casefold()] > 1 or bool(namesakes(slide.name.casefold()))),
-        ):
-            for slide in slides:
-                name = None if slide in folders else choose(slide)
-                if name:
-                    folders[slide] = self.path / name
-                    self._given[slide.path, slide.scene] = folders[slide]
-                    self._holders[name.casefold()] = slide
+        for slide in slides:
+            with self.turn:
+                give(slide, self._own(slide))
+        for slide in (slide for slide in slides if slide not in folders):
+            with self.turn:
+                free = left_behind(slide.name.casefold())
+            give(slide, _claim(free, slide))
+        for slide in (slide for slide in slides if slide not in folders):
+            key = slide.name.casefold()
+            with self.turn:
+                give(slide, self._new(slide, uses[key] > 1 or bool(namesakes(key))))
         return [folders[slide] for slide in slides]
+
+    def earlier_folder(self, slide: SlideFiles) -> Path | None:
+        """The one that a slide of this name and place has had."""
+        with self.turn:
+            name = self._own(slide)
+        return self.path / name if name else None
 
     def _own(self, slide: SlideFiles) -> str | None:
         given = self._given.get((slide.path, slide.scene))

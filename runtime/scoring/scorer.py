@@ -1,8 +1,7 @@
 """Turns tiles into answers on a loaded backend, for files and streams alike."""
 
-import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ from dbx_edge.runtime.bundle import Bundle, ExecutionPath
 from dbx_edge.runtime.errors import InputError, NotFiniteError
 from dbx_edge.runtime.execution import Backend, Key, SecondLook, infer, infer_twice, profiles
 from dbx_edge.runtime.kinds import Answers, Kinds
+from dbx_edge.runtime.system import Turn
 
 Deliver = Callable[[Sequence[int], Answers], None]
 
@@ -32,12 +32,16 @@ class Scorer:
         self._backend = backend
         self._argument = bundle.argument
         # Re-entrant, so that a scan's callback may score tiles of its own.
-        self._turn: threading.RLock = beside._turn if beside else threading.RLock()
+        self._turn: Turn = beside._turn if beside else Turn()
         self._closed = False
 
     def check_open(self) -> None:
         if self._closed:
             raise InputError("This Analyzer is closed. Make a new one.")
+
+    def lent(self) -> AbstractContextManager[None]:
+        """For a caller that must wait between two tiles. Other threads may score meanwhile."""
+        return self._turn.lent()
 
     def score(self, tiles: Iterable[tuple[int, Pixels]], deliver: Deliver, embeds: bool = False) -> None:
         with closing(self.batches(tiles, embeds)) as batches:

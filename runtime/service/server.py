@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from dbx_edge.runtime.cohort import Settings, loading_notices
+from dbx_edge.runtime.cohort import Settings
 from dbx_edge.runtime.progress import Reporter, timestamp
 from dbx_edge.runtime.results import ModelSummary, OutputFolder
 from dbx_edge.runtime.service.access import Access
@@ -44,8 +44,6 @@ def serve(
         access.address.listen() as listener,
         settings.load(reporter) as analyzer,
     ):
-        for notice in loading_notices(analyzer):
-            reporter.note(notice)
         folder.write_tables()
         scans = Scans(analyzer, folder, limits)
         port = listener.getsockname()[1]

@@ -11,6 +11,7 @@ from dbx_edge.runtime.slides.examination import TILES_AT_ONCE, Tile, examine, ou
 from dbx_edge.runtime.slides.files import (
     MASK_SUFFIX,
     SLIDE_SUFFIXES,
+    Listing,
     SlideFiles,
     files_below,
     find_slides,

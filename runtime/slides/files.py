@@ -70,6 +70,8 @@ class Listing:
     """The files below the folders that are part of no slide."""
     unlisted: dict[Path, str] = field(default_factory=dict)
     """The folders that could not be listed, each with its cause."""
+    folders: list[Path] = field(default_factory=list)
+    """Those that were looked through."""
 
     def whole(self) -> "Listing":
         """Otherwise a cohort would seem complete without some of its slides."""
@@ -106,7 +108,7 @@ def list_slides(paths: Iterable[Path], skip: Path | None = None, masks: bool = T
         # `.` has no name, and a Zarr's result needs one.
         files = [path if path.name not in ("", "..") else path.resolve()]
         if path.is_dir() and not _is_zarr_slide(path):
-            files = list(_walk(path, skip, listing.unlisted))
+            files = list(_walk(path, skip, listing))
             listing.passed_over += files
             files = list(filter(_is_slide, files))
             masked = set() if masks else {(file.parent, f"{file.stem}{MASK_SUFFIX}".lower()) for file in files}
@@ -124,7 +126,7 @@ def list_slides(paths: Iterable[Path], skip: Path | None = None, masks: bool = T
 def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
     """The files of these kinds at any depth, but for hidden ones and our own results."""
     listing = Listing()
-    files = [file for file in _walk(folder, None, listing.unlisted) if file.suffix.lower() in suffixes]
+    files = [file for file in _walk(folder, None, listing) if file.suffix.lower() in suffixes]
     listing.whole()
     return files
 
@@ -147,15 +149,16 @@ def _is_zarr_slide(folder: Path) -> bool:
     return False
 
 
-def _walk(folder: Path, skip: Path | None, unlisted: dict[Path, str]) -> Iterator[Path]:
+def _walk(folder: Path, skip: Path | None, listing: Listing) -> Iterator[Path]:
     """Files, and Zarr folders as if they were files."""
 
     def note(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
-            unlisted[Path(error.filename)] = str(error.strerror)
+            listing.unlisted[Path(error.filename)] = str(error.strerror)
 
     seen = {folder.resolve(), skip.resolve() if skip else None}
     for here, folders, names in os.walk(folder, followlinks=True, onerror=note):
+        listing.folders.append(Path(here))
         # Each real folder once, so that a link to a parent does not loop.
         targets = {Path(here, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
         folders[:] = [name for target, name in targets.items() if target not in seen]

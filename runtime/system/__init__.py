@@ -22,3 +22,4 @@ from dbx_edge.runtime.system.storage import (
     sha256,
     write_text,
 )
+from dbx_edge.runtime.system.turn import Turn

@@ -1,0 +1,160 @@
+"""The slides that wait to be scored, and their rows in the output folder."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dbx_edge.runtime.cohort.jobs import Job, Outcome, shown_paths
+from dbx_edge.runtime.cohort.outlines import with_outlines
+from dbx_edge.runtime.patients import SlideRecord
+from dbx_edge.runtime.progress import Notice, Reporter, some
+from dbx_edge.runtime.results import OutputFolder, ResultFolder, SavedCorrections, Source
+from dbx_edge.runtime.slides import SlideFiles
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What is asked of all the slides."""
+
+    inputs: Sequence[Path]
+    roi: Path | None = None
+    scores_all: bool = False
+    is_watching: bool = False
+    keeps_results: bool = False
+    """Whether a slide's result stays as it is, even if another model or another outline gave it."""
+
+
+class JobQueue:
+    """One thread may add slides while another takes and records them."""
+
+    def __init__(self, orders: Orders, out: OutputFolder, reporter: Reporter) -> None:
+        self._orders = orders
+        self._inputs = set(orders.inputs)
+        self._out = out
+        self._reporter = reporter
+        self._new: deque[Job] = deque()
+        self._seen_before: deque[Job] = deque()
+        """Watched slides that already have a result. After an upgrade they must not hold up the new ones."""
+        self._open: dict[Path, Job] = {}
+        """Those that wait or are being scored, by their folders."""
+
+    @property
+    def waiting(self) -> list[Job]:
+        return [*self._new, *self._seen_before]
+
+    @property
+    def open_files(self) -> set[Path]:
+        """Of the slides that wait or are being scored."""
+        return {job.slide.path for job in list(self._open.values())}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def forget_failures(self) -> None:
+        """At the start, since every bad file that is still there is tried again."""
+        for folder in filter(Path.is_dir, self._inputs):
+            with self._out.turn:
+                self._out.forget_failures(folder)
+
+    def add(self, stamps: Mapping[SlideFiles, str | None]) -> tuple[list[Job], dict[SlideFiles, Source]]:
+        """Returns the new jobs, and the slides that keep their results. A watched slide comes with its stamp."""
+        kept = {}
+        settled = {}
+        for file, stamp in stamps.items():
+            # The file is opened only if it has no result, since that takes long for thousands.
+            source = self._kept_source(file, stamp)
+            for slide in [file] if source else file.scenes():
+                settled[slide] = stamp
+                own = source or (self._kept_source(slide, stamp) if slide.scene else None)
+                if own:
+                    kept[slide] = own
+        jobs = [job for job in self._jobs(settled) if job.slide not in kept]
+        jobs = self._with_outlines(jobs)
+        self._tell_of_unlisted(jobs)
+        for job in jobs:
+            is_seen_before = self._orders.is_watching and _source_if_untouched(job.folder, job.settled_stamp)
+            with self._out.turn:
+                if self._open.get(job.folder) != job:
+                    self._set_row(Outcome(job, "pending"))
+                    self._open[job.folder] = job
+                    (self._seen_before if is_seen_before else self._new).append(job)
+        return jobs, kept
+
+    def take(self) -> Job | None:
+        """The next job, as breast or node by what the folder knows of its patient now."""
+        with self._out.turn:
+            queue = self._new or self._seen_before
+            if not queue:
+                return None
+            job = replace(queue.popleft(), cohort_page=self._out.page)
+            table = self._out.patients
+            if table is None:
+                return job
+            return replace(job, is_node=table.is_node(job.shown_path, job.folder.name), scores_all=True)
+
+    def put_back(self, job: Job) -> None:
+        """Behind the others, in case it is this slide that cannot be done."""
+        self._new.append(job)
+
+    def record(self, outcome: Outcome) -> None:
+        with self._out.turn:
+            self._set_row(outcome)
+            self._open.pop(outcome.job.folder, None)
+
+    def _kept_source(self, slide: SlideFiles, stamp: str | None) -> Source | None:
+        folder = self._out.earlier_folder(slide) if self._orders.keeps_results else None
+        return _source_if_untouched(folder, stamp) if folder else None
+
+    def _jobs(self, stamps: Mapping[SlideFiles, str | None]) -> list[Job]:
+        orders = self._orders
+        slides = list(stamps)
+        folders = self._out.assign(slides)
+
+        def is_taken(number: int, path: str) -> bool:
+            with self._out.turn:
+                return self._out.shows(path, folders[number])
+
+        paths = shown_paths(slides, self._inputs, is_taken)
+        return [
+            Job(slide, folder, path, stamps[slide], scores_all=orders.scores_all, keeps_result=orders.keeps_results)
+            for slide, folder, path in zip(slides, folders, paths, strict=True)
+        ]
+
+    def _with_outlines(self, jobs: list[Job]) -> list[Job]:
+        roi = self._orders.roi
+        if roi is None:
+            return jobs
+        jobs = with_outlines(jobs, roi, self._orders.is_watching)
+        bare = [job.shown_path for job in jobs if not (job.roi or job.failure or SavedCorrections(job.folder).exists())]
+        if bare:
+            text = f"{roi} has no outline for {some(bare, 50)}. The model's bed is used there."
+            self._reporter.note(Notice("outline-absent", text))
+        return jobs
+
+    def _tell_of_unlisted(self, jobs: Sequence[Job]) -> None:
+        with self._out.turn:
+            table = self._out.patients
+        unlisted = [job.shown_path for job in jobs if table and not table.rows_for(job.shown_path, job.folder.name)]
+        if unlisted:
+            text = f"The table of patients has no row for {some(unlisted, 50)}. No patient's figures have them."
+            self._reporter.note(Notice("slide-unlisted", text))
+
+    def _set_row(self, outcome: Outcome) -> None:
+        job = outcome.job
+        given = next((folder for folder in job.slide.path.parents if folder in self._inputs), job.slide.path.parent)
+        record = SlideRecord(
+            slide=job.slide.name,
+            status=outcome.status,
+            cause=outcome.cause,
+            folder=job.folder.name,
+            path=job.shown_path,
+        )
+        self._out.record(job.slide, given, record, outcome.summary)
+
+
+def _source_if_untouched(folder: Path, stamp: str | None) -> Source | None:
+    """Of the folder's result, if its slide's file has not been touched since."""
+    earlier = ResultFolder(folder).read()
+    source = earlier.source if earlier else None
+    return source if source and source.stamp == stamp else None

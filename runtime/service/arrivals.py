@@ -1,0 +1,201 @@
+"""`--watch`: scores the files that arrive under `--slides`, whenever no scan needs the model."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from dbx_edge.runtime.cohort import POLL_SECONDS, Job, JobQueue, Orders, Outcome, Settings, SlideWorker, Watcher
+from dbx_edge.runtime.errors import DbxError, OutputError
+from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, Reporter, some
+from dbx_edge.runtime.results import Recipe, Source
+from dbx_edge.runtime.service.board import FileInHand, Files
+from dbx_edge.runtime.service.reviews import Reviews
+from dbx_edge.runtime.service.scans import Scans
+from dbx_edge.runtime.slides import SlideFiles
+
+_GLANCE_SECONDS = 0.1
+_LONGEST_RETRY_SECONDS = 60
+_STOP_SECONDS = 3
+_QUEUEING = "queueing"
+_SCORING = "scoring"
+
+
+class _Stopped(BaseException):
+    """Ends a file in mid-slide, as Ctrl-C does in `dbx-run`."""
+
+
+class Arrivals(Reporter):
+    """One thread looks for files, and another scores them. It is the reporter of that scoring."""
+
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        settle_s: float,
+        settings: Settings,
+        scans: Scans,
+        reviews: Reviews,
+        reporter: Reporter,
+    ) -> None:
+        self._scans = scans
+        self._out = scans.out
+        self._board = scans.board
+        self._reviews = reviews
+        self._reporter = reporter
+        self._watcher = Watcher(folders, self._out.path, settle_s, reporter)
+        orders = Orders(folders, scores_all=True, is_watching=True, keeps_results=True)
+        self._queue = JobQueue(orders, self._out, reporter)
+        self._worker = SlideWorker(settings, scans.analyzer, self)
+        self._scoring_hash = settings.scoring_hash(next(iter(scans.analyzer.models.values())))
+        self._unqueued: dict[SlideFiles, str] = {}
+        self._lost_folders: set[Path] = set()
+        self._has_looked = False
+        self._in_hand: FileInHand | None = None
+        self._stopping = threading.Event()
+        self._queue.forget_failures()
+        self._board.files = self._files
+        scans.metrics.waiting_files.set_function(lambda: len(self._queue))
+        self._threads = [
+            threading.Thread(target=self._watch, name="dbx-watch", daemon=True),
+            threading.Thread(target=self._score, name="dbx-files", daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """It returns at once. The file in hand is scored at the next start."""
+        self._stopping.set()
+
+    def close(self) -> None:
+        """Hashing a large file cannot be interrupted, and is not waited for."""
+        self.stop()
+        for thread in self._threads:
+            thread.join(_STOP_SECONDS)
+
+    def note(self, message: str) -> None:
+        self._reporter.note(message)
+
+    def advance(self, stage: str, done: int, total: int) -> None:
+        in_hand = self._in_hand
+        assert in_hand is not None
+        if total and not stage.endswith(AUDIT_STAGE):
+            in_hand = replace(in_hand, share_done=done / total)
+        if self._scans.are_busy:
+            self._in_hand = replace(in_hand, is_paused=True)
+            self._give_way()
+        self._in_hand = in_hand
+        if self._stopping.is_set():
+            raise _Stopped
+
+    def _give_way(self) -> None:
+        with ExitStack() as lent:
+            for models in self._scans.analyzer.models.values():
+                lent.enter_context(models.fast.scorer.lent())
+            while self._scans.are_busy and not self._stopping.wait(_GLANCE_SECONDS):
+                pass
+
+    def _files(self) -> Files:
+        waiting = [job.shown_path for job in self._queue.waiting]
+        arriving = [slide.name for slide in self._watcher.arriving]
+        return Files(not self._has_looked, self._in_hand, waiting, arriving)
+
+    def _watch(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._look_for_files()
+            except Exception as error:  # noqa: BLE001 - the watch must outlast whatever a folder holds
+                text = f"New files cannot be taken in. {_cause(error)} They wait, and are tried again."
+                self._board.warn(_QUEUEING, Notice("files-not-queued", text))
+            else:
+                self._board.clear(_QUEUEING)
+            self._stopping.wait(POLL_SECONDS)
+
+    def _look_for_files(self) -> None:
+        busy = self._queue.open_files | {slide.path for slide in self._unqueued}
+        self._unqueued |= dict(self._watcher.poll(busy))
+        self._show_lost_folders()
+        try:
+            self._enqueue(list(self._unqueued))
+        finally:
+            self._has_looked = not self._watcher.is_starting
+
+    def _enqueue(self, slides: Sequence[SlideFiles]) -> None:
+        """If they cannot all be, then each that can. One slide must not hold up the others."""
+        if not slides:
+            return
+        try:
+            jobs, kept = self._queue.add({slide: self._unqueued[slide] for slide in slides})
+        except OutputFullError:
+            raise
+        except OutputError:
+            if len(slides) > 1:
+                with ExitStack() as each:
+                    for half in (slides[len(slides) // 2 :], slides[: len(slides) // 2]):
+                        each.callback(self._enqueue, half)
+                return
+            raise
+        for slide in slides:
+            del self._unqueued[slide]
+        self._tell_of_other_recipes(kept)
+        if jobs:
+            self._scans.show_changes()
+
+    def _tell_of_other_recipes(self, kept: dict[SlideFiles, Source]) -> None:
+        names = [own.name for own, source in kept.items() if Recipe.parse(source.recipe).scoring != self._scoring_hash]
+        if names:
+            text = (
+                f"Another model, release or setting scored {some(names)}. The results stay as they are. "
+                "To score them again, stop the service and use dbx-run."
+            )
+            self._reporter.note(Notice("results-kept", text))
+
+    def _show_lost_folders(self) -> None:
+        unlisted = self._watcher.unlisted
+        for folder in self._lost_folders - unlisted.keys():
+            self._board.clear(f"folder {folder}")
+        for folder, notice in unlisted.items():
+            self._board.show(f"folder {folder}", notice)
+        self._lost_folders = set(unlisted)
+
+    def _score(self) -> None:
+        pause_s = 0.0
+        with suppress(_Stopped):
+            while not self._stopping.wait(pause_s):
+                job = None if self._scans.are_busy else self._queue.take()
+                if job is None:
+                    pause_s = _GLANCE_SECONDS
+                elif self._try(job):
+                    pause_s = 0
+                else:
+                    self._queue.put_back(job)
+                    pause_s = min(_LONGEST_RETRY_SECONDS, max(POLL_SECONDS, 2 * pause_s))
+
+    def _try(self, job: Job) -> bool:
+        """False after a fault that is not the file's, such as a full disk."""
+        self._in_hand = FileInHand(job.shown_path)
+        try:
+            self._out.check()
+            outcome = self._worker.process(job)
+            self._queue.record(outcome)
+        except Exception as error:  # noqa: BLE001 - the service goes on
+            text = f"No file can be scored. {_cause(error)} The files wait, and are tried again."
+            self._board.warn(_SCORING, Notice("files-not-scored", text))
+            return False
+        else:
+            self._board.clear(_SCORING)
+            self._tell_of(outcome)
+            return True
+        finally:
+            self._in_hand = None
+
+    def _tell_of(self, outcome: Outcome) -> None:
+        self._scans.show_changes()
+        if outcome.status == "pending" or outcome.resumed:
+            return
+        self._scans.metrics.files.labels(outcome.status).inc()
+        self._reporter.note(f"{outcome.job.shown_path}: {outcome.status}. {outcome.cause or ''}".rstrip())
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, DbxError) else f"The cause is {error!r}."
