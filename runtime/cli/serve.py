@@ -10,14 +10,14 @@ from dbx_edge.runtime.cli import options
 from dbx_edge.runtime.cli.console import HELP_OPTIONS, command
 from dbx_edge.runtime.cohort import Settings
 from dbx_edge.runtime.execution import Request
-from dbx_edge.runtime.service import LOOPBACK, ServiceLimits, UsersFile, read_access, serve
+from dbx_edge.runtime.service import LOOPBACK, Intake, ServiceLimits, UsersFile, read_access, serve
 
 _USUAL = ServiceLimits()
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command(context_settings=HELP_OPTIONS | {"show_default": True})
-@click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each scan. Needed to serve.")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="Gets a folder for each slide. Needed to serve.")
 @options.models
 @options.screen
 @options.device
@@ -30,6 +30,18 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     multiple=True,
     type=click.Path(path_type=Path),
     help="Review the slides here that have results in -o. May be repeated.",
+)
+@click.option(
+    "--watch", is_flag=True, help="Score the slides under --slides that have no result, and those that arrive."
+)
+@options.settle
+@options.mpp
+@options.override_mpp
+@click.option(
+    "--patients",
+    metavar="TABLE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A table that says whose each slide is. It is read again whenever it is saved.",
 )
 @click.option(
     "--host",
@@ -69,6 +81,11 @@ def main(
     precision: Precision | None,
     threads: int | None,
     slides: tuple[Path, ...],
+    watch: bool,
+    settle: float,
+    mpp: float | None,
+    override_mpp: bool,
+    patients: Path | None,
     host: str,
     port: int,
     certificate: Path | None,
@@ -90,14 +107,21 @@ def main(
         return
     if out is None:
         raise click.UsageError("Missing option '-o' / '--out'.")
-    settings = Settings(models, Request(device, backend, precision, threads), screen=screen)
+    if watch and not slides:
+        raise click.UsageError("--watch needs --slides FOLDER.")
+    if mpp is not None and not watch:
+        raise click.UsageError("--mpp is for the files that --watch scores. A scan states its own.")
+    if override_mpp and mpp is None:
+        raise click.UsageError("--override-mpp needs --mpp.")
+    settings = Settings(models, Request(device, backend, precision, threads), mpp, override_mpp, screen)
+    intake = Intake(slides, watch, settle, patients)
     limits = ServiceLimits(max_scans, idle_timeout, backlog_mb)
     with command() as reporter:
         access = read_access(host=host, port=port, certificate=certificate, key=key, token_file=token_file, users=users)
         serve(
             settings,
             out,
-            slides,
+            intake,
             access,
             limits,
             reporter,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dbx_edge.runtime.cohort.watch import being_written
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.patients import CaseTable, read_case_table
+from dbx_edge.runtime.patients import read_case_table
 from dbx_edge.runtime.progress import Reporter
 from dbx_edge.runtime.system import file_stamp
 

@@ -47,8 +47,8 @@ class Watcher:
         self._settle_s = settle_s
         self._seen: dict[Path, _Seen] = {}
         self._reporter = reporter
-        self.unlisted: dict[Path, str] = {}
-        """The folders that cannot be listed, each with its cause."""
+        self.unlisted: dict[Path, Notice] = {}
+        """The folders that cannot be listed, each with what was said of it."""
         self._passed_over: dict[Path, float] = {}
         """When each file that is no slide was first seen. Infinite once it has been named."""
         self._listing: Listing | None = None
@@ -64,9 +64,7 @@ class Watcher:
     @property
     def is_starting(self) -> bool:
         """Whether some of the slides that were there at the start have not been still for long enough."""
-        return self._listing is None or any(
-            not (seen.is_arriving or seen.offered) for seen in list(self._seen.values())
-        )
+        return self._listing is None or not all(seen.is_arriving for seen in self._seen.values())
 
     def poll(self, busy: Collection[Path] = ()) -> list[tuple[SlideFiles, str]]:
         """The slides that are newly finished, with their stamps. One that changes later comes again."""
@@ -145,10 +143,13 @@ class Watcher:
     def _is_in_sight(self, seen: _Seen) -> bool:
         return not any(map(seen.slide.path.is_relative_to, self.unlisted))
 
-    def _tell_of_folders(self, unlisted: dict[Path, str]) -> None:
-        for folder in unlisted.keys() - self.unlisted.keys():
-            text = f"The folder {folder} cannot be listed ({unlisted[folder]}). Its slides wait, and the watch goes on."
-            self._reporter.note(Notice("folder-unlisted", text))
+    def _tell_of_folders(self, causes: dict[Path, str]) -> None:
+        unlisted = {}
+        for folder, cause in causes.items():
+            text = f"The folder {folder} cannot be listed ({cause}). Its slides wait, and the watch goes on."
+            unlisted[folder] = Notice("folder-unlisted", text)
+            if folder not in self.unlisted:
+                self._reporter.note(unlisted[folder])
         for folder in self.unlisted.keys() - unlisted.keys():
             if os.access(folder, os.F_OK):
                 self._reporter.note(Notice("folder-back", f"The folder {folder} is being watched again."))

@@ -21,6 +21,7 @@ from dbx_edge.runtime.service.login_routes import login_routes
 from dbx_edge.runtime.service.logins import Logins
 from dbx_edge.runtime.service.page_routes import page_routes
 from dbx_edge.runtime.service.people import let_only_people_change, let_only_the_scanner_in
+from dbx_edge.runtime.service.queue_routes import queue_routes
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scan_routes import scan_routes
@@ -71,6 +72,7 @@ def make_app(scans: Scans, reviews: Reviews, token: str, logins: Logins | None =
 
     pages = [
         desk_routes(scans.out),
+        queue_routes(scans),
         page_routes(reviews),
     ]
     scanning = scan_routes(scans)

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from dbx_edge.runtime.cohort import POLL_SECONDS, Job, JobQueue, Orders, Outcome, Settings, SlideWorker, Watcher
-from dbx_edge.runtime.errors import DbxError, OutputError
+from dbx_edge.runtime.errors import OutputError, OutputFullError
 from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, Reporter, some
 from dbx_edge.runtime.results import Recipe, Source
-from dbx_edge.runtime.service.board import FileInHand, Files
+from dbx_edge.runtime.service.board import FileInHand, Files, cause_of
+from dbx_edge.runtime.service.intake import Intake
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scans import Scans
 from dbx_edge.runtime.slides import SlideFiles
@@ -29,27 +29,18 @@ class _Stopped(BaseException):
 class Arrivals(Reporter):
     """One thread looks for files, and another scores them. It is the reporter of that scoring."""
 
-    def __init__(
-        self,
-        folders: Sequence[Path],
-        settle_s: float,
-        settings: Settings,
-        scans: Scans,
-        reviews: Reviews,
-        reporter: Reporter,
-    ) -> None:
+    def __init__(self, intake: Intake, settings: Settings, scans: Scans, reviews: Reviews, reporter: Reporter) -> None:
         self._scans = scans
         self._out = scans.out
         self._board = scans.board
         self._reviews = reviews
         self._reporter = reporter
-        self._watcher = Watcher(folders, self._out.path, settle_s, reporter)
-        orders = Orders(folders, scores_all=True, is_watching=True, keeps_results=True)
+        self._watcher = Watcher(intake.slides, self._out.path, intake.settle_s, reporter)
+        orders = Orders(intake.slides, scores_all=True, is_watching=True, keeps_results=True)
         self._queue = JobQueue(orders, self._out, reporter)
         self._worker = SlideWorker(settings, scans.analyzer, self)
         self._scoring_hash = settings.scoring_hash(next(iter(scans.analyzer.models.values())))
         self._unqueued: dict[SlideFiles, str] = {}
-        self._lost_folders: set[Path] = set()
         self._has_looked = False
         self._in_hand: FileInHand | None = None
         self._stopping = threading.Event()
@@ -98,14 +89,14 @@ class Arrivals(Reporter):
     def _files(self) -> Files:
         waiting = [job.shown_path for job in self._queue.waiting]
         arriving = [slide.name for slide in self._watcher.arriving]
-        return Files(not self._has_looked, self._in_hand, waiting, arriving)
+        return Files(not self._has_looked, self._in_hand, waiting, arriving, list(self._watcher.unlisted.values()))
 
     def _watch(self) -> None:
         while not self._stopping.is_set():
             try:
                 self._look_for_files()
             except Exception as error:  # noqa: BLE001 - the watch must outlast whatever a folder holds
-                text = f"New files cannot be taken in. {_cause(error)} They wait, and are tried again."
+                text = f"New files cannot be taken in. {cause_of(error)} They wait, and are tried again."
                 self._board.warn(_QUEUEING, Notice("files-not-queued", text))
             else:
                 self._board.clear(_QUEUEING)
@@ -114,27 +105,28 @@ class Arrivals(Reporter):
     def _look_for_files(self) -> None:
         busy = self._queue.open_files | {slide.path for slide in self._unqueued}
         self._unqueued |= dict(self._watcher.poll(busy))
-        self._show_lost_folders()
         try:
             self._enqueue(list(self._unqueued))
+        except OutputError:
+            self._enqueue_each()
         finally:
             self._has_looked = not self._watcher.is_starting
 
+    def _enqueue_each(self) -> None:
+        """One slide that can have no folder must not hold up the others."""
+        errors = []
+        for slide in list(self._unqueued):
+            try:
+                self._enqueue([slide])
+            except OutputFullError:
+                raise
+            except OutputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
     def _enqueue(self, slides: Sequence[SlideFiles]) -> None:
-        """If they cannot all be, then each that can. One slide must not hold up the others."""
-        if not slides:
-            return
-        try:
-            jobs, kept = self._queue.add({slide: self._unqueued[slide] for slide in slides})
-        except OutputFullError:
-            raise
-        except OutputError:
-            if len(slides) > 1:
-                with ExitStack() as each:
-                    for half in (slides[len(slides) // 2 :], slides[: len(slides) // 2]):
-                        each.callback(self._enqueue, half)
-                return
-            raise
+        jobs, kept = self._queue.add({slide: self._unqueued[slide] for slide in slides})
         for slide in slides:
             del self._unqueued[slide]
         self._tell_of_other_recipes(kept)
@@ -149,14 +141,6 @@ class Arrivals(Reporter):
                 "To score them again, stop the service and use dbx-run."
             )
             self._reporter.note(Notice("results-kept", text))
-
-    def _show_lost_folders(self) -> None:
-        unlisted = self._watcher.unlisted
-        for folder in self._lost_folders - unlisted.keys():
-            self._board.clear(f"folder {folder}")
-        for folder, notice in unlisted.items():
-            self._board.show(f"folder {folder}", notice)
-        self._lost_folders = set(unlisted)
 
     def _score(self) -> None:
         pause_s = 0.0
@@ -176,10 +160,11 @@ class Arrivals(Reporter):
         self._in_hand = FileInHand(job.shown_path)
         try:
             self._out.check()
+            self._reviews.expect(job.slide, job.folder.name)
             outcome = self._worker.process(job)
             self._queue.record(outcome)
         except Exception as error:  # noqa: BLE001 - the service goes on
-            text = f"No file can be scored. {_cause(error)} The files wait, and are tried again."
+            text = f"No file can be scored. {cause_of(error)} The files wait, and are tried again."
             self._board.warn(_SCORING, Notice("files-not-scored", text))
             return False
         else:
@@ -195,7 +180,3 @@ class Arrivals(Reporter):
             return
         self._scans.metrics.files.labels(outcome.status).inc()
         self._reporter.note(f"{outcome.job.shown_path}: {outcome.status}. {outcome.cause or ''}".rstrip())
-
-
-def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, DbxError) else f"The cause is {error!r}."

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.progress import Notice, Reporter
 
 
@@ -25,6 +26,7 @@ class Files:
     in_hand: FileInHand | None
     waiting: Sequence[str]
     arriving: Sequence[str]
+    lost_folders: Sequence[Notice]
 
 
 class Board:
@@ -58,3 +60,7 @@ class Board:
 
     def changed(self) -> None:
         self.revision = secrets.token_hex(8)
+
+
+def cause_of(error: Exception) -> str:
+    return str(error) if isinstance(error, DbxError) else f"The cause is {error!r}."

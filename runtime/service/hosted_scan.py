@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,18 +29,28 @@ _PUSH_WAIT_SECONDS = 1.0
 _VERDICT_WAIT_SECONDS = 1.0
 _BACKLOG_SECONDS = 0.5
 _ROW_BYTES = 1 << 20
+_LULL_SECONDS = 10
+"""How long after its start or its last strip a scan still keeps files from the model."""
 
 
 class HostedScan:
     """Any thread may call it."""
 
     def __init__(
-        self, asked: NewScan, analyzer: Analyzer, out: OutputFolder, limits: ServiceLimits, metrics: Metrics
+        self,
+        asked: NewScan,
+        analyzer: Analyzer,
+        out: OutputFolder,
+        limits: ServiceLimits,
+        metrics: Metrics,
+        show_changes: Callable[[], None],
     ) -> None:
         self.grid = scan_grid(asked.name, asked.size, asked.mpp, analyzer.manifest.tiling)
         out.check()
         self.id = secrets.token_hex(8)
+        self.name = asked.name
         self._out = out
+        self._show_changes = show_changes
         self._metrics = metrics
         self.state: State = "open"
         self.summary: dict[str, Any] | None = None
@@ -55,6 +65,7 @@ class HostedScan:
         self._could_not_write = False
         self._told_at = 0.0
         self.heard_at = time.monotonic()
+        self._pushed_at = self.heard_at
         self._changing = threading.RLock()
         self._finishing = threading.Lock()
         self._live = LiveResults(self.events, self.grid, analyzer.classes, metrics)
@@ -85,7 +96,13 @@ class HostedScan:
     def is_being_saved(self) -> bool:
         return self._finishing.locked()
 
+    @property
+    def is_busy(self) -> bool:
+        is_fresh = time.monotonic() - self._pushed_at < _LULL_SECONDS
+        return is_fresh or self.is_being_saved or self.backlog["waiting"] > 0
+
     def push(self, strip: Pixels, x: int, y: int, replace: bool) -> None:
+        self._pushed_at = time.monotonic()
         with self._using("open") as scan:
             try:
                 self._out.check_room()
@@ -145,6 +162,7 @@ class HostedScan:
                 self._room_for_a_row.close()
                 with contextlib.suppress(OutputError):
                     self._out.add_failed_scan(self._asked.name, self.id[:8], self._asked.reference, cause)
+                self._show_changes()
             self._end(how, how, {"cause": cause})
         # It raises what has stopped it, and frees its threads and its spool.
         with contextlib.suppress(Exception):
@@ -221,9 +239,7 @@ class HostedScan:
             for failure in result.models.failures.values():
                 self._note_device_fault(failure)
             self.summary = self._saved_summary(folder, result)
-            # A spreadsheet may be holding the table. It is tried again.
-            with contextlib.suppress(OutputError):
-                self._out.write_tables()
+            self._show_changes()
             self._end("finished", result.status, {"summary": self.summary})
 
     def _saved_summary(self, folder: Path, result: SlideResult) -> dict[str, Any]:

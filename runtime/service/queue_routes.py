@@ -19,11 +19,13 @@ def queue_routes(scans: Scans) -> APIRouter:
 
     @router.get("/queue")
     def queue() -> Response:
+        files = board.files() if board.files else None
+        warnings = [*board.warnings, *(files.lost_folders if files else ())]
         found = {
             "revision": board.revision,
-            "warnings": board.warnings[-_MOST_WARNINGS:],
+            "warnings": warnings[-_MOST_WARNINGS:],
             "scans": [{"name": scan.name, "state": scan.state, **scan.backlog} for scan in scans.open],
-            "files": _described(board.files()) if board.files else None,
+            "files": _described(files) if files else None,
         }
         # In ASCII, since a file's name need not be valid Unicode.
         return Response(json.dumps(found), media_type="application/json")

@@ -2,9 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dbx_edge.runtime.errors import InputError
@@ -17,7 +17,9 @@ _OPEN_AT_ONCE = 3
 
 
 class Reviews:
-    def __init__(self, folders: Sequence[Path], out: OutputFolder, reporter: Reporter) -> None:
+    def __init__(
+        self, folders: Sequence[Path], out: OutputFolder, reporter: Reporter, is_watching: bool = False
+    ) -> None:
         for folder in folders:
             if not folder.is_dir():
                 raise InputError(f"--slides takes folders, and {folder} is not one. Check the path.")
@@ -29,14 +31,18 @@ class Reviews:
         self._writer = ThreadPoolExecutor(1, "dbx-review")
         self.editing = threading.Lock()
         """Held for each edit, so that two tabs take turns."""
+        self._closed: dict[str, threading.Event] = {}
         self._slides = self._list()
         unscored = [slide.path.name for slide in self._slides if not out.knows(slide)]
-        if unscored:
-            text = f"{out.path} has no result yet for {some(unscored)}. To review those, score them with dbx-run first."
+        if unscored and not is_watching:
+            text = f"{out.path} has no result yet for {some(unscored)}. To score those, add --watch."
             reporter.note(Notice("slide-unscored", text))
 
     def get(self, folder: str) -> Review | None:
         """None if the result has no slide here, or stores no scores."""
+        reopened = self._closed.get(folder)
+        if reopened:
+            reopened.wait()
         with self._opening:
             if not self.out.holds(folder):
                 self._open.pop(folder, None)
@@ -49,6 +55,28 @@ class Reviews:
                     self._open.popitem(last=False)
             self._open.move_to_end(folder)
             return self._open[folder]
+
+    @contextmanager
+    def closed(self, folder: str) -> Iterator[None]:
+        """While another writes that result. Its review is then opened anew."""
+        reopened = threading.Event()
+        try:
+            with self.editing:
+                self._closed[folder] = reopened
+            self._writer.submit(lambda: None).result()
+            yield
+        finally:
+            with self._opening:
+                self._open.pop(folder, None)
+            self._closed.pop(folder, None)
+            reopened.set()
+
+    def expect(self, slide: SlideFiles, folder: str) -> None:
+        """Before a file is scored. The folder's review may be of the file that it has replaced."""
+        self._slides = [slide, *self._slides]
+        if folder in self._open:
+            with self.closed(folder):
+                pass
 
     def close(self) -> None:
         self._writer.shutdown()

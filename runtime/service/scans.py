@@ -2,9 +2,13 @@
 
 import threading
 import time
+from contextlib import suppress
 
 from dbx_edge.runtime.analyzer import Analyzer
+from dbx_edge.runtime.errors import OutputError
+from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import OutputFolder
+from dbx_edge.runtime.service.board import Board
 from dbx_edge.runtime.service.hosted_scan import HostedScan
 from dbx_edge.runtime.service.limits import ENDED_SCANS_KEPT, ENDED_SCANS_WITH_CELLS, ServiceLimits
 from dbx_edge.runtime.service.metrics import Metrics
@@ -17,11 +21,14 @@ _LONGEST_PAUSE_SECONDS = 30
 
 
 class Scans:
-    def __init__(self, analyzer: Analyzer, out: OutputFolder, limits: ServiceLimits) -> None:
+    def __init__(
+        self, analyzer: Analyzer, out: OutputFolder, limits: ServiceLimits, reporter: Reporter = SILENT
+    ) -> None:
         self.analyzer = analyzer
         self.out = out
         self.limits = limits
         self.metrics = Metrics()
+        self.board = Board(reporter)
         self._held: dict[str, HostedScan] = {}
         self._starting = threading.Lock()
         self._closed = threading.Event()
@@ -34,6 +41,11 @@ class Scans:
     @property
     def open(self) -> list[HostedScan]:
         return [scan for scan in list(self._held.values()) if not scan.has_ended]
+
+    @property
+    def are_busy(self) -> bool:
+        """Whether one needs the model now or soon, so that files must wait."""
+        return any(scan.is_busy for scan in self.open)
 
     @property
     def device_fault(self) -> str | None:
@@ -64,9 +76,15 @@ class Scans:
                 old.events.discard_cells()
             for old in ended[:-ENDED_SCANS_KEPT]:
                 self._held.pop(old.id).events.discard()
-            scan = HostedScan(asked, self.analyzer, self.out, self.limits, self.metrics)
+            scan = HostedScan(asked, self.analyzer, self.out, self.limits, self.metrics, self.show_changes)
             self._held[scan.id] = scan
         return scan
+
+    def show_changes(self) -> None:
+        """After a slide or the patients have changed. A table that cannot be written now is tried again."""
+        with suppress(OutputError):
+            self.out.write_tables()
+        self.board.changed()
 
     def stop(self) -> None:
         """Cancel those that are not being finished, which ends their streams of events."""

@@ -4,14 +4,15 @@ import asyncio
 import signal
 import socket
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from dbx_edge.runtime.cohort import Settings
+from dbx_edge.runtime.cohort import PatientsFile, Settings, check_watchable
 from dbx_edge.runtime.progress import Reporter, timestamp
 from dbx_edge.runtime.results import ModelSummary, OutputFolder
 from dbx_edge.runtime.service.access import Access
+from dbx_edge.runtime.service.intake import Intake
 from dbx_edge.runtime.service.limits import ServiceLimits
 from dbx_edge.runtime.system import extras
 
@@ -22,7 +23,7 @@ _GRACE_SECONDS = 2
 def serve(
     settings: Settings,
     out: Path,
-    slides: Sequence[Path],
+    intake: Intake,
     access: Access,
     limits: ServiceLimits,
     reporter: Reporter,
@@ -33,19 +34,33 @@ def serve(
     import uvicorn
 
     from dbx_edge.runtime.service.app import make_app
+    from dbx_edge.runtime.service.arrivals import Arrivals
     from dbx_edge.runtime.service.guard import pages_path
     from dbx_edge.runtime.service.logins import Logins
+    from dbx_edge.runtime.service.patient_watch import PatientWatch
     from dbx_edge.runtime.service.reviews import Reviews
     from dbx_edge.runtime.service.scans import Scans
 
+    if intake.watch:
+        check_watchable(intake.slides, out)
+    if intake.patients:
+        settings.check_gives_a_bed()
+    patients = PatientsFile(intake.patients, reporter) if intake.patients else None
     with (
         closing(OutputFolder(out, reporter)) as folder,
-        closing(Reviews(slides, folder, reporter)) as reviews,
+        closing(Reviews(intake.slides, folder, reporter, intake.watch)) as reviews,
         access.address.listen() as listener,
         settings.load(reporter) as analyzer,
+        ExitStack() as watches,
     ):
+        if patients:
+            folder.patients = patients.table
         folder.write_tables()
-        scans = Scans(analyzer, folder, limits)
+        scans = Scans(analyzer, folder, limits, reporter)
+        watches.enter_context(closing(PatientWatch(patients, scans, reviews)))
+        arrivals = None
+        if intake.watch:
+            arrivals = watches.enter_context(closing(Arrivals(intake, settings, scans, reviews, reporter)))
         port = listener.getsockname()[1]
         url = access.address.url(port)
         tls = access.address.tls
@@ -67,11 +82,14 @@ def serve(
                 on_ready(ready | {"model": model, "other_models": others})
 
             async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                if arrivals:
+                    arrivals.stop()
                 scans.stop()
                 await asyncio.gather(super().shutdown(sockets), self._cut_off_the_slow())
 
             async def _cut_off_the_slow(self) -> None:
                 """uvicorn would wait for ever for a client that neither reads its answer nor ends its request."""
+                await asyncio.to_thread(watches.close)
                 await asyncio.to_thread(scans.save_the_rest)
                 deadline = time.monotonic() + _GRACE_SECONDS
                 while self.server_state.connections and time.monotonic() < deadline:

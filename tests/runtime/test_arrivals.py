@@ -1,0 +1,248 @@
+"""A service that stays: files arrive, scans come between them, and the patients' table changes."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+
+import pytest
+
+from dbx_edge.calibration.phantom import Phantom
+from dbx_edge.runtime import Analyzer
+from dbx_edge.runtime.cli import main, serve
+from dbx_edge.runtime.cohort import Settings, Watcher, watch
+from dbx_edge.runtime.errors import OutputFullError
+from dbx_edge.runtime.execution import Request
+from dbx_edge.runtime.progress import SILENT
+from dbx_edge.runtime.results import ResultFolder
+from dbx_edge.runtime.service import hosted_scan
+from dbx_edge.runtime.service.arrivals import Arrivals
+from tests.runtime.cohorts import PATIENCE_S, contents, rows, save_cohort
+from tests.runtime.hosts import Host, eventually
+from tests.runtime.laboratories import Laboratory
+from tests.samples import invoke
+
+PIXELS = Phantom(3, even_cellularity=60).render((0, 0), (512, 256), 0.5)
+
+
+@pytest.fixture(scope="module")
+def models(exported):
+    """The settings, and the analyzer that they load."""
+    settings = Settings((exported,), Request("cpu"))
+    with settings.load(SILENT) as analyzer:
+        yield settings, analyzer
+
+
+@pytest.fixture
+def drop(tmp_path):
+    return save_cohort(tmp_path / "drop", 2)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def statuses(out):
+    return {row["slide"]: row["status"] for row in rows(out)}
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_bytes())
+
+
+def without_a_model(monkeypatch):
+    monkeypatch.setattr(Analyzer, "do_tasks", lambda *_: pytest.fail("The model ran."))
+
+
+def test_arrivals_get_the_files_of_dbx_run_and_neither_scores_the_others_again(
+    models, exported, drop, out, tmp_path, monkeypatch
+):
+    late = (drop / "s1.tif").rename(tmp_path / "s1.tif")
+    (drop / "bad.svs").write_bytes(b"no slide")
+    with Laboratory(out, models, drop) as lab:
+        lab.until_idle()
+        revision = lab.queue()["revision"]
+        late.rename(drop / "s1.tif")
+        eventually(lambda: statuses(out) == {"bad.svs": "failed", "s0.tif": "complete", "s1.tif": "complete"})
+        assert lab.queue()["revision"] != revision
+        assert lab.http.get("/s1.tif/pixels/0/0/0").status_code == 200
+    invoke(main, drop, "--model", exported, "--device", "cpu", "-o", tmp_path / "run")
+    assert contents(out) == contents(tmp_path / "run")
+    (drop / "bad.svs").unlink()
+    without_a_model(monkeypatch)
+    assert invoke(main, drop, "--model", exported, "--device", "cpu", "-o", out).stdout.count("done earlier") == 2
+    monkeypatch.setattr("dbx_edge.runtime.cohort.JobQueue._set_row", lambda *_: pytest.fail("It was queued."))
+    with Laboratory(tmp_path / "run", models, drop) as lab:
+        lab.until_idle()
+        assert (lab.log.notes, lab.queue()["warnings"]) == ([], [])
+
+
+def test_a_result_stays_under_other_settings_until_its_file_is_another(models, drop, out):
+    with Laboratory(out, models, drop) as lab:
+        lab.until_idle()
+    before = contents(out)
+    os.utime(drop / "s1.tif")
+    settings, analyzer = models
+    with Laboratory(out, (Settings(settings.models, settings.request, mpp=0.5), analyzer), drop) as lab:
+        lab.until_idle()
+        eventually(lambda: contents(out) == before)
+        assert [note.code for note in lab.log.notes] == ["results-kept"]
+        earlier_picture = lab.http.get("/s0.tif/pixels/0/0/0").content
+        shutil.copyfile(drop / "s1.tif", drop / "s0.tif")
+        eventually(lambda: (out / "replaced").exists() and statuses(out)["s0.tif"] == "complete")
+        assert lab.http.get("/s0.tif/pixels/0/0/0").content != earlier_picture
+
+
+def test_a_scan_pauses_the_file_in_hand_until_it_falls_idle_and_the_results_are_the_same(
+    exported, twin, out, tmp_path, monkeypatch
+):
+    drop = save_cohort(tmp_path / "drop", 2, repeats=(4, 4))
+    is_half_done = threading.Event()
+    scan_is_open = threading.Event()
+    advance = Arrivals.advance
+
+    def held_halfway(self, stage, done, total):
+        if 2 * done == total:
+            is_half_done.set()
+            scan_is_open.wait(PATIENCE_S)
+        advance(self, stage, done, total)
+
+    monkeypatch.setattr(Arrivals, "advance", held_halfway)
+    monkeypatch.setattr(hosted_scan, "_LULL_SECONDS", PATIENCE_S)
+    settings = Settings((exported, twin), Request("cpu"))
+    with settings.load(SILENT) as analyzer, Laboratory(out, (settings, analyzer), drop) as lab:
+        assert is_half_done.wait(PATIENCE_S)
+        idle = lab.start(PIXELS, "idle")
+        scan_is_open.set()
+        eventually(lambda: lab.files()["in_hand"]["is_paused"])
+        scan = lab.start(PIXELS)
+        lab.put(scan, PIXELS)
+        finished = lab.http.post(f"{scan}/finish").json()
+        assert [own["status"] for own in (finished, *finished["models"].values())] == ["complete"] * 2
+        queue = lab.queue()
+        assert queue["files"]["in_hand"] == {"name": "s0.tif", "share_done": 0.5, "is_paused": True}
+        assert queue["files"]["waiting"] == {"count": 1, "names": ["s1.tif"]}
+        assert [scan["name"] for scan in queue["scans"]] == ["idle"]
+        monkeypatch.setattr(hosted_scan, "_LULL_SECONDS", 0)
+        eventually(lambda: set(statuses(out).values()) == {"complete"})
+        assert lab.http.get(idle).json()["state"] == "open"
+        analyzer.analyze(drop / "s0.tif").save(tmp_path / "unbroken")
+    for file in (tmp_path / "unbroken").rglob("scores.npz"):
+        assert file.read_bytes() == (out / "s0.tif" / file.relative_to(tmp_path / "unbroken")).read_bytes()
+
+
+def test_files_wait_out_a_full_disk_and_the_page_says_so(models, drop, out, monkeypatch):
+    def full(*_):
+        raise OutputFullError("The disk is full.")
+
+    with monkeypatch.context() as disk:
+        disk.setattr(ResultFolder, "write", full)
+        with Laboratory(out, models, drop) as lab:
+            eventually(lambda: "The disk is full." in "".join(lab.queue()["warnings"]))
+            assert set(statuses(out).values()) == {"pending"}
+            disk.undo()
+            eventually(lambda: set(statuses(out).values()) == {"complete"})
+            assert lab.queue()["warnings"] == []
+
+
+def test_a_slide_that_can_have_no_folder_holds_up_no_other(models, drop, out):
+    out.mkdir()
+    (out / "s0.tif").touch()
+    with Laboratory(out, models, drop) as lab:
+        eventually(lambda: statuses(out) == {"s1.tif": "complete"})
+        assert "s0.tif is a file" in lab.queue()["warnings"][0]
+        (out / "s0.tif").unlink()
+        eventually(lambda: statuses(out).get("s0.tif") == "complete")
+
+
+def test_a_changed_table_is_picked_up_and_a_bad_one_leaves_the_last_in_force(models, out, tmp_path):
+    table = tmp_path / "patients.csv"
+    table.write_text("slide,patient\ns0,P1\n")
+
+    def patients():
+        return [case.patient for case in lab.folder.cases]
+
+    with Laboratory(out, models, table=table) as lab:
+        table.write_text("slide,patient\ns0,P1\ns1,P22\n")
+        eventually(lambda: patients() == ["P1", "P22"])
+        for spoil, cause in (
+            (lambda: table.write_text("slide,patient\ns0,P1\ns1,P2"), "half saved"),
+            (lambda: table.write_text("slide,patient,tissue\ns0,P1,liver\n"), "'liver'"),
+            (table.unlink, "cannot be read"),
+        ):
+            spoil()
+            eventually(lambda cause=cause: cause in "".join(lab.queue()["warnings"]))
+            assert patients() == ["P1", "P22"]
+        table.write_text("slide,patient\ns0,P1\n")
+        eventually(lambda: patients() == ["P1"] and not lab.queue()["warnings"])
+        eventually(lambda: "P22" not in (out / "cases.csv").read_text())
+
+
+def test_a_slide_that_becomes_a_node_is_measured_as_dbx_run_would_with_no_model(
+    models, exported, drop, out, tmp_path, monkeypatch
+):
+    table = tmp_path / "patients.csv"
+    table.write_text("slide,patient,tissue\ns1,P1,breast\nA17,P1,breast\n")
+    with Laboratory(out, models, drop, table) as lab:
+        scan = lab.start(PIXELS)
+        lab.put(scan, PIXELS)
+        lab.http.post(f"{scan}/finish")
+        lab.until_idle()
+        assert lab.http.get("/s1.tif/report.html").status_code == 200
+        without_a_model(monkeypatch)
+        table.write_text("slide,patient,tissue\ns1,P1,node\nA17,P1,node\n")
+        eventually(
+            lambda: [own.status for own in lab.folder.cases[0].slides if own.figures.is_node] == ["complete"] * 2
+        )
+        assert summary(out / "s1.tif")["is_node"] and summary(out / "A17")["is_node"]
+        assert lab._reviews.get("s1.tif").result.is_node
+    again = invoke(main, drop, "--model", exported, "--device", "cpu", "-o", out)
+    assert again.stdout.count("done earlier") == 2
+
+
+def test_a_large_folder_is_listed_only_when_it_changes_and_now_and_then(tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    for number in range(200):
+        (tmp_path / f"{number}.svs").touch()
+    listings = []
+    list_slides = watch.list_slides
+    monkeypatch.setattr(watch, "list_slides", lambda *given, **more: listings.append(1) or list_slides(*given, **more))
+    for folder in (tmp_path, tmp_path / "empty"):
+        os.utime(folder, (0, 0))
+    watcher = Watcher([tmp_path], tmp_path / "out", settle_s=0)
+    assert [len(watcher.poll()) for _ in range(4)] == [200, 0, 0, 0]
+    assert len(listings) == 2
+    (tmp_path / "empty/new.svs").touch()
+    assert [slide.name for slide, _ in watcher.poll()] == ["new.svs"]
+    (tmp_path / "7.svs").write_bytes(b"written over")
+    assert [slide.name for _ in range(5) for slide, _ in watcher.poll()] == ["7.svs"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--watch", "needs --slides"),
+        ("--mpp 0.5", "that --watch scores"),
+        ("--watch --slides {here}/absent", "is not one"),
+        ("--patients {here}/empty.csv", "no rows"),
+    ],
+)
+def test_options_that_cannot_work_stop_the_start(arguments, cause, out, tmp_path):
+    (tmp_path / "empty.csv").write_text("slide,patient\n")
+    done = invoke(serve.main, "-o", out, *arguments.format(here=tmp_path).split())
+    assert done.exit_code and cause in done.stderr
+    assert not out.exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+def test_sigterm_stops_the_service_in_mid_slide_and_the_table_says_what_is_left(exported, out, tmp_path):
+    drop = save_cohort(tmp_path / "drop", 1, repeats=(64, 64))
+    with Host(out, "--model", exported, "--slides", drop, "--watch", "--settle", 0) as host:
+        eventually(lambda: (host.http.get("/queue").json()["files"]["in_hand"] or {}).get("share_done"))
+        host.process.send_signal(signal.SIGTERM)
+        assert host.process.wait(PATIENCE_S) == 0
+    assert statuses(out) == {"s0.tif": "pending"}
+    assert not (out / "s0.tif").exists()
