@@ -83,7 +83,7 @@ class Scans:
     def show_changes(self) -> None:
         """After a slide or the patients have changed. A table that cannot be written now is tried again."""
         with suppress(OutputError):
-            self.out.write_tables()
+            self.out.write_tables_soon()
         self.board.changed()
 
     def stop(self) -> None:
