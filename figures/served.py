@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import subprocess
 import sys
 import time
@@ -11,6 +12,8 @@ import psutil
 
 from dbx_edge.runtime.errors import DbxError
 from figures.holdings import Holdings
+
+QUIET_CHROMIUM = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 class Served:
@@ -30,15 +33,25 @@ class Served:
         return connection.getresponse()
 
     def call(self, method: str, path: str, body: bytes | memoryview | None = None) -> Any:
+        return json.loads(self.text(method, path, body))
+
+    def text(self, method: str, path: str, body: bytes | memoryview | None = None) -> str:
         """It waits whenever it is told to."""
         while True:
             with self.open(method, path, body) as answer:
-                found = json.load(answer)
+                found = answer.read().decode()
             if answer.status < 300:
                 return found
             if answer.status != 429:
-                raise DbxError(found["message"])
+                raise DbxError(json.loads(found)["message"])
             time.sleep(float(answer.headers["Retry-After"]))
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def kill(self) -> None:
+        self._process.kill()
 
     def holdings(self) -> Holdings:
         return Holdings.of(psutil.Process(self._process.pid))
@@ -49,3 +62,11 @@ class Served:
     def __exit__(self, *_: object) -> None:
         with self._process:
             self._process.terminate()
+
+
+def signature_for(page: str) -> dict[str, object]:
+    """What the page's button would send."""
+    form = re.search("""id="sign"[^>]*data-body='(.*?)'""", page)
+    if form is None:
+        raise DbxError("That page offers nothing to sign.")
+    return {**json.loads(form[1]), "name": "Benchmark", "accepts_unchecked": True}
