@@ -1,21 +1,19 @@
 """`--patients`: whose each slide is, and what the laboratory has entered for each patient."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from pathlib import Path
 
 from pydantic import BaseModel
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.patients.columns import Column, Meaning, find_columns
-from dbx_edge.runtime.patients.names import PatientIds, endings, plain
+from dbx_edge.runtime.patients.names import PatientIds, plain
+from dbx_edge.runtime.patients.row_index import RowIndex, RowPosition, index_of
 from dbx_edge.runtime.patients.tables import ALIASES, Row, read_table
 from dbx_edge.runtime.patients.units import COUNT, MILLIMETRES, PERCENT, Quantity
 from dbx_edge.runtime.progress import Notice, Reporter, some
-from dbx_edge.runtime.slides import SLIDE_SUFFIXES
 
 DIAMETERS = ("bed_diameter_1_mm", "bed_diameter_2_mm")
 CELLULARITY = "cellularity"
@@ -45,7 +43,6 @@ _COLUMNS = {
     "tissue": ("tissue", "tissuetype"),
 }
 _TISSUES = {"": False, "breast": False} | dict.fromkeys(("node", "nodes", "lymph node", "lymph nodes", "ln"), True)
-_SCENE = re.compile(r" scene \d+$")
 
 
 def _diameter(number: int) -> Meaning:
@@ -118,67 +115,21 @@ class Patient(BaseModel):
     """The fields above follow these, where there are any."""
 
 
-class RowPosition(NamedTuple):
-    patient: int
-    slide: int
-    """Among that patient's."""
-
-
-class _IndexedRow(NamedTuple):
-    position: RowPosition
-    suffix: str
-
-
-class _Index(NamedTuple):
-    by_name: Mapping[str, Sequence[_IndexedRow]]
-    by_ending: Mapping[str, Sequence[_IndexedRow]]
-    by_folder: Mapping[str, Sequence[RowPosition]]
-
-
 class CaseTable(BaseModel):
     patients: list[Patient]
     has_in_situ: bool
     """Whether it has that column. If so, a blank there is a value that is still to come."""
 
-    def rows_for(self, path: str, folder: str = "") -> list[RowPosition]:
+    def rows_for(self, path: str, folder: str = "") -> Sequence[RowPosition]:
         """Those that may mean the slide shown as `path`, whose result is in `folder`."""
-        return sorted({*self._rows_for_path(path), *self.rows_choosing(folder)})
-
-    def rows_choosing(self, folder: str) -> Sequence[RowPosition]:
-        """Those that name this result's folder, which a slash after it or the tag in it shows."""
-        return self._index.by_folder.get(plain(folder), ())
-
-    def _rows_for_path(self, path: str) -> list[RowPosition]:
-        for name in dict.fromkeys((path, _SCENE.sub("", path))):
-            own = list(endings(name))
-            shorter = [row for ending in own for row in self._index.by_name.get(ending, ())]
-            longer = self._index.by_ending.get(own[0], ())
-            fitting = sorted({row.position for row in (*shorter, *longer) if row.suffix in ("", _suffix(name))})
-            if fitting:
-                return fitting
-        return []
+        return self._index.rows_for(path, folder)
 
     def is_node(self, path: str, folder: str = "") -> bool:
         return any(self.patients[row.patient].slides[row.slide].is_node for row in self.rows_for(path, folder))
 
     @cached_property
-    def _index(self) -> _Index:
-        by_name = defaultdict(list)
-        by_ending = defaultdict(list)
-        by_folder = defaultdict(list)
-        for number, patient in enumerate(self.patients):
-            for position, slide in enumerate(patient.slides):
-                row = _IndexedRow(RowPosition(number, position), _suffix(slide.name))
-                is_folder = slide.name.endswith(("/", "\\"))
-                if is_folder or "~" in slide.name:
-                    by_folder[plain(slide.name.rstrip("/\\"))].append(row.position)
-                if is_folder:
-                    continue
-                name, *shorter = endings(slide.name)
-                by_name[name].append(row)
-                for ending in shorter:
-                    by_ending[ending].append(row)
-        return _Index(by_name, by_ending, by_folder)
+    def _index(self) -> RowIndex:
+        return index_of(tuple(tuple(slide.name for slide in patient.slides) for patient in self.patients))
 
 
 def title_of(column: str, slide: str = "") -> str:
@@ -291,8 +242,3 @@ def _note_unused(file: Path, titles: Sequence[str], sheets: Sequence[str], repor
         sentences.append(f"These sheets of {file.name} are not read: {some(sheets, 10)}.")
     if sentences:
         reporter.note(Notice("columns-unused", " ".join(sentences)))
-
-
-def _suffix(slide: str) -> str:
-    suffix = PurePosixPath(slide).suffix.lower()
-    return suffix if suffix in SLIDE_SUFFIXES else ""

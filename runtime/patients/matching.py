@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from dbx_edge.runtime.patients.case_table import CaseTable, ListedSlide, RowPosition
+from dbx_edge.runtime.patients.case_table import CaseTable, ListedSlide
+from dbx_edge.runtime.patients.row_index import RowPosition
 from dbx_edge.runtime.patients.slide_records import SlideFigures, SlideRecord
 from dbx_edge.runtime.progress import some
 
@@ -49,6 +50,8 @@ def _matched(table: CaseTable, slides: Iterable[SlideRecord]) -> Iterator[tuple[
 def _slides_of_row(listed: ListedSlide, matches: Sequence[SlideRecord]) -> list[SlideRecord]:
     if not matches:
         return [_missing(listed)]
+    if len(matches) == 1:
+        return [_as_listed(matches[0], listed.is_node)]
     matches = _without_superseded(matches)
     if not _are_scenes_of_one_file(matches):
         candidates = some([slide.path or slide.folder for slide in matches])

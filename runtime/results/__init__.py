@@ -46,6 +46,7 @@ from dbx_edge.runtime.results.signatures import (
     SIGNATURE,
     as_seen,
     signature_step,
+    slides_of,
     standing,
     steps_of,
     unchecked_places,

@@ -46,8 +46,6 @@ class Caseload:
         self._overlaid: tuple[CaseTable | None, int, CaseTable | None] = (None, 0, None)
         self._worked_out: dict[str, WorkedOut] = {}
         self._made_from: tuple[CaseTable | None, Sequence[SlideRecord]] = (None, ())
-        self.unlisted: list[SlideRecord] = []
-        """The slides that are no patient's, as of the last `work_out`."""
 
     @property
     def patients(self) -> CaseTable | None:
@@ -71,7 +69,6 @@ class Caseload:
                 worked_out[patient_id(patient.name)] = self._one(patient, slides, patients.has_in_situ)
         self._worked_out = worked_out
         self._made_from = (patients, records)
-        self.unlisted = [own for own in records if not (patients and patients.rows_for(own.name, own.folder))]
         return worked_out
 
     def _one(self, patient: Patient, slides: tuple[SlideRecord, ...], has_in_situ: bool) -> WorkedOut:

@@ -7,7 +7,7 @@ is little more than a copy.
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -137,6 +137,12 @@ class Catalogue:
         found = self._store.execute("SELECT folder, changed FROM slides WHERE changed != ?", [NO_RESULT])
         return {os.fsdecode(name): at for name, at in found}
 
+    def folders(self) -> list[str]:
+        """Those with a result."""
+        query = "SELECT CAST(group_concat(folder, '/') AS BLOB) FROM slides WHERE changed != ?"
+        names = self._one(query, NO_RESULT)
+        return os.fsdecode(names).split("/") if names else []
+
     def forget_failures(self, given: str) -> None:
         self._store.execute("DELETE FROM slides WHERE changed = ? AND result = ?", [NO_RESULT, given])
         self._forget_records()
@@ -170,7 +176,7 @@ class Catalogue:
         return dict(self._store.execute("SELECT status, count(*) FROM shown GROUP BY status"))
 
     def table(self) -> list[bytes]:
-        """The header, and each row's line. Only a new column makes them anew."""
+        """The header, and the rows' lines. Only a new column makes them anew."""
         columns = table_columns([shape[0] for shape in self.shapes()])
         if columns != self._columns:
             self._store.create_function("line", 1, lambda row: table_line(json.loads(row), columns))
@@ -178,7 +184,7 @@ class Catalogue:
                 self._store.execute(f"UPDATE {table} SET line = line(row)")
             self._columns = columns
             self.remember("columns", columns)
-        return [header_line(columns), *self._each("line")]
+        return [header_line(columns), self._joined("line", "")]
 
     def records(self) -> Sequence[SlideRecord]:
         """The same object until one changes."""
@@ -190,11 +196,11 @@ class Catalogue:
     def shown(self) -> Mapping[str, SlideRecord]:
         """The same by their folders."""
         if self._held is None:
-            self._held = {record.folder: record for record in map(_record, self._each("record"))}
+            self._held = {record.folder: record for record in map(_record, self._joined("record", "\n").splitlines())}
         return self._held
 
     def cells(self) -> list[str]:
-        return list(self._each("cells"))
+        return self._joined("cells", "\n").decode().splitlines()
 
     def recall(self, key: str) -> Any:
         return json.loads(self._one("SELECT max(value) FROM notes WHERE key = ?", key) or "null")
@@ -217,14 +223,16 @@ class Catalogue:
         self._held = None
         self._in_order = None
 
-    def _each(self, column: str) -> Iterator[Any]:
-        return (value for value, _ in self._store.execute(f"SELECT {column}, folder FROM shown ORDER BY folder"))
+    def _joined(self, column: str, separator: str) -> bytes:
+        """As one value, since Python gives way to other threads at each row that it fetches, and waits for its turn."""
+        in_order = f"SELECT {column}, folder FROM shown ORDER BY folder LIMIT -1"
+        return bytes(self._one(f"SELECT CAST(group_concat({column}, ?) AS BLOB) FROM ({in_order})", separator) or b"")
 
     def _one(self, query: str, *values: object) -> Any:
         return self._store.execute(query, values).fetchone()[0]
 
 
-def _record(stored: str) -> SlideRecord:
+def _record(stored: str | bytes) -> SlideRecord:
     return SlideRecord.model_validate(json.loads(stored))
 
 

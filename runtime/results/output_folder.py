@@ -131,7 +131,8 @@ class OutputFolder:
     def unlisted_slides(self) -> Sequence[SlideRecord]:
         """Those that are no patient's."""
         with self.turn, self._writing():
-            return self._caseload.unlisted if self.worked_out() else self._catalogue.records()
+            table = self.patients
+            return [own for own in self._catalogue.records() if not (table and table.rows_for(own.name, own.folder))]
 
     @property
     def page(self) -> str:
@@ -215,37 +216,52 @@ class OutputFolder:
         """Whether another folder's row has this path."""
         return self._catalogue.has_path(path, but_in.name)
 
-    def drop_deleted(self) -> bool:
-        """Forget the results that have been deleted or moved away since it was opened. True if there were any."""
+    def drop_deleted(self, among: Iterable[str] | None = None) -> bool:
+        """Forget the results that have been deleted or moved away since it was opened. True if there were any.
+
+        Of a large folder it looks only `among` those named, if any are: thousands take long beside busy threads.
+        """
+        # If all of it has gone, nothing can be written either.
+        if not (self.path / _CATALOGUE).exists():
+            return False
         with self.turn, self._writing():
-            # If all of it has gone, nothing can be written either.
-            names = self._catalogue.times() if (self.path / _CATALOGUE).exists() else {}
-            deleted = [name for name in names if is_deleted(f"{self.path}/{name}")]
-            if deleted:
-                self._tables_are_behind = True
-                self._drop(deleted)
-                self._catalogue.commit()
-        return bool(deleted)
+            names = self._catalogue.folders() if among is None or self._is_small else list(filter(self.holds, among))
+        gone = [name for name in names if is_deleted(f"{self.path}/{name}")]
+        if not gone:
+            return False
+        with self.turn, self._writing():
+            self._tables_are_behind = True
+            self._drop([name for name in gone if is_deleted(f"{self.path}/{name}")])
+            self._catalogue.commit()
+        return True
 
     def keep_tables_true(self) -> None:
-        """For a process that stays: write them if a result has gone, or the last try failed. Errors are let pass."""
-        with self.turn, suppress(OutputError):
+        """For a process that stays: write them if they are behind, or a result has gone. Errors are let pass."""
+        with suppress(OutputError):
             if self.drop_deleted() or self._tables_are_behind:
-                self.write_tables()
+                self._write_tables()
 
     def write_tables_soon(self) -> None:
         """For a process that stays, and keeps them true. A small folder's are written at once, which may fail."""
         with self.turn:
             self._tables_are_behind = True
             self.worked_out()
-            if len(self._catalogue.shown()) < _FEW_SLIDES:
+            if self._is_small:
                 self.write_tables()
 
     def write_tables(self) -> None:
+        self._tables_are_behind = True
+        self.drop_deleted()
+        self._write_tables()
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self._catalogue.shown()) < _FEW_SLIDES
+
+    def _write_tables(self) -> None:
         catalogue = self._catalogue
         with self.turn, self._writing():
             self._tables_are_behind = True
-            self.drop_deleted()
             for record, row in self._failed_scans:
                 catalogue.put(record, row, Entry("", "", NO_RESULT, ""))
             catalogue.commit()

@@ -19,16 +19,20 @@ class PatientPages:
 
     def write(self, wanted: Mapping[str, Case], cohort_page: str) -> None:
         """Only those that have changed. The page of a patient who has left moves to `replaced/`."""
+        if not self._written or self._written.keys() != wanted.keys():
+            self._clear_the_way(wanted)
+        for page, case in wanted.items():
+            if self._written.get(page) is not case:
+                _write_if_changed(self._out / page, case_page(case, cohort_page))
+        self._written = dict(wanted)
+
+    def _clear_the_way(self, wanted: Mapping[str, Case]) -> None:
         present = {f"{PATIENTS}/{file.name}" for file in (self._out / PATIENTS).glob("*.html")}
         for page in present - (wanted.keys() & self._written.keys()):
             file = self._out / page
             # One of ours that is no longer wanted, or a user's own that is in the way.
             if has_mark(file, PAGE_MARK) != (page in wanted):
                 move(file, vacant_name(self._out / REPLACED, file.stem, file.suffix))
-        for page, case in wanted.items():
-            if self._written.get(page) is not case:
-                _write_if_changed(self._out / page, case_page(case, cohort_page))
-        self._written = dict(wanted)
 
 
 def page_name(case: Case) -> str:

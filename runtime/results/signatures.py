@@ -29,6 +29,10 @@ def facts_of(subject: SlideRecord | Case) -> Facts:
     return _case_facts(subject) if isinstance(subject, Case) else _slide_facts(subject)
 
 
+def slides_of(subject: SlideRecord | Case) -> Sequence[SlideRecord]:
+    return subject.slides if isinstance(subject, Case) else [subject]
+
+
 def unchecked_places(subject: SlideRecord | Case) -> int:
     slides = slides_to_check(subject) if isinstance(subject, Case) else [subject]
     return sum(slide.figures.open_places for slide in slides)
@@ -40,8 +44,7 @@ def as_seen(subject: SlideRecord | Case) -> str:
 
 
 def signature_step(subject: SlideRecord | Case, person: str) -> Step:
-    slides = subject.slides if isinstance(subject, Case) else [subject]
-    unchecked = sum(slide.figures.open_places for slide in slides)
+    unchecked = sum(slide.figures.open_places for slide in slides_of(subject))
     text = f"Signed, with {unchecked:,} place{'s' * (unchecked != 1)} not checked." if unchecked else "Signed."
     data = {"signed": facts_of(subject), "unchecked_places": unchecked}
     return _about(subject, Step(person=person, action=SIGNATURE, text=text, data=data))

@@ -30,6 +30,7 @@ from dbx_edge.runtime.results import (
     entry_step,
     latest_entries,
     signature_step,
+    slides_of,
     standing,
     subject_of,
     unchecked_places,
@@ -87,7 +88,7 @@ class Desk:
         if not 0 < len(name) <= _LONGEST_NAME:
             raise InputError(f"Give the name to sign with, in up to {_LONGEST_NAME} characters.")
         with self._out.turn:
-            self._out.drop_deleted()
+            self._out.drop_deleted(own.folder for own in slides_of(self._subject(asked)))
             subject = self._subject(asked)
             if subject.signature:
                 raise _changed(f"{subject.signature.by} has signed this meanwhile.")

@@ -49,13 +49,14 @@ class DeskPages:
 
     def worklist(self, person: Person | None) -> bytes:
         with self._out.turn:
-            self._out.drop_deleted()
+            self._out.drop_deleted(among=())
             return self._out.cohort_page({"person": person, "root": "", **self._unlisted()})
 
     def patient(self, page: str, person: Person | None) -> bytes | None:
         with self._out.turn:
-            self._out.drop_deleted()
-            known = next((own for own in self._out.worked_out().values() if own.row["page"] == page), None)
+            known = self._on_page(page)
+            if known and self._out.drop_deleted(slide.folder for slide in known.case.slides):
+                known = self._on_page(page)
             if known is None:
                 return None
             desk = {"person": person, "root": "../", **self._unlisted(), **self._form(known)}
@@ -71,6 +72,9 @@ class DeskPages:
         earlier = about | {"before": shown[-1].step.number} if len(steps) > len(shown) else None
         desk = {"person": person, "root": ""}
         return history_page(slide or patient, shown, earlier, self._out.page, desk)
+
+    def _on_page(self, page: str) -> WorkedOut | None:
+        return next((own for own in self._out.worked_out().values() if own.row["page"] == page), None)
 
     def _steps(self, slide: str | None, patient: str | None) -> Sequence[Step]:
         history = self._out.history

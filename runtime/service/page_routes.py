@@ -30,7 +30,7 @@ def page_routes(reviews: Reviews) -> APIRouter:
         return review
 
     def notice_deletions() -> None:
-        if out.drop_deleted():
+        if out.drop_deleted(among=()):
             out.keep_tables_true()
 
     def stored(file: Path, kind: str, is_ours: bool) -> Response:

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import warnings
+from contextlib import closing
 from types import SimpleNamespace
 
 import highdicom as hd
@@ -18,11 +19,15 @@ from dbx_edge.runtime.bundle import Bundle, Output
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.kinds import Kinds
 from dbx_edge.runtime.kinds.answers import CELL
+from dbx_edge.runtime.progress import SILENT
+from dbx_edge.runtime.results import OutputFolder, as_seen
 from dbx_edge.runtime.results.summary import Summary
 from dbx_edge.runtime.results.writers.dicom import SourceImage
 from dbx_edge.runtime.results.writers.dicom.cells import write_cells
 from dbx_edge.runtime.results.writers.dicom.parametric_map import write_map
 from dbx_edge.runtime.results.writers.dicom.report import _one_ring, write_report
+from dbx_edge.runtime.service.desk import Desk, NewSignature
+from dbx_edge.runtime.service.people import Person
 from dbx_edge.runtime.slides import TileGrid
 from tests.runtime.dicom_slides import NAME, ORIGIN_MM, PATIENT_ID, item, save_dicom_slide
 from tests.samples import corners, invoke, save_tiff, sedeen
@@ -269,3 +274,25 @@ def test_a_drawn_bed_says_so_and_is_no_copy_of_the_tissues_region_which_slim_wou
     around, drawn = shapely.LinearRing(region_of(tissue)), shapely.LinearRing(region_of(bed))
     assert around.hausdorff_distance(drawn) < 0.05
     assert around.is_ccw != drawn.is_ccw
+
+
+def test_the_report_is_verified_by_its_observer_for_as_long_as_the_slide_is_signed(exported_to, tmp_path):
+    out = shutil.copytree(exported_to.parent, tmp_path / "out")
+    file = out / exported_to.name / "measurements.dcm"
+    unsigned = pydicom.dcmread(file)
+    with closing(OutputFolder(out, SILENT)) as folder:
+        desk = Desk(folder)
+        asked = NewSignature(slide="a.dcm", seen=as_seen(folder.slide("a.dcm")), accepts_unchecked=True)
+        desk.sign(asked, Person("Zoë O=Neil", has_own_token=True))
+        signed = hd.sr.srread(file)
+        validator = shutil.which("dciodvfy")
+        said = subprocess.run([validator, file], capture_output=True, text=True).stderr if validator else ""
+        desk.take_back(1, Person("Ben", has_own_token=True))
+
+    (observer,) = signed.VerifyingObserverSequence
+    assert (signed.VerificationFlag, observer.VerifyingObserverName.family_name) == ("VERIFIED", "Zoë O Neil")
+    assert signed.ContentSequence == hd.sr.srread(exported_to / file.name).ContentSequence
+    assert signed.SOPInstanceUID != unsigned.SOPInstanceUID
+    assert "Error" not in said
+    assert unsigned.VerificationFlag == pydicom.dcmread(file).VerificationFlag == "UNVERIFIED"
+    assert "VerifyingObserverSequence" not in pydicom.dcmread(file)
