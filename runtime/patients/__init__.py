@@ -12,6 +12,7 @@ from dbx_edge.runtime.patients.case_table import (
     Value,
     read_case_table,
     title_of,
+    with_titles,
     words_for,
 )
 from dbx_edge.runtime.patients.cases import case_of

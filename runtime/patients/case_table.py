@@ -1,5 +1,6 @@
 """`--patients`: whose each slide is, and what the laboratory has entered for each patient."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -135,7 +136,13 @@ class CaseTable(BaseModel):
 def title_of(column: str, slide: str = "") -> str:
     if column == TISSUE:
         return f"Slide {slide}"
-    return "No invasive carcinoma in the breast" if column == NO_RESIDUAL_INVASIVE else INPUTS[column][0]
+    return "No residual invasive" if column == NO_RESIDUAL_INVASIVE else INPUTS[column][0]
+
+
+def with_titles(text: str) -> str:
+    """A sentence that names the table's columns, as a page's reader knows them."""
+    columns = (column for column in MEANINGS if "_" in column)
+    return re.sub("|".join(columns), lambda found: f"\u201c{title_of(found[0])}\u201d", text)
 
 
 def words_for(column: str, value: Value) -> str:

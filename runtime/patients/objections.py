@@ -41,7 +41,7 @@ def blanks(case: Case, needed_for_the_bed: Iterable[str]) -> Iterator[str]:
     needed = [NODES, METASTASIS] if nodes else [NODES]
     blank = [column for column in (*needed, *needed_for_the_bed) if column not in case.inputs]
     if blank:
-        yield f"This patient has no {' and no '.join(blank)}. A blank does not count as 0, so enter each."
+        yield f"There is no {' and no '.join(blank)} yet. A blank does not count as 0, so enter each."
     if {NODES, METASTASIS} <= case.inputs.keys() and bool(nodes) != bool(metastasis_mm):
         yield f"{NODES} is entered as {nodes:g}, and a metastasis of {metastasis_mm:g} mm. Correct one."
 

@@ -111,9 +111,7 @@ def _case_facts(case: Case) -> Facts:
     facts = {f"the slide {own.folder or own.slide}": _HASH + json_hash(_slide_facts(own)) for own in case.slides}
     for column, (title, _) in INPUTS.items():
         figure = case.inputs.get(column)
-        facts[f"the input \N{LEFT DOUBLE QUOTATION MARK}{title}\N{RIGHT DOUBLE QUOTATION MARK}"] = words_for(
-            column, figure and figure.value
-        )
+        facts[f"the {title.lower()}"] = words_for(column, figure and figure.value)
     facts["the word that no invasive carcinoma remains"] = "given" if case.cleared_by else "not given"
     ends = dict.fromkeys(f"{end:.3f}" for end in case.index_interval or ())
     facts["the index"] = (" to ".join(ends) or "not given") if case.index is None else f"{case.index:.3f}"

@@ -109,7 +109,7 @@ def cohort_page(
 
     return render(
         "index",
-        ["index", "desk", "worklist"] if desk else ["index"],
+        ["index", "desk", "worklist", "queue"] if desk else ["index"],
         images="data: 'self' file:" if desk or rows[ROWS_AT_ONCE:] else "data:",
         fetches=desk is not None,
         desk=desk,

@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 from PIL import Image
 
+from dbx_edge.runtime.patients import with_titles
 from dbx_edge.runtime.results.writers.review_mark import readable_time, review_mark
 
 
@@ -19,6 +20,7 @@ def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader(__package__)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     templates.globals |= {"review_mark": review_mark, "readable_time": readable_time}
+    templates.filters["with_titles"] = with_titles
     return templates
 
 

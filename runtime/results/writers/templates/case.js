@@ -8,7 +8,7 @@ document.addEventListener("change", async ({ target: field }) => {
   field.dataset.sending = text;
   const saved = await desk.post("entries", () => ({ patient, column, slide, text, shown: field.dataset.shown }));
   delete field.dataset.sending;
-  field.ariaInvalid = saved ? null : "true";
+  field.ariaInvalid = saved || field.value !== text || field.tagName === "SELECT" ? null : "true";
 });
 
 document.addEventListener("input", ({ target }) => target.dataset.column && (target.dataset.typing = ""));
@@ -33,4 +33,4 @@ document.getElementById("add-slide").addEventListener("submit", async (event) =>
   if (await desk.post("entries", () => asked)) form.slide.value = "";
 });
 
-document.addEventListener("queue-changed", desk.refreshInTurn);
+desk.refreshEvery(10);

@@ -23,6 +23,8 @@ desk.refresh = async () => {
 
 desk.refreshInTurn = () => (desk.turn = desk.turn.then(desk.refresh).catch(() => {}));
 
+desk.refreshEvery = (seconds) => setInterval(() => document.hidden || desk.refreshInTurn(), 1000 * seconds);
+
 // One at a time, and in order. `made` gives the body when its turn has come. The answer is null if nothing was saved.
 desk.post = (path, made, done = "Saved.") =>
   (desk.turn = desk.turn.then(async () => {

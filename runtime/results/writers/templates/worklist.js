@@ -9,6 +9,7 @@ byId("add-slide").addEventListener("submit", async (event) => {
 const folded = new Map();
 byId("patients").addEventListener("toggle", ({ target }) => folded.set(target.id, !target.open), true);
 
+desk.refreshEvery(60);
 document.addEventListener("queue-changed", desk.refreshInTurn);
 document.addEventListener("refreshed", ({ detail: fresh }) => {
   for (const list of document.querySelectorAll("#patients details")) list.open = !(folded.get(list.id) ?? !list.open);
