@@ -43,6 +43,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A table that says whose each slide is. It is read again whenever it is saved.",
 )
+@click.option("--keep-scans", is_flag=True, help="Store each scan as a slide in -o, so that it can be reviewed.")
 @click.option(
     "--host",
     metavar="ADDRESS",
@@ -86,6 +87,7 @@ def main(
     mpp: float | None,
     override_mpp: bool,
     patients: Path | None,
+    keep_scans: bool,
     host: str,
     port: int,
     certificate: Path | None,
@@ -114,7 +116,7 @@ def main(
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
     settings = Settings(models, Request(device, backend, precision, threads), mpp, override_mpp, screen)
-    intake = Intake(slides, watch, settle, patients)
+    intake = Intake(slides, watch, settle, patients, keep_scans)
     limits = ServiceLimits(max_scans, idle_timeout, backlog_mb)
     with command() as reporter:
         access = read_access(host=host, port=port, certificate=certificate, key=key, token_file=token_file, users=users)

@@ -116,10 +116,15 @@ class JobQueue:
                 return self._out.shows(path, folders[number])
 
         paths = shown_paths(slides, self._inputs, is_taken)
-        return [
+        jobs = [
             Job(slide, folder, path, stamps[slide], scores_all=orders.scores_all, keeps_result=orders.keeps_results)
             for slide, folder, path in zip(slides, folders, paths, strict=True)
         ]
+        return list(map(self._named_as_its_scan, jobs))
+
+    def _named_as_its_scan(self, job: Job) -> Job:
+        scan = self._out.scan_kept_as(job.slide)
+        return replace(job, scan_name=scan.slide, shown_path=scan.slide) if scan else job
 
     def _with_outlines(self, jobs: list[Job]) -> list[Job]:
         roi = self._orders.roi
@@ -144,11 +149,11 @@ class JobQueue:
         job = outcome.job
         given = next((folder for folder in job.slide.path.parents if folder in self._inputs), job.slide.path.parent)
         record = SlideRecord(
-            slide=job.slide.name,
+            slide=job.name,
             status=outcome.status,
             cause=outcome.cause,
             folder=job.folder.name,
-            path=job.shown_path,
+            path=None if job.scan_name else job.shown_path,
         )
         self._out.record(job.slide, given, record, outcome.summary)
 

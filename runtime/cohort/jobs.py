@@ -30,6 +30,12 @@ class Job:
     """Whether a result of the same pixels stays as it is, whatever model or outline gave it."""
     failure: str | None = None
     """Why it cannot be scored, if that is known beforehand."""
+    scan_name: str | None = None
+    """For a scan that the output folder has kept, the name that its result has."""
+
+    @property
+    def name(self) -> str:
+        return self.scan_name or self.slide.name
 
 
 @dataclass(frozen=True)

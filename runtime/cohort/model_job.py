@@ -77,7 +77,7 @@ class ModelJob:
         scores = self.folder.scores(earlier)
         if scores is None:
             return None
-        scores = dataclasses.replace(scores, slide=self._job.slide.name)
+        scores = dataclasses.replace(scores, slide=self._job.name)
         try:
             outline = roi_for(scores, self.roi)
             if self._job.scores_all:
@@ -102,6 +102,7 @@ class ModelJob:
         external_id = self._settings.external_id or (earlier.reference if earlier else None)
         result = dataclasses.replace(
             result,
+            slide=self._job.name,
             source=self._source,
             is_node=self._job.is_node,
             external_id=external_id,

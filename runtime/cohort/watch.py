@@ -14,6 +14,7 @@ import psutil
 
 from dbx_edge.runtime.errors import InputError, OutputError
 from dbx_edge.runtime.progress import SILENT, Notice, Reporter, some
+from dbx_edge.runtime.results import KEPT_SCANS
 from dbx_edge.runtime.slides import Listing, SlideFiles, list_slides
 
 SETTLE_SECONDS = 5.0
@@ -178,6 +179,8 @@ def check_watchable(inputs: Sequence[Path], out: Path, roi: Path | None = None) 
         raise InputError("With --watch, --roi takes a folder with an outline for each slide.")
     if out.resolve() in (path.resolve() for path in inputs):
         raise OutputError(f"{out} is watched, so results cannot go there. Give -o a folder of its own.")
+    if (out / KEPT_SCANS).resolve() in (path.resolve() for path in inputs):
+        raise InputError(f"The scans in {out / KEPT_SCANS} have their results, and need no watch. Leave it out.")
 
 
 def passed_over_notice(files: Sequence[Path]) -> Notice:

@@ -101,6 +101,9 @@ class SlideWorker:
         self, name: str, job: Job, folder: ResultFolder, roi: Path | None, stamp: str, slide_hash: str
     ) -> ModelJob:
         settings = dataclasses.replace(self._settings, embeddings=name in self._embedders)
+        if job.scan_name and not settings.override_mpp:
+            # A kept scan states its pixel size, so an --mpp for other files is no reason to score it again.
+            settings = dataclasses.replace(settings, mpp=None)
         return ModelJob(job, settings, self._analyzer.models[name], folder, roi, stamp, slide_hash)
 
     def _check_before_work(self, job: Job, parts: Mapping[str, ModelJob], slide_hash: str) -> OutlineUse | None:

@@ -26,6 +26,7 @@ from dbx_edge.runtime.results.file_names import (
     HEATMAP,
     HISTORY,
     INDEX,
+    KEPT_SCANS,
     MODELS,
     PATIENTS,
     REPLACED,
@@ -34,6 +35,7 @@ from dbx_edge.runtime.results.file_names import (
     TABLE,
 )
 from dbx_edge.runtime.results.history import History
+from dbx_edge.runtime.results.kept_scan import kept_file
 from dbx_edge.runtime.results.other_models import replaced_folder
 from dbx_edge.runtime.results.patient_pages import PatientPages
 from dbx_edge.runtime.results.places import open_places
@@ -61,7 +63,7 @@ from dbx_edge.runtime.system import remove_leftovers, scratch_in
 
 _CATALOGUE = ".dbx-edge.catalogue"
 _LOCK = ".dbx-edge.lock"
-_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, f"{PATIENTS}.csv", CORRECTIONS, HISTORY)
+_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, f"{PATIENTS}.csv", CORRECTIONS, HISTORY, KEPT_SCANS)
 _PROBE_BYTES = 1 << 18
 _FEW_SLIDES = 200
 _DELETED = "deleted"
@@ -80,6 +82,8 @@ class OutputFolder:
         """The slide that each folder has been given to in this run, by the folder's name in lower case."""
         self._given: dict[tuple[Path, int | None], Path] = {}
         self._foreign: set[str] = set()
+        self._reserved: set[str] = set()
+        """For the scans that are being saved."""
         self._pages = PatientPages(path)
         self._failed_scans: list[tuple[SlideRecord, Row]] = []
         self._tables_are_behind = False
@@ -177,13 +181,23 @@ class OutputFolder:
             if entry:
                 self._catalogue.commit()
 
-    def add_scan(self, result: SlideResult, tag: str) -> Path:
-        """Save a scan in a new folder. `tag` tells it from an earlier one of its name. Any thread may call this."""
-        name = portable(result.slide)
+    @contextmanager
+    def new_scan_folder(self, scan_name: str, tag: str) -> Iterator[Path]:
+        """No other slide gets it during the block. `tag` tells the scan from an earlier one of its name."""
+        name = portable(scan_name)
         with self.turn, self._writing():
             self.check()
-            is_taken = self._is_taken(name) or _is_used(self.path / name)
-            folder = self.path / (tagged(name, tag) if is_taken else name)
+            is_taken = self._is_taken(name) or _is_used(self.path / name) or kept_file(self.path / name).exists()
+            name = tagged(name, tag) if is_taken else name
+            self._reserved.add(name.casefold())
+        try:
+            yield self.path / name
+        finally:
+            self._reserved.discard(name.casefold())
+
+    def add_scan(self, result: SlideResult, folder: Path) -> None:
+        """Save a scan in its new folder. It takes the turn only once the files are written."""
+        with self._writing():
             try:
                 write_result(result, ResultFolder(folder, self.page), self.path / REPLACED)
             except BaseException:
@@ -191,8 +205,14 @@ class OutputFolder:
                 if not (folder / SUMMARY).exists():
                     shutil.rmtree(folder / MODELS, ignore_errors=True)
                 raise
-            self.take_in(folder, result.typed_summary)
-        return folder
+        self.take_in(folder, result.typed_summary)
+
+    def scan_kept_as(self, slide: SlideFiles) -> SlideRecord | None:
+        """The scan whose pixels this file holds, if it is one of those in this folder."""
+        file = slide.path
+        if file.absolute().parent.name != KEPT_SCANS or file.resolve() != kept_file(self.path / file.stem).resolve():
+            return None
+        return self.slide(file.stem) if self.holds(file.stem) else None
 
     def add_failed_scan(self, name: str, tag: str, external_id: str | None, cause: str) -> None:
         """If its row cannot be written now, it comes with the next tables."""
@@ -340,6 +360,9 @@ class OutputFolder:
         return self.path / name if name else None
 
     def _own(self, slide: SlideFiles) -> str | None:
+        scan = self.scan_kept_as(slide)
+        if scan:
+            return scan.folder
         given = self._given.get((slide.path, slide.scene))
         name = given.name if given else self._catalogue.folder_at(slide.name, slide.location())
         return name if name and self._holders.get(name.casefold(), slide).path == slide.path else None
@@ -350,7 +373,7 @@ class OutputFolder:
 
     def _is_taken(self, name: str) -> bool:
         key = name.casefold()
-        is_reserved = key in self._holders or key in self._foreign or key in _OURS
+        is_reserved = key in self._holders or key in self._foreign or key in self._reserved or key in _OURS
         is_too_long = len(os.fsencode(f"{name}.geojson")) > 255
         return is_reserved or is_too_long or self._catalogue.entry(name) is not None
 

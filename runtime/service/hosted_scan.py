@@ -13,13 +13,14 @@ import numpy as np
 
 from dbx_edge.runtime.analyzer import Analyzer
 from dbx_edge.runtime.arrays import Pixels
-from dbx_edge.runtime.errors import BackendError, NotFiniteError, OutputError, ScanTimeoutError
+from dbx_edge.runtime.errors import BackendError, NotFiniteError, OutputError, OutputFullError, ScanTimeoutError
 from dbx_edge.runtime.results import MODELS, OutputFolder, ResultFolder, SlideResult, failure_notice
 from dbx_edge.runtime.service.events import EventLog
 from dbx_edge.runtime.service.limits import ServiceLimits
 from dbx_edge.runtime.service.live_results import LiveResults
 from dbx_edge.runtime.service.metrics import Metrics
 from dbx_edge.runtime.service.refusal import RefusalError
+from dbx_edge.runtime.service.scan_saving import ScanSaving
 from dbx_edge.runtime.service.schemas import NewScan, State
 from dbx_edge.runtime.slides import scan_grid
 from dbx_edge.runtime.stream import Scan, ScanLimits, ScanVerdict
@@ -43,6 +44,7 @@ class HostedScan:
         out: OutputFolder,
         limits: ServiceLimits,
         metrics: Metrics,
+        saving: ScanSaving,
         show_changes: Callable[[], None],
     ) -> None:
         self.grid = scan_grid(asked.name, asked.size, asked.mpp, analyzer.manifest.tiling)
@@ -50,6 +52,7 @@ class HostedScan:
         self.id = secrets.token_hex(8)
         self.name = asked.name
         self._out = out
+        self._saving = saving
         self._show_changes = show_changes
         self._metrics = metrics
         self.state: State = "open"
@@ -87,6 +90,9 @@ class HostedScan:
             cells=True,
             limits=scan_limits,
         )
+        self._kept = saving.start_keeping(self.grid)
+        self._in_order = threading.Lock() if self._kept else contextlib.nullcontext()
+        """So that the kept file gets the strips that the model gets, in the same order."""
 
     @property
     def has_ended(self) -> bool:
@@ -103,9 +109,9 @@ class HostedScan:
 
     def push(self, strip: Pixels, x: int, y: int, replace: bool) -> None:
         self._pushed_at = time.monotonic()
-        with self._using("open") as scan:
+        with self._in_order, self._using("open") as scan:
             try:
-                self._out.check_room()
+                self._check_room()
                 scan.push(strip, x, y, replace=replace)
             except ScanTimeoutError as error:
                 text = "The backlog is full, so this strip was not taken. Wait, and send it again."
@@ -114,6 +120,8 @@ class HostedScan:
                 self._fail(error)
                 raise self.refusal() from error
             self._has_pixels = True
+            if self._kept:
+                self._kept.add(strip, x, y, replace)
             self._tell_backlog(scan)
 
     def verdict(self) -> ScanVerdict:
@@ -131,7 +139,10 @@ class HostedScan:
                         raise RefusalError(
                             409, "no-pixels", "This scan has had no strip. Send its pixels, or cancel it."
                         )
-                    self.state = "finishing"
+                    with self._in_order:
+                        self.state = "finishing"
+                    if self._kept:
+                        self._kept.end()
                     result = scan.close()
                     self._final_verdict = scan.verdict()
                     self._save(result)
@@ -158,6 +169,8 @@ class HostedScan:
                 return
             self._note_device_fault(scan.failure)
             scan.cancel()
+            if self._kept:
+                self._kept.discard()
             if how == "failed":
                 self._room_for_a_row.close()
                 with contextlib.suppress(OutputError):
@@ -215,6 +228,16 @@ class HostedScan:
         finally:
             self.heard_at = time.monotonic()
 
+    def _check_room(self) -> None:
+        """The kept pixels go before the scan does."""
+        try:
+            self._out.check_room()
+        except OutputFullError as error:
+            if self._kept is None:
+                raise
+            self._kept.give_up(error)
+            self._out.check_room()
+
     def _fail(self, error: BaseException) -> None:
         cause = str(error)
         with self._changing:
@@ -227,13 +250,10 @@ class HostedScan:
         self.cancel("failed", cause)
 
     def _save(self, result: SlideResult) -> None:
-        self._live.tell_result(result)
-        self._told_at = 0
         with self._changing:
             if self._scan is None:
                 raise self.refusal()
-            self._tell_backlog(self._scan)
-            folder = self._out.add_scan(result, self.id[:8])
+            result, folder = self._saving.save(result, self.id[:8], self._kept, self._announce)
             for name, other in result.models.items():
                 self._other_summaries[name] = self._saved_summary(folder / MODELS / name, other)
             for failure in result.models.failures.values():
@@ -241,6 +261,12 @@ class HostedScan:
             self.summary = self._saved_summary(folder, result)
             self._show_changes()
             self._end("finished", result.status, {"summary": self.summary})
+
+    def _announce(self, result: SlideResult) -> None:
+        assert self._scan is not None
+        self._live.tell_result(result)
+        self._told_at = 0
+        self._tell_backlog(self._scan)
 
     def _saved_summary(self, folder: Path, result: SlideResult) -> dict[str, Any]:
         summary = ResultFolder(folder).read() or result.typed_summary

@@ -15,3 +15,4 @@ class Intake:
     """Whether the slides that arrive in those are scored."""
     settle_s: float = SETTLE_SECONDS
     patients: Path | None = None
+    keep_scans: bool = False

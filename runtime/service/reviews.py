@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Notice, Reporter, some
-from dbx_edge.runtime.results import OutputFolder, ResultFolder, Summary
+from dbx_edge.runtime.results import OutputFolder, ResultFolder, Summary, kept_file
 from dbx_edge.runtime.service.review import Review
 from dbx_edge.runtime.slides import SlideFiles, list_slides, open_slide
 
@@ -88,8 +88,8 @@ class Reviews:
         summary = folder.read() if self.out.holds(name) else None
         if summary is None:
             return None
-        slide = self._slide_of(summary)
-        if slide is None:
+        slide = _kept_scan(folder, summary) or self._slide_of(summary)
+        if slide is None and summary.source:
             self._slides = self._list()
             slide = self._slide_of(summary)
         if slide is None:
@@ -119,3 +119,13 @@ class Reviews:
 
     def _list(self) -> list[SlideFiles]:
         return list_slides(self._folders, skip=self.out.path, masks=False).slides
+
+
+def _kept_scan(folder: ResultFolder, summary: Summary) -> SlideFiles | None:
+    file = kept_file(folder.path)
+    slide = SlideFiles(file, (file,))
+    source = summary.source
+    with suppress(OSError):
+        if source and (slide.stamp() == source.stamp or slide.content_hash() == source.sha256):
+            return slide
+    return None

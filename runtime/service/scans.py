@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from dbx_edge.runtime.analyzer import Analyzer
+from dbx_edge.runtime.cohort import Settings
 from dbx_edge.runtime.errors import OutputError
 from dbx_edge.runtime.progress import SILENT, Reporter
 from dbx_edge.runtime.results import OutputFolder
@@ -13,6 +14,7 @@ from dbx_edge.runtime.service.hosted_scan import HostedScan
 from dbx_edge.runtime.service.limits import ENDED_SCANS_KEPT, ENDED_SCANS_WITH_CELLS, ServiceLimits
 from dbx_edge.runtime.service.metrics import Metrics
 from dbx_edge.runtime.service.refusal import RefusalError
+from dbx_edge.runtime.service.scan_saving import ScanSaving
 from dbx_edge.runtime.service.schemas import NewScan
 
 _ROUND_SECONDS = 0.25
@@ -22,13 +24,20 @@ _LONGEST_PAUSE_SECONDS = 30
 
 class Scans:
     def __init__(
-        self, analyzer: Analyzer, out: OutputFolder, limits: ServiceLimits, reporter: Reporter = SILENT
+        self,
+        analyzer: Analyzer,
+        out: OutputFolder,
+        limits: ServiceLimits,
+        reporter: Reporter = SILENT,
+        kept_with: Settings | None = None,
     ) -> None:
+        """`kept_with` are the settings that loaded the analyzer, if the scans' pixels are to be kept."""
         self.analyzer = analyzer
         self.out = out
         self.limits = limits
         self.metrics = Metrics()
         self.board = Board(reporter)
+        self._saving = ScanSaving(analyzer, out, self.board, kept_with)
         self._held: dict[str, HostedScan] = {}
         self._starting = threading.Lock()
         self._closed = threading.Event()
@@ -76,7 +85,9 @@ class Scans:
                 old.events.discard_cells()
             for old in ended[:-ENDED_SCANS_KEPT]:
                 self._held.pop(old.id).events.discard()
-            scan = HostedScan(asked, self.analyzer, self.out, self.limits, self.metrics, self.show_changes)
+            scan = HostedScan(
+                asked, self.analyzer, self.out, self.limits, self.metrics, self._saving, self.show_changes
+            )
             self._held[scan.id] = scan
         return scan
 

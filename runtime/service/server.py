@@ -56,7 +56,7 @@ def serve(
         if patients:
             folder.patients = patients.table
         folder.write_tables()
-        scans = Scans(analyzer, folder, limits, reporter)
+        scans = Scans(analyzer, folder, limits, reporter, settings if intake.keep_scans else None)
         watches.enter_context(closing(PatientWatch(patients, scans, reviews)))
         arrivals = None
         if intake.watch:

@@ -62,11 +62,11 @@ class Host:
 class InProcess(Host):
     """The same without a process or a socket, which starts at once. It needs an analyzer only for scans."""
 
-    def __init__(self, out, analyzer=None, slides=(), limits=None):
+    def __init__(self, out, analyzer=None, slides=(), limits=None, kept_with=None):
         self.out = out
         self.folder = OutputFolder(out, SILENT)
         self.folder.write_tables()
-        self.scans = Scans(analyzer, self.folder, limits or ServiceLimits())
+        self.scans = Scans(analyzer, self.folder, limits or ServiceLimits(), kept_with=kept_with)
         self._reviews = Reviews(slides, self.folder, SILENT)
         app = make_app(self.scans, self._reviews, "token")
         self.http = TestClient(app, "http://127.0.0.1", headers={"Authorization": "Bearer token"})
