@@ -1,5 +1,6 @@
-"""Names for the arrays that pass between the parts, and the step from logits to probabilities."""
+"""Names for the arrays that pass between the parts, and two steps that many parts take."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -22,6 +23,12 @@ Indices: TypeAlias = NDArray[np.int64]
 
 Outputs: TypeAlias = dict[str, Floats]
 """Outputs of a model's graphs, by name. The first axis of each is the tiles."""
+
+
+def stacked(tiles: Sequence[Pixels]) -> Tiles:
+    """As `np.stack`, which offers Python's lock to other threads after each tile. That costs more than the copy."""
+    joined = bytearray().join(np.ascontiguousarray(pixels).data for pixels in tiles)
+    return np.frombuffer(joined, tiles[0].dtype).reshape(len(tiles), *tiles[0].shape)
 
 
 def softmax(logits: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Overlaps reading and inference, with a bound on what waits between them."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Outputs, Pixels, Tiles
+from dbx_edge.runtime.arrays import Outputs, Pixels, Tiles, stacked
 from dbx_edge.runtime.bundle import Output
 from dbx_edge.runtime.execution.backends.contract import IN_FLIGHT, Backend, Pending
 from dbx_edge.runtime.progress import SILENT, Reporter
@@ -41,19 +41,8 @@ def infer(
     backend: Backend, tiles: Iterable[tuple[Key, Pixels]], wanted: Sequence[str], batch_size: int | None = None
 ) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
     """Yield each batch's keys and outputs in order. The next batch is queued before one is waited for."""
-    source = iter(tiles)
-    running: deque[tuple[Sequence[Key], Pending]] = deque()
-    try:
-        while batch := list(islice(source, batch_size or backend.batch_size)):
-            keys, pixels = zip(*batch, strict=True)
-            running.append((keys, backend.submit(np.stack(pixels), wanted)))
-            if len(running) == IN_FLIGHT:
-                yield _collect(running)
-        while running:
-            yield _collect(running)
-    finally:
-        for _, pending in running:
-            pending.cancel()
+    batches = _batches(tiles, batch_size or backend.batch_size)
+    return _in_flight((keys, backend.submit(pixels, wanted)) for keys, pixels in batches)
 
 
 @dataclass(frozen=True)
@@ -72,21 +61,15 @@ def infer_twice(
 ) -> Generator[tuple[Sequence[Key], Outputs], None, None]:
     """As `infer`, with the second look's outputs beside the wanted ones."""
     names = [output.name for output in second.outputs]
-    running: deque[tuple[Sequence[Key], Pending]] = deque()
-    try:
-        with closing(infer(backend, ((tile, tile[1]) for tile in tiles), wanted)) as batches:
-            for batch, outputs in batches:
-                rows = np.flatnonzero(second.chosen(outputs))
-                chosen = [batch[row][1] for row in rows.tolist()]
-                pending = backend.submit(second.view(np.stack(chosen)), names) if chosen else None
-                running.append(([key for key, _ in batch], _Joined(outputs, second.outputs, rows, pending)))
-                if len(running) == IN_FLIGHT:
-                    yield _collect(running)
-        while running:
-            yield _collect(running)
-    finally:
-        for _, joined in running:
-            joined.cancel()
+
+    def second_look(pixels: Tiles, outputs: Outputs) -> Pending:
+        rows = np.flatnonzero(second.chosen(outputs))
+        pending = backend.submit(second.view(pixels[rows]), names) if len(rows) else None
+        return _Joined(outputs, second.outputs, rows, pending)
+
+    batches = _batches(tiles, backend.batch_size)
+    with closing(_in_flight(((keys, pixels), backend.submit(pixels, wanted)) for keys, pixels in batches)) as seen:
+        yield from _in_flight((keys, second_look(pixels, outputs)) for (keys, pixels), outputs in seen)
 
 
 @dataclass(frozen=True)
@@ -108,7 +91,29 @@ class _Joined:
         return self.second and self.second.cancel()
 
 
-def _collect(running: deque[tuple[Sequence[Key], Pending]]) -> tuple[Sequence[Key], Outputs]:
+def _batches(tiles: Iterable[tuple[Key, Pixels]], size: int) -> Iterator[tuple[Sequence[Key], Tiles]]:
+    source = iter(tiles)
+    while batch := list(islice(source, size)):
+        keys, pixels = zip(*batch, strict=True)
+        yield keys, stacked(pixels)
+
+
+def _in_flight(submissions: Iterable[tuple[Key, Pending]]) -> Generator[tuple[Key, Outputs], None, None]:
+    """Each is submitted as it is drawn from `submissions`. Those that are left at the end are cancelled."""
+    running: deque[tuple[Key, Pending]] = deque()
+    try:
+        for submission in submissions:
+            running.append(submission)
+            if len(running) == IN_FLIGHT:
+                yield _collect(running)
+        while running:
+            yield _collect(running)
+    finally:
+        for _, pending in running:
+            pending.cancel()
+
+
+def _collect(running: deque[tuple[Key, Pending]]) -> tuple[Key, Outputs]:
     """The batch stays in `running` while it is waited for, so that an interruption cancels it too."""
     outputs = running[0][1].result()
     return running.popleft()[0], outputs

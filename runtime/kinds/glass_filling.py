@@ -42,8 +42,10 @@ def _blood_shares(tiles: Tiles, side: int, step: int = 1) -> NDArray[np.float64]
 
 def _from_corners(blocks: Mask) -> Mask:
     """Those that are joined to a corner, unless they are only a few."""
-    numbers = label(blocks, diagonal=False)
-    is_joined = np.isin(numbers, numbers[_CORNERS]) & (numbers > 0)
+    is_joined = np.zeros_like(blocks)
+    if np.count_nonzero(blocks) >= _FEWEST_BLOCKS:
+        numbers = label(blocks, diagonal=False)
+        is_joined = np.isin(numbers, numbers[_CORNERS]) & blocks
     return np.asarray(is_joined & (is_joined.sum() >= _FEWEST_BLOCKS))
 
 
@@ -54,8 +56,10 @@ def _in_blocks(pixels: Pixels, side: int) -> Pixels:
 
 
 def _is_bare(greens: NDArray[np.uint8]) -> Mask:
-    darkest = greens.min(axis=(-2, -1))
-    return np.asarray((darkest > _DARKEST_GLASS) & (greens.max(axis=(-2, -1)) - darkest < _GRAIN))
+    # numpy reduces one long row several times as fast as a square of short ones.
+    rows = np.ascontiguousarray(greens).reshape(*greens.shape[:-2], -1)
+    darkest = rows.min(axis=-1)
+    return np.asarray((darkest > _DARKEST_GLASS) & (rows.max(axis=-1) - darkest < _GRAIN))
 
 
 def _open_glass(greens: NDArray[np.uint8]) -> Mask:

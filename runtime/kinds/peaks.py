@@ -1,10 +1,10 @@
 """Finds the peaks of heat maps."""
 
-import math
+from itertools import pairwise
 
 import numpy as np
 
-from dbx_edge.runtime.arrays import Floats
+from dbx_edge.runtime.arrays import Floats, Indices
 from dbx_edge.runtime.kinds.answers import CELL, Cells
 
 MIN_SCORE = 0.5
@@ -22,30 +22,47 @@ def find_cells(heat_maps: Floats, class_maps: Floats, rim_px: int = 0, radius: i
     heat[:, rim:-rim, rim:-rim] = heat_of(heat_maps)
     flat = heat.ravel()
     stride = heat.shape[2]
-    peaks = np.flatnonzero(flat >= MIN_SCORE)
-    steps = [(y, x) for y in range(-rim, rim + 1) for x in range(-rim, rim + 1) if 0 < x * x + y * y <= rim * rim + 1]
-    # The nearest neighbours remove the most candidates. Of two equal values, the first is the peak.
-    for y, x in sorted(steps, key=lambda step: math.hypot(*step)):
-        own = flat[peaks]
-        other = flat[peaks + y * stride + x]
-        peaks = peaks[own > other if (y, x) < (0, 0) else own >= other]
-    if rim_px:
-        places = np.array(np.unravel_index(peaks, heat.shape)[1:]) - rim
-        peaks = peaks[((places >= rim_px) & (places < side - rim_px)).all(axis=0)]
+    peaks = _peaks(flat, stride, radius)
     tile, row, column = np.unravel_index(peaks, heat.shape)
+    places = np.array([column, row]) - rim
+    steps = np.array([[1], [stride]])
+    heights = flat[peaks]
+    offsets = _summit(flat[peaks - steps], heights, flat[peaks + steps])
+    is_inner = (places > 0) & (places < side - 1)
     cells = np.empty(len(peaks), CELL)
-    for name, position, step in (("x", column - rim, 1), ("y", row - rim, stride)):
-        offset = _summit(flat[peaks - step], flat[peaks], flat[peaks + step])
-        is_inner = (position > 0) & (position < side - 1)
-        cells[name] = (position - rim_px + 0.5 + offset * is_inner) / (side - 2 * rim_px)
-    coarseness = side // class_maps.shape[2]
-    cells["class"] = class_maps[tile, :, (row - rim) // coarseness, (column - rim) // coarseness].argmax(axis=1)
-    cells["score"] = flat[peaks]
-    return np.split(cells, np.searchsorted(tile, np.arange(1, count)))
+    cells["x"], cells["y"] = (places - rim_px + 0.5 + offsets * is_inner) / (side - 2 * rim_px)
+    across, down = places // (side // class_maps.shape[2])
+    cells["class"] = class_maps[tile, :, down, across].argmax(axis=1)
+    cells["score"] = heights
+    if rim_px:
+        is_own = ((places >= rim_px) & (places < side - rim_px)).all(axis=0)
+        cells = cells[is_own]
+        tile = tile[is_own]
+    return [cells[start:end] for start, end in pairwise(np.searchsorted(tile, np.arange(count + 1)).tolist())]
 
 
 def heat_of(maps: Floats) -> Floats:
     return maps[:, 0] if maps.shape[1] == 1 else np.asarray(maps.max(axis=1))
+
+
+def _peaks(flat: Floats, stride: int, radius: int) -> Indices:
+    """In maps that lie row after row, each in a rim of `radius` zeros. Of two equal values, the first is the peak.
+
+    It makes few calls, since each offers Python's lock to other threads.
+    """
+    # The four nearest neighbours leave few candidates, and are quicker to compare in place than to gather.
+    own = flat[stride:-stride]
+    is_candidate = own >= MIN_SCORE
+    for step in (1, stride):
+        is_candidate &= own > flat[stride - step : len(flat) - stride - step]
+        is_candidate &= own >= flat[stride + step : len(flat) - stride + step]
+    candidates = np.flatnonzero(is_candidate) + stride
+    down, across = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    squares = down**2 + across**2
+    steps = (down * stride + across)[(squares > 1) & (squares <= radius**2 + 1)]
+    before, after = flat.take(candidates + steps.reshape(2, -1, 1)).max(axis=1)
+    heights = flat[candidates]
+    return np.asarray(candidates[(heights > before) & (heights >= after)])
 
 
 def _summit(before: Floats, peak: Floats, after: Floats) -> Floats:

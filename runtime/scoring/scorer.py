@@ -11,7 +11,7 @@ from dbx_edge.runtime.bundle import Bundle, ExecutionPath
 from dbx_edge.runtime.errors import InputError, NotFiniteError
 from dbx_edge.runtime.execution import Backend, Key, SecondLook, infer, infer_twice, profiles
 from dbx_edge.runtime.kinds import Answers, Kinds
-from dbx_edge.runtime.system import Turn
+from dbx_edge.runtime.system import Turn, reuse_freed_batches
 
 Deliver = Callable[[Sequence[int], Answers], None]
 
@@ -34,6 +34,7 @@ class Scorer:
         # Re-entrant, so that a scan's callback may score tiles of its own.
         self._turn: Turn = beside._turn if beside else Turn()
         self._closed = False
+        reuse_freed_batches()
 
     def check_open(self) -> None:
         if self._closed:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Pixels, Tiles
+from dbx_edge.runtime.arrays import Floats, Pixels, Tiles, stacked
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import sharpness, tissue
 from dbx_edge.runtime.slides.blanks import UNKNOWN, Crossings, crossings_of
@@ -16,7 +16,7 @@ from dbx_edge.runtime.slides.erasing import without_ink
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.margins import without_margin
 from dbx_edge.runtime.slides.network import SIDE_PX, Block, see
-from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize
+from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize_with_view
 from dbx_edge.runtime.slides.stain import Hues, hues_of
 from dbx_edge.runtime.slides.tissue import TileState
 
@@ -71,9 +71,10 @@ def examine(grid: TileGrid, tiles: Sequence[tuple[int, Pixels]], tiling: Tiling,
         return []
     tiling = without_margin(tiling)
     with clock.timing("resizing"):
-        resized = [resize(filled_out(grid, grid.box(index)[:2], pixels), tiling) for index, pixels in tiles]
+        whole = (filled_out(grid, grid.box(index)[:2], pixels) for index, pixels in tiles)
+        resized, small = zip(*(resize_with_view(pixels, tiling, SIDE_PX) for pixels in whole), strict=True)
     with clock.timing("finding tissue"):
-        views = np.stack([averaged(pixels, SIDE_PX) for pixels in resized])
+        views = stacked(small)
         seen = see(views)
         found = tissue.find_tissue(views, seen.blocks)
         side = sharpness.view_side(tiling, grid)
@@ -98,7 +99,7 @@ def _are_blurred(
     suspects = np.flatnonzero(holds_tissue & ~blurred & (is_textured | (softness > _SOFT) | is_finer)).tolist()
     if suspects:
         own_views = [views[n] if side == SIDE_PX else averaged(tiles[n], max(1, side)) for n in suspects]
-        blurred[suspects] = sharpness.are_blurred(np.stack(own_views))
+        blurred[suspects] = sharpness.are_blurred(stacked(own_views))
     return list(blurred)
 
 

@@ -13,23 +13,14 @@ _OPTIONS = {name: ResizeOptions(ResizeAlg.convolution(kind)) for name, kind in _
 
 def resize(pixels: Pixels, tiling: Tiling, trim_px: tuple[float, float] = (0, 0)) -> Pixels:
     """Bring a tile to the graphs' input size, less a part of a pixel at each end of its width and its height."""
-    side = tiling.input_px
-    height, width = pixels.shape[:2]
-    resizer = Resizer()
-    across = down = _OPTIONS[tiling.resize]
-    if any(trim_px):
-        left, top = trim_px
-        across = ResizeOptions(across.resize_alg, crop_box=CropBox(left, 0, width - 2 * left, height))
-        down = ResizeOptions(down.resize_alg, crop_box=CropBox(0, top, side, height - 2 * top))
-    elif width == height == side:
-        return np.ascontiguousarray(pixels)
-    image = ImageData(width, height, PixelType.U8x3, pixels.tobytes())
-    # Across first, as Pillow does. Left alone it goes down first, and a fifth of the values round the other way.
-    for size, options in (((side, height), across), ((side, side), down)):
-        source = image
-        image = ImageData(*size, PixelType.U8x3)
-        resizer.resize(source, image, options)
-    return np.frombuffer(image.get_buffer(), np.uint8).reshape(side, side, 3)
+    return _pixels_of(_at_input_size(_image_of(pixels), tiling, trim_px))
+
+
+def resize_with_view(pixels: Pixels, tiling: Tiling, view_px: int) -> tuple[Pixels, Pixels]:
+    """What `resize` gives, and that `averaged`. Together they take fewer copies."""
+    image = _at_input_size(_image_of(pixels), tiling, (0, 0))
+    view = _scaled(image, (view_px, view_px), _OPTIONS["box"])
+    return _pixels_of(image), _pixels_of(view)
 
 
 def mirrored(pixels: Pixels, size_px: tuple[int, int]) -> Pixels:
@@ -41,7 +32,33 @@ def mirrored(pixels: Pixels, size_px: tuple[int, int]) -> Pixels:
 
 def averaged(pixels: Pixels, side: int) -> Pixels:
     """For pictures, not for a model."""
-    source = ImageData(pixels.shape[1], len(pixels), PixelType.U8x3, pixels.tobytes())
-    image = ImageData(side, side, PixelType.U8x3)
-    Resizer().resize(source, image, _OPTIONS["box"])
-    return np.frombuffer(image.get_buffer(), np.uint8).reshape(side, side, 3)
+    return _pixels_of(_scaled(_image_of(pixels), (side, side), _OPTIONS["box"]))
+
+
+def _at_input_size(image: ImageData, tiling: Tiling, trim_px: tuple[float, float]) -> ImageData:
+    side = tiling.input_px
+    width, height = image.width, image.height
+    across = down = _OPTIONS[tiling.resize]
+    if any(trim_px):
+        left, top = trim_px
+        across = ResizeOptions(across.resize_alg, crop_box=CropBox(left, 0, width - 2 * left, height))
+        down = ResizeOptions(down.resize_alg, crop_box=CropBox(0, top, side, height - 2 * top))
+    elif width == height == side:
+        return image
+    # Across first, as Pillow does. Left alone it goes down first, and a fifth of the values round the other way.
+    narrowed = _scaled(image, (side, height), across)
+    return _scaled(narrowed, (side, side), down)
+
+
+def _scaled(source: ImageData, size_px: tuple[int, int], options: ResizeOptions) -> ImageData:
+    image = ImageData(*size_px, PixelType.U8x3)
+    Resizer().resize(source, image, options)
+    return image
+
+
+def _image_of(pixels: Pixels) -> ImageData:
+    return ImageData(pixels.shape[1], len(pixels), PixelType.U8x3, np.ascontiguousarray(pixels).tobytes())
+
+
+def _pixels_of(image: ImageData) -> Pixels:
+    return np.frombuffer(image.get_buffer(), np.uint8).reshape(image.height, image.width, 3)

@@ -1,7 +1,7 @@
 """One model's part of a scan: the tissue that waits for it, and the thread that scores that."""
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -74,14 +74,17 @@ class Feed:
             for index in np.flatnonzero(self.checked.unscanned()).tolist():
                 self.collector.add_tile(Tile(index, TileState.UNSCANNED, np.empty((0, 0, 3), np.uint8)))
 
-    def take(self, ticket: int, tile: Tile, is_news: bool) -> None:
-        """A tile that has been added. It never waits, so that the tile check is not held up by the model."""
-        if is_news:
-            self._callbacks.examined(tile)
-        if tile.state is TileState.TISSUE:
-            self.tissue.put(ticket, tile.pixels)
-        else:
-            self.count(-1)
+    def tell(self, tile: Tile) -> None:
+        """Of a tile that has been added."""
+        self._callbacks.examined(tile)
+
+    def take(self, tiles: Iterable[tuple[int, Tile]]) -> None:
+        """Checked tiles with their tickets. It never waits, so that the tile check is not held up by the model."""
+        for ticket, tile in tiles:
+            if tile.state is TileState.TISSUE:
+                self.tissue.put(ticket, tile.pixels)
+            else:
+                self.count(-1)
 
     def score(self, tickets: Tickets) -> None:
         """Until the backlog ends. Each burst ends when it is empty, so no tile waits for a batch to fill."""

@@ -37,6 +37,9 @@ from dbx_edge.runtime.stream.verdict import Flaw
 
 Fail = Callable[[Sequence[Feed], BaseException], None]
 
+_MOST_AT_ONCE = 2 * TILES_AT_ONCE
+"""As many as a card takes in a batch."""
+
 
 class Lane:
     """One thread at a time may add strips, or end it."""
@@ -170,12 +173,21 @@ class Lane:
 
     def _read(self) -> None:
         # What a reader holds is outside the backlog, so it stays small beside it.
-        at_once = min(TILES_AT_ONCE, 1 + self.complete.capacity // 8)
+        at_once = min(_MOST_AT_ONCE, 1 + self.complete.capacity // 8)
         while self.complete.wait_for_tile():
-            taken = list(islice(iter(self.complete.take, None), at_once))
-            tiles = [(self._tickets.tile_of(ticket), self.assembler.tile_in(window)) for ticket, window in taken]
-            for (ticket, window), (index, pixels), tile in zip(taken, tiles, self._examined(tiles), strict=True):
-                self._pass_on(ticket, self._for_each_feed(index, pixels, tile and self._with_margin(tile, window)))
+            self._check(list(islice(iter(self.complete.take, None), at_once)))
+
+    def _check(self, taken: Sequence[tuple[int, Pixels]]) -> None:
+        """The windows go on to the feeds together, or a scorer would wake for each, and make a batch of it."""
+        tiles = [(self._tickets.tile_of(ticket), self.assembler.tile_in(window)) for ticket, window in taken]
+        checked = []
+        for (ticket, window), (index, pixels), tile in zip(taken, tiles, self._examined(tiles), strict=True):
+            for_feeds = self._for_each_feed(index, pixels, tile and self._with_margin(tile, window))
+            self._note(ticket, for_feeds)
+            checked.append((ticket, for_feeds))
+        for number, feed in enumerate(self.feeds):
+            with self._failing([feed]):
+                feed.take((ticket, for_feeds[number]) for ticket, for_feeds in checked)
 
     def _examined(self, tiles: Sequence[tuple[int, Pixels]]) -> list[Tile | None]:
         """None for one that no model wants."""
@@ -196,7 +208,7 @@ class Lane:
         with self._clock.timing("resizing"):
             return tile.in_window(self._windows.model_input(origin_px, window[self._windows.on_slide(origin_px)]))
 
-    def _pass_on(self, ticket: int, tiles: Sequence[Tile]) -> None:
+    def _note(self, ticket: int, tiles: Sequence[Tile]) -> None:
         """`tiles` has the one tile as each feed takes it."""
         index = self._tickets.tile_of(ticket)
         with self._examining:
@@ -209,12 +221,10 @@ class Lane:
             self._unchecked -= 1
             if not self._unchecked:
                 self._examining.notify_all()
-        for feed, tile in zip(self.feeds, tiles, strict=True):
-            if not is_latest:
-                feed.count(-1)
-                continue
-            with self._failing([feed]):
-                feed.take(ticket, tile, is_news)
+        if is_latest and is_news:
+            for feed, tile in zip(self.feeds, tiles, strict=True):
+                with self._failing([feed]):
+                    feed.tell(tile)
 
     def _thread(self, name: str, work: Callable[[], None], feeds: Sequence[Feed]) -> threading.Thread:
         def run() -> None:

@@ -4,7 +4,7 @@ at all. Nothing here knows of slides or models."""
 from dbx_edge.runtime.system import extras
 from dbx_edge.runtime.system.cores import Cores
 from dbx_edge.runtime.system.extras import silence_telemetry
-from dbx_edge.runtime.system.memory import release_freed_memory
+from dbx_edge.runtime.system.memory import release_freed_memory, reuse_freed_batches
 from dbx_edge.runtime.system.shell import command_line
 from dbx_edge.runtime.system.spool import Spool, SpoolFile
 from dbx_edge.runtime.system.stamps import file_stamp

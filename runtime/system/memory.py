@@ -1,10 +1,19 @@
-"""Hands freed memory back to the system."""
+"""Decides when freed memory goes back to the system."""
 
 import ctypes
 import platform
 
 _MANY_TILES = 2000
 """For a smaller slide it would cost more time than the memory is worth."""
+_BATCHES_BYTES = 16 << 20
+
+
+def reuse_freed_batches() -> None:
+    """glibc would give a batch's arrays back each time, and the next batch would wait for fresh pages.
+
+    It keeps twice the largest block that was ever freed. This one is never written, so it takes no memory.
+    """
+    bytes(_BATCHES_BYTES)
 
 
 def release_freed_memory(tiles: int) -> None:

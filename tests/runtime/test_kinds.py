@@ -37,6 +37,19 @@ def test_touching_lymphocytes_are_two_and_a_flat_top_is_one():
     assert [len(find_cells(maps, maps)[0]) for maps in (touching, flat)] == [2, 1]
 
 
+@pytest.mark.parametrize("radius", [1, 2])
+def test_a_peak_is_the_first_of_the_highest_values_around_it(radius):
+    maps = np.random.default_rng(0).integers(0, 8, (3, 1, 16, 16)).astype(np.float32) / 8
+    rows, columns = np.mgrid[:16, :16]
+    for heat, cells in zip(maps[:, 0], find_cells(maps, maps, radius=radius), strict=True):
+        peaks = []
+        for row, column in np.argwhere(heat >= 0.5):
+            is_near = (rows - row) ** 2 + (columns - column) ** 2 <= radius**2 + 1
+            if (heat * is_near).argmax() == row * 16 + column:
+                peaks.append((row, column))
+        assert np.column_stack([cells["y"], cells["x"]]) * 16 == pytest.approx(np.add(peaks, 0.5), abs=0.5)
+
+
 def test_cellularity_is_the_mean_of_the_tumour_map():
     maps = np.zeros((1, 1, SIDE, SIDE), np.float32)
     maps[0, 0, : SIDE // 4] = 1
