@@ -14,12 +14,28 @@ from dbx_edge.runtime import SlideError
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import TileCutter, TileState, list_slides
 from tests.runtime.dicom_slides import item
-from tests.runtime.vendor_slides import save_mirax, save_philips
+from tests.runtime.vendor_slides import (
+    save_argos,
+    save_huron,
+    save_leica,
+    save_mirax,
+    save_philips,
+    save_sakura,
+    save_trestle,
+    save_ventana,
+)
 
 TISSUE = Phantom(6, even_cellularity=45).render((0, 0), (1280, 1280), 0.5)
 GLASS = 243
 CONTAINERS = ["a.tif", "a.svs", "a.ome.tif", "a.dcm"]
-VENDORS = {"a.mrxs": save_mirax, "philips.tiff": save_philips}
+VENDORS = {
+    "a.mrxs": save_mirax,
+    "philips.tiff": save_philips,
+    "a.avs": save_argos,
+    "huron.tif": save_huron,
+    "trestle.tif": save_trestle,
+    "a.svslide": save_sakura,
+}
 
 
 def shrunk(pixels, factor):
@@ -107,10 +123,16 @@ def at(*places):
     return lambda column, row, _: (column, row) in places
 
 
-def tiles_in(path, state):
+def left_out_in(path):
+    """The state of each tile that is not scored, by its column and row."""
     with TileCutter(path, Tiling()) as cutter:
         tiles = cutter.cut_several(range(len(cutter.grid)))
-        return {divmod(tile.index, cutter.grid.columns)[::-1] for tile in tiles if tile.state is state}
+        unscored = (tile for tile in tiles if tile.state is not TileState.TISSUE)
+        return {divmod(tile.index, cutter.grid.columns)[::-1]: tile.state for tile in unscored}
+
+
+def tiles_in(path, state):
+    return {place for place, own in left_out_in(path).items() if own is state}
 
 
 MIDDLE = {(column, row) for column in (1, 2, 3) for row in (1, 2, 3)}
@@ -135,8 +157,28 @@ def test_a_vendors_gap_is_lost_where_tissue_runs_up_to_it_and_glass_elsewhere(na
         levels[factor] = levels[factor].copy()
         levels[factor][256 // factor : 512 // factor, 256 // factor : 768 // factor] = 255
     path = save(tmp_path / name, levels, {1: lambda column, row, _: row == 4 or (row == 1 and column in (1, 2))})
-    assert tiles_in(path, TileState.UNSCANNED) == {(1, 1), (2, 1)}
-    assert tiles_in(path, TileState.GLASS) == {(column, 4) for column in range(5)}
+    lost = TileState.UNREADABLE if name in ("huron.tif", "trestle.tif") else TileState.UNSCANNED
+    glass = {(column, 4): TileState.GLASS for column in range(5)}
+    assert left_out_in(path) == {(1, 1): lost, (2, 1): lost} | glass
+
+
+def stored(pixels):
+    return {factor: (own.shape, list(jpeg_tiles(own, 256, at()))) for factor, own in pyramid(pixels, 4).items()}
+
+
+@pytest.mark.parametrize("vendor", ["leica", "ventana"])
+def test_the_gap_between_scanned_areas_is_lost_only_where_it_cuts_tissue_off(vendor, tmp_path):
+    pixels = TISSUE[:768].copy()
+    pixels[250:, 400:900] = GLASS
+    if vendor == "leica":
+        areas = {(0, 0): stored(pixels[:, :512]), (768, 0): stored(pixels[:, 768:])}
+        path = save_leica(tmp_path / "a.scn", areas, (1536, 1024), 256, 0.5)
+    else:
+        path = save_ventana(tmp_path / "a.bif", stored(pixels), 256, 0.5, [(0, 2), (3, 2)])
+    left_out = left_out_in(path)
+    assert left_out.pop((2, 0)) is TileState.UNSCANNED
+    assert set(left_out.values()) == {TileState.GLASS}
+    assert {(column, row) for column, row in left_out if column < 5 and row < 3} == {(2, 1), (2, 2)}
 
 
 @pytest.mark.parametrize("factors", [(), (4,)])

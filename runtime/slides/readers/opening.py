@@ -13,9 +13,9 @@ from dbx_edge.runtime.slides.readers.aperio import AperioSlide, is_as_aperio_wri
 from dbx_edge.runtime.slides.readers.czi import CZI_START, CziSlide, count_czi_scenes
 from dbx_edge.runtime.slides.readers.dicom import DicomSlide, dicom_series
 from dbx_edge.runtime.slides.readers.flat import FlatImage
-from dbx_edge.runtime.slides.readers.mirax import MiraxSlide
+from dbx_edge.runtime.slides.readers.listed_gaps import SakuraSlide, VendorTiffSlide
+from dbx_edge.runtime.slides.readers.mapped_gaps import AreasSlide, MiraxSlide
 from dbx_edge.runtime.slides.readers.ome_zarr import ZARR_SUFFIX, ZarrSlide, count_zarr_scenes, is_zarr
-from dbx_edge.runtime.slides.readers.philips import PhilipsSlide
 from dbx_edge.runtime.slides.readers.pyramid import PyramidSlide
 from dbx_edge.runtime.slides.readers.scenes import scene_index
 from dbx_edge.runtime.slides.readers.tiff_layout import damage_explained, open_tiff, scenes_of
@@ -28,8 +28,16 @@ UNSUPPORTED_SUFFIXES = frozenset(
     | {".kfb", ".sdpc", ".mds", ".mdsx", ".tmap", ".zyp", ".ibl", ".dmetrix"}
 )
 PACKED_ZARR = (".zarr.zip", ".ozx")
-_OTHER_TIFF_VENDORS = frozenset({"leica", "trestle", "ventana"})
-_READERS: dict[str, type[PyramidSlide]] = {"dicom": DicomSlide, "mirax": MiraxSlide, "philips": PhilipsSlide}
+_OTHER_TIFF_VENDORS = frozenset({"argos", "huron", "leica", "philips", "trestle", "ventana"})
+_READERS: dict[str, type[PyramidSlide]] = {
+    "argos": VendorTiffSlide,
+    "dicom": DicomSlide,
+    "leica": AreasSlide,
+    "mirax": MiraxSlide,
+    "philips": VendorTiffSlide,
+    "sakura": SakuraSlide,
+    "ventana": AreasSlide,
+}
 _OPEN_TIFFS = (None, "generic-tiff", "aperio")
 _CONVERT = "Export it as OME-TIFF from QuPath, or with bfconvert."
 

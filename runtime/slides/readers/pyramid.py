@@ -46,7 +46,7 @@ class PyramidSlide:
         return np.asarray(on_glass(self.region(origin_px, level, size_px)))
 
     def unstored(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Mask | None:
-        """The gaps of these formats lie between the areas that the scanner chose, and count as glass."""
+        """Hamamatsu, Huron and Trestle leave no gaps. A missing tile is damage, which reading reports."""
         return None
 
     def region(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Image.Image:
