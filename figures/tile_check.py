@@ -83,6 +83,17 @@ def convolved(kernel: np.ndarray) -> Spoil:
     return spoil
 
 
+def in_a_lane(spoil: Spoil, width_um: float) -> Spoil:
+    """It lies anywhere in the tile, and what passes one side comes in at the other."""
+    rng = np.random.default_rng(0)
+
+    def spoil_a_lane(tile: Pixels) -> Floats:
+        rows = (np.arange(SIDE) + rng.integers(SIDE)) % SIDE < width_um / MPP
+        return np.where(rows[:, None, None], spoil(tile), tile)
+
+    return spoil_a_lane
+
+
 def dyed(colour: tuple[int, int, int], strength: float) -> Spoil:
     passed = 1 - strength + strength * np.array(colour) / 255
     return lambda tile: (tile * passed).astype(np.float32)
@@ -134,11 +145,14 @@ def beaded(tile: Pixels) -> Floats:
 
 
 _RADII = np.hypot(_X, _Y)
+_GAUSSIAN = convolved(np.exp(-(_RADII**2) / (2 * 2.5**2)))
 SPOILS = {
     **{f"Gaussian, {um} µm": convolved(np.exp(-(_RADII**2) / (2 * um**2))) for um in (1, 2, 3)},
     **{f"a lens, {um} µm": convolved(um >= _RADII) for um in (3, 4)},
     **{f"a level movement, {um} µm": convolved((_Y == 0) & (um / 2 >= _RADII)) for um in (7, 10)},
     **{f"a slanting movement, {um} µm": convolved((_Y == _X) & (um / 2 >= _RADII)) for um in (7, 10)},
+    **{f"Gaussian, 2.5 µm, in a lane of {um} µm": in_a_lane(_GAUSSIAN, um) for um in (32, 48, 64)},
+    "a level movement, 10 µm, in a lane of 64 µm": in_a_lane(convolved((_Y == 0) & (_RADII <= 5)), 64),
     "a fold": folded,
     "a fold over the whole tile": lambda tile: folded(tile, 1000),
     "calcium": calcified,

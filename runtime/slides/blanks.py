@@ -32,7 +32,7 @@ _BLEED = 2
 """In lines. JPEG mixes the two sides of an edge."""
 _SAMPLED = slice(3, None, 19)
 _LEAST_TISSUE = 1 / 8
-_DEEPEST_PADDING_UM = 1100
+_DEEPEST_PADDING_UM = 600
 _REACH = 2
 """In tiles. A band goes on through fat, where no stain shows its edge."""
 
@@ -51,7 +51,7 @@ class Crossing(NamedTuple):
 
 Crossings = tuple[Crossing, Crossing]
 UNKNOWN: Crossings = (Crossing(), Crossing())
-_ALL_BLANK: Crossings = (Crossing(_BLANK, _BLANK, True, True),) * 2
+ALL_BLANK: Crossings = (Crossing(_BLANK, _BLANK, True, True),) * 2
 _ALL_PLAIN: Crossings = (Crossing(_PLAIN, _PLAIN),) * 2
 _WITHOUT_BLANK = {ends: Crossing(*ends) for ends in itertools.product(range(_BLANK), repeat=2)}
 
@@ -75,13 +75,13 @@ def crossings_of(grid: TileGrid, indices: Sequence[int], views: Tiles) -> list[C
 def crossings_of_glass(even: Pixels) -> Crossings:
     """From a coarse view of a tile that is light and has hardly any contrast."""
     if even.min() >= _WHITE:
-        return _ALL_BLANK
+        return ALL_BLANK
     return _ALL_PLAIN if even[..., 1].max() < _WHITE else UNKNOWN
 
 
 def _with_blank(view: Pixels, coverage: tuple[float, float]) -> Crossings:
     if view.min() >= _WHITE or view.max() < _BLACK:
-        return _ALL_BLANK
+        return ALL_BLANK
     rows, columns = _lines(np.stack([view, view.swapaxes(0, 1)]))
     # Beyond the slide's edge lies a mirror image, in which padding would have tissue on both sides.
     width, height = (max(1, int(share * SIDE_PX)) for share in coverage)
@@ -108,7 +108,7 @@ def _crossing(lines: bytes) -> Crossing:
         before = band.start() - 1 - _BLEED
         after = band.end() + _BLEED
         if before < 0 and after >= len(lines):
-            return _ALL_BLANK[0]
+            return ALL_BLANK[0]
         if before < 0:
             crossing = crossing._replace(first=edge(after), starts_blank=True)
         elif after >= len(lines):

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.arrays import Floats, Pixels, Tiles, stacked
+from dbx_edge.runtime.arrays import Floats, Mask, Pixels, Tiles, stacked
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import sharpness, tissue
-from dbx_edge.runtime.slides.blanks import UNKNOWN, Crossings, crossings_of
+from dbx_edge.runtime.slides.blanks import ALL_BLANK, UNKNOWN, Crossings, crossings_of
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.erasing import without_ink
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.margins import without_margin
-from dbx_edge.runtime.slides.network import SIDE_PX, Block, see
+from dbx_edge.runtime.slides.network import BLOCKS, SIDE_PX, Block, see
 from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize_with_view
 from dbx_edge.runtime.slides.stain import Hues, hues_of
 from dbx_edge.runtime.slides.tissue import TileState
@@ -78,14 +78,20 @@ def examine(grid: TileGrid, tiles: Sequence[tuple[int, Pixels]], tiling: Tiling,
         seen = see(views)
         found = tissue.find_tissue(views, seen.blocks)
         side = sharpness.view_side(tiling, grid)
-        blurred = _are_blurred(resized, views, found, seen.softness, side)
+        is_mirrored = np.array([min(grid.coverage(index)) < 1 - _SHRED for index, _ in tiles])
+        blurred = _are_blurred(resized, views, found, seen.softness, is_mirrored, side)
         crossings = crossings_of(grid, [index for index, _ in tiles], views)
         looks = map(_Look, resized, views, seen.blocks, found, seen.stains, blurred, crossings)
         return [_tile(grid, index, look, tiling.any_stain) for (index, _), look in zip(tiles, looks, strict=True)]
 
 
 def _are_blurred(
-    tiles: Sequence[Pixels], views: Tiles, found: Sequence[tissue.TissueFound], softness: Floats, side: int
+    tiles: Sequence[Pixels],
+    views: Tiles,
+    found: Sequence[tissue.TissueFound],
+    softness: Floats,
+    is_mirrored: Mask,
+    side: int,
 ) -> list[bool]:
     """Focus is judged on views of this `side`. `views` are the network's."""
     # A coarser view cannot tell a smear from sharp tissue, and a finer one shows blur that the network cannot see.
@@ -96,10 +102,15 @@ def _are_blurred(
         [own.is_smear or (own.state is TileState.TISSUE and own.share >= _LEAST_TO_JUDGE) for own in found]
     )
     is_textured = np.array([own.textured >= _FEWEST_TEXTURED for own in found])
-    suspects = np.flatnonzero(holds_tissue & ~blurred & (is_textured | (softness > _SOFT) | is_finer)).tolist()
+    is_judged_whole = is_textured | (softness > _SOFT) | is_finer
+    suspects = np.flatnonzero(holds_tissue & ~blurred).tolist()
     if suspects:
         own_views = [views[n] if side == SIDE_PX else averaged(tiles[n], max(1, side)) for n in suspects]
-        blurred[suspects] = sharpness.are_blurred(stacked(own_views))
+        blocks = np.array([found[n].blocks for n in suspects], "<u8").view(np.uint8)
+        is_tissue = np.unpackbits(blocks, bitorder="little").view(bool).reshape(-1, BLOCKS, BLOCKS)
+        blur = sharpness.find_blur(stacked(own_views), is_tissue)
+        # At the slide's edge, one soft lane and its mirror image would count as two.
+        blurred[suspects] = (blur.is_whole & is_judged_whole[suspects]) | (blur.is_in_lanes & ~is_mirrored[suspects])
     return list(blurred)
 
 
@@ -117,7 +128,7 @@ def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
     found = look.found
     is_shred = min(grid.coverage(index)) < _SHRED
     # A person chose an image that is taken whole, so it is not ink.
-    never_ink = grid.mpp is None or is_shred
+    never_ink = grid.mpp is None or (is_shred and look.crossings != ALL_BLANK)
     state = TileState.TISSUE if found.state is TileState.INK and never_ink else found.state
     hues = _NO_HUES
     if (state is TileState.TISSUE or found.is_smear) and not is_shred:

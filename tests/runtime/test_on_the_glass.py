@@ -110,6 +110,25 @@ def test_a_smooth_pool_beside_sharp_tissue_is_neither_blur_nor_another_stain(col
     assert tile.state is TileState.TISSUE
 
 
+@pytest.mark.parametrize("start", [0, 45, 192])
+def test_a_blurred_lane_in_a_sharp_tile_is_blur_either_way_round_but_a_thin_seam_is_not(start):
+    soft = ndimage.gaussian_filter(TUMOUR, (5, 5, 0))
+    lane, seam = (laid(TUMOUR, soft, (Y - start) % 256 < width, 0) for width in (128, 24))
+    states = [tile.state for tile in examined(lane, lane.swapaxes(0, 1), seam)]
+    assert states == [TileState.BLURRED, TileState.BLURRED, TileState.TISSUE]
+
+
+@needs_public_data
+def test_most_real_tiles_with_a_blurred_lane_are_left_out(real_tiles):
+    spoilt = (laid(own, ndimage.gaussian_filter(own, (5, 5, 0)), abs(X - 100) < 64, 0) for own in real_tiles)
+    assert np.mean([tile.state is TileState.BLURRED for tile in examined(*spoilt)]) > 0.7
+
+
+def test_a_sliver_of_black_padding_is_not_scored():
+    (tile,) = examine(TileGrid((20, 256), (256, 256), (0.5, 0.5)), [(0, 0 * TUMOUR)], Tiling(), StageClock())
+    assert tile.state is TileState.INK
+
+
 @pytest.mark.parametrize(
     "density",
     [
