@@ -1,5 +1,6 @@
 """Loads a command's module, which can take seconds, so that Ctrl-C meanwhile is a clean stop."""
 
+import gc
 import importlib
 import os
 import signal
@@ -14,7 +15,11 @@ def launch(module: str) -> None:
     is_heard = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if is_heard:
         signal.signal(signal.SIGINT, stop)
+    # What the imports make lasts as long as the process, so the collector need never search it for garbage.
+    gc.disable()
     command = importlib.import_module(module).main
+    gc.freeze()
+    gc.enable()
     if is_heard:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     command()
