@@ -53,6 +53,10 @@ class Served:
     def kill(self) -> None:
         self._process.kill()
 
+    def cpu_s(self) -> float:
+        times = psutil.Process(self._process.pid).cpu_times()
+        return times.user + times.system
+
     def holdings(self) -> Holdings:
         return Holdings.of(psutil.Process(self._process.pid))
 

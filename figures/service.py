@@ -25,12 +25,12 @@ from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.cli import HELP_OPTIONS, command
 from figures.served import Served
 
-_MPP = 0.5
+MPP = 0.5
 _STRIP_PX = 256
 _SMALL_PX = 1024
 
 
-def _strips(tissue: Pixels, side_px: int) -> Iterator[tuple[Pixels, int]]:
+def mirrored_strips(tissue: Pixels, side_px: int) -> Iterator[tuple[Pixels, int]]:
     band = np.pad(tissue, ((0, len(tissue)), (0, max(0, side_px - tissue.shape[1])), (0, 0)), "symmetric")[:, :side_px]
     for y in range(0, side_px, _STRIP_PX):
         yield band.take(np.arange(y, min(y + _STRIP_PX, side_px)), axis=0, mode="wrap"), y
@@ -38,8 +38,8 @@ def _strips(tissue: Pixels, side_px: int) -> Iterator[tuple[Pixels, int]]:
 
 def _in_python(analyzer: Analyzer, tissue: Pixels, side_px: int, out: Path) -> Any:
     limits = ScanLimits(spool=out, spool_backlog=False)
-    with analyzer.scan((side_px, side_px), _MPP, on_scores=lambda _: None, limits=limits) as scan:
-        for strip, y in _strips(tissue, side_px):
+    with analyzer.scan((side_px, side_px), MPP, on_scores=lambda _: None, limits=limits) as scan:
+        for strip, y in mirrored_strips(tissue, side_px):
             scan.push(strip, 0, y)
     folder = Path(tempfile.mkdtemp(dir=out))
     scan.result.save(folder)
@@ -47,7 +47,7 @@ def _in_python(analyzer: Analyzer, tissue: Pixels, side_px: int, out: Path) -> A
 
 
 def _over_http(served: Served, tissue: Pixels, side_px: int) -> Any:
-    asked = json.dumps({"name": "scan", "size": [side_px, side_px], "mpp": _MPP}).encode()
+    asked = json.dumps({"name": "scan", "size": [side_px, side_px], "mpp": MPP}).encode()
     scan = f"/scans/{served.call('POST', '/scans', asked)['id']}"
 
     def listen() -> None:
@@ -58,7 +58,7 @@ def _over_http(served: Served, tissue: Pixels, side_px: int) -> Any:
 
     listener = threading.Thread(target=listen)
     listener.start()
-    for strip, y in _strips(tissue, side_px):
+    for strip, y in mirrored_strips(tissue, side_px):
         served.call(
             "PUT", f"{scan}/pixels?x=0&y={y}&width={side_px}&height={len(strip)}&format=rgb8", strip.data.cast("B")
         )
@@ -75,7 +75,7 @@ def _over_http(served: Served, tissue: Pixels, side_px: int) -> Any:
 @click.option("--device", default="cpu")
 def main(image: Path, mm: float, rounds: int, scans: int, device: str) -> None:
     tissue = np.asarray(Image.open(image).convert("RGB"))
-    side_px = round(mm * 1e3 / _MPP)
+    side_px = round(mm * 1e3 / MPP)
     with (
         command() as reporter,
         tempfile.TemporaryDirectory() as scratch,
