@@ -48,7 +48,7 @@ def _make(root: Path, count: int) -> None:
 def _slowest_answer_until(served: Served, is_done: Callable[[], bool]) -> float:
     slowest_s = 0.0
     while not is_done():
-        slowest_s = max(slowest_s, seconds_of(lambda: served.text("GET", "/0.tif/thumbnail.jpg")))
+        slowest_s = max(slowest_s, seconds_of(lambda: served.open("GET", "/0.tif/thumbnail.jpg").read()))
         time.sleep(0.5)
     return slowest_s
 

@@ -1,7 +1,7 @@
 """The slides that wait to be scored, and their rows in the output folder."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,12 +36,19 @@ class JobQueue:
         self._new: deque[Job] = deque()
         self._seen_before: deque[Job] = deque()
         """Watched slides that already have a result. After an upgrade they must not hold up the new ones."""
+        self._to_compare: deque[Job] = deque()
+        """Those whose results stay if the pixels are the same. They keep their rows meanwhile."""
+        self._failed: dict[Path, Job] = {}
         self._open: dict[Path, Job] = {}
-        """Those that wait or are being scored, by their folders."""
+        """Those that wait or are being scored. Both are by their folders."""
 
     @property
     def waiting(self) -> list[Job]:
         return [*self._new, *self._seen_before]
+
+    @property
+    def to_compare(self) -> int:
+        return len(self._to_compare)
 
     @property
     def open_files(self) -> set[Path]:
@@ -57,8 +64,22 @@ class JobQueue:
             with self._out.turn:
                 self._out.forget_failures(folder)
 
-    def add(self, stamps: Mapping[SlideFiles, str | None]) -> tuple[list[Job], dict[SlideFiles, Source]]:
-        """Returns the new jobs, and the slides that keep their results. A watched slide comes with its stamp."""
+    def forget_failures_that_have_gone(self, is_watched: Callable[[Path], bool]) -> bool:
+        """True if there were any."""
+        gone = [job for job in list(self._failed.values()) if not is_watched(job.slide.path)]
+        for job in gone:
+            with self._out.turn:
+                if self._failed.pop(job.folder, None):
+                    self._out.forget_failure(job.folder)
+        return bool(gone)
+
+    def add(
+        self, stamps: Mapping[SlideFiles, str | None], compare_first: bool = False
+    ) -> tuple[list[Job], dict[SlideFiles, Source]]:
+        """Returns the new jobs, and the slides that keep their results. A watched slide comes with its stamp.
+
+        `compare_first` is for a start, when all may have been copied. One with a result then awaits `compare_next`.
+        """
         kept = {}
         settled = {}
         for file, stamp in stamps.items():
@@ -73,38 +94,76 @@ class JobQueue:
         jobs = self._with_outlines(jobs)
         self._tell_of_unlisted(jobs)
         for job in jobs:
-            is_seen_before = self._orders.is_watching and _source_if_untouched(job.folder, job.settled_stamp)
-            with self._out.turn:
-                if self._open.get(job.folder) != job:
-                    self._set_row(Outcome(job, "pending"))
-                    self._open[job.folder] = job
-                    (self._seen_before if is_seen_before else self._new).append(job)
+            if self._open.get(job.folder) == job:
+                continue
+            if compare_first and self._out.holds(job.folder.name):
+                self._open[job.folder] = job
+                self._to_compare.append(job)
+            else:
+                self._enqueue(job)
         return jobs, kept
 
-    def take(self) -> Job | None:
-        """The next job, as breast or node by what the folder knows of its patient now."""
-        with self._out.turn:
-            queue = self._new or self._seen_before
-            if not queue:
-                return None
-            job = replace(queue.popleft(), cohort_page=self._out.page)
-            table = self._out.patients
-            if table is None:
-                return job
-            return replace(job, is_node=table.is_node(job.shown_path, job.folder.name), scores_all=True)
+    def compare_next(self) -> bool:
+        """Hash one file, and queue it if it is no longer its result's. True if so."""
+        job = self._to_compare[0]
+        try:
+            content_hash = job.slide.content_hash()
+        except OSError:
+            content_hash = None
+        outcome = _as_earlier(job, content_hash)
+        if outcome:
+            self.record(outcome)
+        else:
+            self._enqueue(job)
+        self._to_compare.popleft()
+        return outcome is None
+
+    def take(self, on_taking: Callable[[Job], None]) -> Job | None:
+        """The next job, as breast or node by what is known of its patient now. `on_taking` gets it while it waits."""
+        queue = self._new or self._seen_before
+        if not queue:
+            return None
+        job = replace(queue[0], cohort_page=self._out.page)
+        table = self._out.patients
+        if table:
+            job = replace(job, is_node=table.is_node(job.shown_path, job.folder.name), scores_all=True)
+        on_taking(job)
+        queue.popleft()
+        return job
 
     def put_back(self, job: Job) -> None:
         """Behind the others, in case it is this slide that cannot be done."""
         self._new.append(job)
 
     def record(self, outcome: Outcome) -> None:
+        job = outcome.job
+        source = outcome.summary.source if outcome.summary else None
         with self._out.turn:
             self._set_row(outcome)
-            self._open.pop(outcome.job.folder, None)
+            if source and job.settled_stamp and job.settled_stamp != source.stamp:
+                self._out.note_stamp(job.folder, job.settled_stamp, source.sha256)
+            if outcome.status == "failed":
+                self._failed[job.folder] = job
+            self._open.pop(job.folder, None)
+
+    def _enqueue(self, job: Job) -> None:
+        is_seen_before = self._orders.is_watching and self._source_if_untouched(job.folder, job.settled_stamp)
+        with self._out.turn:
+            self._set_row(Outcome(job, "pending"))
+            self._failed.pop(job.folder, None)
+            self._open[job.folder] = job
+            (self._seen_before if is_seen_before else self._new).append(job)
 
     def _kept_source(self, slide: SlideFiles, stamp: str | None) -> Source | None:
         folder = self._out.earlier_folder(slide) if self._orders.keeps_results else None
-        return _source_if_untouched(folder, stamp) if folder else None
+        return self._source_if_untouched(folder, stamp) if folder else None
+
+    def _source_if_untouched(self, folder: Path, stamp: str | None) -> Source | None:
+        """Of the folder's result, if that is known to be of the file with this stamp."""
+        earlier = ResultFolder(folder).read()
+        source = earlier.source if earlier else None
+        is_untouched = source and (source.stamp == stamp or self._out.has_noted(folder, stamp, source.sha256))
+        return source if is_untouched else None
 
     def _jobs(self, stamps: Mapping[SlideFiles, str | None]) -> list[Job]:
         orders = self._orders
@@ -138,8 +197,7 @@ class JobQueue:
         return jobs
 
     def _tell_of_unlisted(self, jobs: Sequence[Job]) -> None:
-        with self._out.turn:
-            table = self._out.patients
+        table = self._out.patients
         unlisted = [job.shown_path for job in jobs if table and not table.rows_for(job.shown_path, job.folder.name)]
         if unlisted:
             text = f"The table of patients has no row for {some(unlisted, 50)}. No patient's figures have them."
@@ -158,8 +216,8 @@ class JobQueue:
         self._out.record(job.slide, given, record, outcome.summary)
 
 
-def _source_if_untouched(folder: Path, stamp: str | None) -> Source | None:
-    """Of the folder's result, if its slide's file has not been touched since."""
-    earlier = ResultFolder(folder).read()
-    source = earlier.source if earlier else None
-    return source if source and source.stamp == stamp else None
+def _as_earlier(job: Job, content_hash: str | None) -> Outcome | None:
+    earlier = ResultFolder(job.folder).read()
+    if earlier and earlier.source and earlier.source.sha256 == content_hash:
+        return Outcome(job, earlier.status, earlier, earlier.cause, resumed=True)
+    return None

@@ -144,8 +144,7 @@ class Cohort:
     def _work(self, pool: Pool) -> None:
         while self._queue or self._watcher:
             self._look_for_slides()
-            while pool.has_room and (job := self._queue.take()):
-                self._reporter.started(job)
+            while pool.has_room and (job := self._queue.take(self._reporter.started)):
                 pool.start(job)
             outcomes = pool.collect()
             for outcome in outcomes:

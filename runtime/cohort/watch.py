@@ -67,6 +67,10 @@ class Watcher:
         """Whether some of the slides that were there at the start have not been still for long enough."""
         return self._listing is None or not all(seen.is_arriving for seen in self._seen.values())
 
+    def has(self, file: Path) -> bool:
+        """Whether a slide is still there, or is only out of sight."""
+        return file in self._seen
+
     def poll(self, busy: Collection[Path] = ()) -> list[tuple[SlideFiles, str]]:
         """The slides that are newly finished, with their stamps. One that changes later comes again."""
         self._polls_since_listing += 1

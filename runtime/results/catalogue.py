@@ -147,6 +147,11 @@ class Catalogue:
         self._store.execute("DELETE FROM slides WHERE changed = ? AND result = ?", [NO_RESULT, given])
         self._forget_records()
 
+    def forget_failure(self, folder: str) -> None:
+        self._store.execute("DELETE FROM passing WHERE folder = ?", [os.fsencode(folder)])
+        self._store.execute("DELETE FROM slides WHERE folder = ? AND changed = ?", [os.fsencode(folder), NO_RESULT])
+        self._forget_records()
+
     def forget_failures_without_results(self, given: str) -> None:
         """Only those of files that have no result at all."""
         with_result = "SELECT location FROM slides WHERE changed != ?1"

@@ -87,6 +87,8 @@ class OutputFolder:
         self._pages = PatientPages(path)
         self._failed_scans: list[tuple[SlideRecord, Row]] = []
         self._tables_are_behind = False
+        self.deletions = 0
+        """How often it has found that results have gone."""
         self.turn = threading.RLock()
         """For callers on several threads to hold."""
         with ExitStack() as opened, self._writing():
@@ -232,6 +234,22 @@ class OutputFolder:
         with self._writing():
             self._catalogue.forget_failures(location_of(given))
 
+    def forget_failure(self, folder: Path) -> None:
+        """For a bad file that has gone. The row of a folder with a result stays."""
+        with self.turn, self._writing():
+            self._catalogue.forget_failure(folder.name)
+            self._catalogue.commit()
+
+    def note_stamp(self, folder: Path, stamp: str, content_hash: str) -> None:
+        """For a slide that has been touched or copied since it was scored, so that it need not be hashed again."""
+        with self.turn, self._writing():
+            self._catalogue.remember(f"stamp of {folder.name!a}", [stamp, content_hash])
+            self._catalogue.commit()
+
+    def has_noted(self, folder: Path, stamp: str | None, content_hash: str) -> bool:
+        with self.turn, self._writing():
+            return bool(self._catalogue.recall(f"stamp of {folder.name!a}") == [stamp, content_hash])
+
     def shows(self, path: str, but_in: Path) -> bool:
         """Whether another folder's row has this path."""
         return self._catalogue.has_path(path, but_in.name)
@@ -251,6 +269,7 @@ class OutputFolder:
             return False
         with self.turn, self._writing():
             self._tables_are_behind = True
+            self.deletions += 1
             self._drop([name for name in gone if is_deleted(f"{self.path}/{name}")])
             self._catalogue.commit()
         return True

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from dbx_edge.runtime.cohort import POLL_SECONDS, Job, JobQueue, Orders, Outcome, Settings, SlideWorker, Watcher
-from dbx_edge.runtime.errors import OutputError, OutputFullError
+from dbx_edge.runtime.errors import BackendError, OutputError, OutputFullError
 from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, Reporter, some
 from dbx_edge.runtime.results import Recipe, Source
 from dbx_edge.runtime.service.board import FileInHand, Files, cause_of
@@ -87,9 +87,12 @@ class Arrivals(Reporter):
                 pass
 
     def _files(self) -> Files:
-        waiting = [job.shown_path for job in self._queue.waiting]
+        """In the order that a file passes through, so that one which moves on meanwhile is not missed."""
+        is_starting = not self._has_looked
         arriving = [slide.name for slide in self._watcher.arriving]
-        return Files(not self._has_looked, self._in_hand, waiting, arriving, list(self._watcher.unlisted.values()))
+        to_compare = self._queue.to_compare
+        waiting = [job.shown_path for job in self._queue.waiting]
+        return Files(is_starting, self._in_hand, waiting, arriving, to_compare, list(self._watcher.unlisted.values()))
 
     def _watch(self) -> None:
         while not self._stopping.is_set():
@@ -105,6 +108,8 @@ class Arrivals(Reporter):
     def _look_for_files(self) -> None:
         busy = self._queue.open_files | {slide.path for slide in self._unqueued}
         self._unqueued |= dict(self._watcher.poll(busy))
+        if self._queue.forget_failures_that_have_gone(self._watcher.has):
+            self._scans.show_changes()
         try:
             self._enqueue(list(self._unqueued))
         except OutputError:
@@ -126,7 +131,9 @@ class Arrivals(Reporter):
             raise errors[0]
 
     def _enqueue(self, slides: Sequence[SlideFiles]) -> None:
-        jobs, kept = self._queue.add({slide: self._unqueued[slide] for slide in slides})
+        jobs, kept = self._queue.add(
+            {slide: self._unqueued[slide] for slide in slides}, compare_first=not self._has_looked
+        )
         for slide in slides:
             del self._unqueued[slide]
         self._tell_of_other_recipes(kept)
@@ -144,35 +151,55 @@ class Arrivals(Reporter):
 
     def _score(self) -> None:
         pause_s = 0.0
+        retry_s = POLL_SECONDS
         with suppress(_Stopped):
             while not self._stopping.wait(pause_s):
-                job = None if self._scans.are_busy else self._queue.take()
-                if job is None:
-                    pause_s = _GLANCE_SECONDS
-                elif self._try(job):
-                    pause_s = 0
-                else:
-                    self._queue.put_back(job)
-                    pause_s = min(_LONGEST_RETRY_SECONDS, max(POLL_SECONDS, 2 * pause_s))
+                try:
+                    has_worked = not self._scans.are_busy and self._do_next()
+                except Exception as error:  # noqa: BLE001 - it is no fault of the file's, and the service goes on
+                    self._tell_of_fault(error)
+                    pause_s = retry_s
+                    retry_s = min(2 * retry_s, _LONGEST_RETRY_SECONDS)
+                    continue
+                pause_s = 0 if has_worked else _GLANCE_SECONDS
+                if has_worked:
+                    retry_s = POLL_SECONDS
+                    self._board.clear(_SCORING)
+                    self._scans.file_fault = None
 
-    def _try(self, job: Job) -> bool:
-        """False after a fault that is not the file's, such as a full disk."""
+    def _do_next(self) -> bool:
+        """False if there is nothing to do."""
+        job = self._queue.take(self._show)
+        if job:
+            self._do(job)
+        elif not self._queue.to_compare:
+            return False
+        elif self._queue.compare_next():
+            self._scans.show_changes()
+        return True
+
+    def _show(self, job: Job) -> None:
         self._in_hand = FileInHand(job.shown_path)
+
+    def _do(self, job: Job) -> None:
         try:
             self._out.check()
             self._reviews.expect(job.slide, job.folder.name)
             outcome = self._worker.process(job)
             self._queue.record(outcome)
-        except Exception as error:  # noqa: BLE001 - the service goes on
-            text = f"No file can be scored. {cause_of(error)} The files wait, and are tried again."
-            self._board.warn(_SCORING, Notice("files-not-scored", text))
-            return False
+        except Exception:
+            self._queue.put_back(job)
+            raise
         else:
-            self._board.clear(_SCORING)
             self._tell_of(outcome)
-            return True
         finally:
             self._in_hand = None
+
+    def _tell_of_fault(self, error: Exception) -> None:
+        text = f"No file can be scored. {cause_of(error)} The files wait, and are tried again."
+        self._board.warn(_SCORING, Notice("files-not-scored", text))
+        if isinstance(error, BackendError):
+            self._scans.file_fault = str(error)
 
     def _tell_of(self, outcome: Outcome) -> None:
         self._scans.show_changes()

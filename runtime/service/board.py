@@ -26,6 +26,8 @@ class Files:
     in_hand: FileInHand | None
     waiting: Sequence[str]
     arriving: Sequence[str]
+    to_compare: int
+    """How many have a result, but have been touched or copied since."""
     lost_folders: Sequence[Notice]
 
 

@@ -58,8 +58,7 @@ class PatientWatch:
         else:
             self._board.clear(_TABLE)
         if file.table is not earlier:
-            with self._out.turn:
-                self._out.patients = file.table
+            self._out.patients = file.table
             self._scans.show_changes()
 
     def _follow_tissues(self) -> None:
@@ -90,9 +89,8 @@ class PatientWatch:
     def _measure_again(self, slide: SlideRecord) -> bool:
         """False if it is out of date for another cause."""
         out = self._out
-        with out.turn:
-            table = out.patients
-            folder = ResultFolder(out.path / slide.folder, out.page)
+        table = out.patients
+        folder = ResultFolder(out.path / slide.folder, out.page)
         is_node = table is not None and table.is_node(slide.name, slide.folder)
         stored = folder.read()
         if stored is None or (stored.is_node == is_node and slide.figures.is_outdated):

@@ -22,7 +22,7 @@ def queue_routes(scans: Scans) -> APIRouter:
         files = board.files() if board.files else None
         warnings = [*board.warnings, *(files.lost_folders if files else ())]
         found = {
-            "revision": board.revision,
+            "revision": f"{board.revision}-{scans.out.deletions}",
             "warnings": warnings[-_MOST_WARNINGS:],
             "scans": [{"name": scan.name, "state": scan.state, **scan.backlog} for scan in scans.open],
             "files": _described(files) if files else None,
@@ -39,6 +39,7 @@ def _described(files: Files) -> dict[str, object]:
         "in_hand": asdict(files.in_hand) if files.in_hand else None,
         "waiting": _first_few(files.waiting),
         "arriving": _first_few(files.arriving),
+        "to_compare": files.to_compare,
     }
 
 

@@ -37,6 +37,8 @@ class Scans:
         self.limits = limits
         self.metrics = Metrics()
         self.board = Board(reporter)
+        self.file_fault: str | None = None
+        """What the device did wrong with a watched file, if none has been scored since."""
         self._saving = ScanSaving(analyzer, out, self.board, kept_with)
         self._held: dict[str, HostedScan] = {}
         self._starting = threading.Lock()
@@ -60,7 +62,7 @@ class Scans:
     def device_fault(self) -> str | None:
         """What the device did wrong, if no scan has been finished since."""
         telling = [scan for scan in list(self._held.values()) if scan.device_fault or scan.state == "finished"]
-        return telling[-1].device_fault if telling else None
+        return (telling[-1].device_fault if telling else None) or self.file_fault
 
     def is_open(self, scan_id: str) -> bool:
         scan = self._held.get(scan_id)

@@ -37,12 +37,12 @@ class Laboratory(InProcess):
     def files(self):
         return self.queue()["files"]
 
-    def until_idle(self):
-        def is_idle():
-            files = self.files()
-            return not (files["is_starting"] or files["in_hand"] or files["waiting"]["count"])
+    def is_idle(self):
+        files = self.files()
+        return not (files["is_starting"] or files["in_hand"] or files["waiting"]["count"] or files["to_compare"])
 
-        eventually(is_idle)
+    def until_idle(self):
+        eventually(self.is_idle)
 
     def __exit__(self, *error):
         self._running.close()

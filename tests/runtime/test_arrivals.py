@@ -12,13 +12,14 @@ import pytest
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.cli import main, serve
-from dbx_edge.runtime.cohort import Settings, Watcher, watch
-from dbx_edge.runtime.errors import OutputFullError
+from dbx_edge.runtime.cohort import JobQueue, Settings, Watcher, watch
+from dbx_edge.runtime.errors import BackendError, OutputFullError
 from dbx_edge.runtime.execution import Request
 from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import ResultFolder
 from dbx_edge.runtime.service import hosted_scan
 from dbx_edge.runtime.service.arrivals import Arrivals
+from dbx_edge.runtime.slides import SlideFiles
 from tests.runtime.cohorts import PATIENCE_S, contents, rows, save_cohort
 from tests.runtime.hosts import Host, eventually
 from tests.runtime.laboratories import Laboratory
@@ -67,32 +68,41 @@ def test_arrivals_get_the_files_of_dbx_run_and_neither_scores_the_others_again(
         revision = lab.queue()["revision"]
         late.rename(drop / "s1.tif")
         eventually(lambda: statuses(out) == {"bad.svs": "failed", "s0.tif": "complete", "s1.tif": "complete"})
-        assert lab.queue()["revision"] != revision
+        eventually(lambda: lab.queue()["revision"] != revision)
         assert lab.http.get("/s1.tif/pixels/0/0/0").status_code == 200
+        (drop / "bad.svs").unlink()
+        eventually(lambda: "bad.svs" not in statuses(out))
     invoke(main, drop, "--model", exported, "--device", "cpu", "-o", tmp_path / "run")
     assert contents(out) == contents(tmp_path / "run")
-    (drop / "bad.svs").unlink()
     without_a_model(monkeypatch)
     assert invoke(main, drop, "--model", exported, "--device", "cpu", "-o", out).stdout.count("done earlier") == 2
-    monkeypatch.setattr("dbx_edge.runtime.cohort.JobQueue._set_row", lambda *_: pytest.fail("It was queued."))
+    monkeypatch.setattr(JobQueue, "_set_row", lambda *_: 1 / 0)
     with Laboratory(tmp_path / "run", models, drop) as lab:
         lab.until_idle()
         assert (lab.log.notes, lab.queue()["warnings"]) == ([], [])
 
 
-def test_a_result_stays_under_other_settings_until_its_file_is_another(models, drop, out):
+def test_a_result_stays_under_other_settings_and_dates_until_its_file_is_another(models, drop, out, monkeypatch):
     with Laboratory(out, models, drop) as lab:
         lab.until_idle()
     before = contents(out)
     os.utime(drop / "s1.tif")
     settings, analyzer = models
-    with Laboratory(out, (Settings(settings.models, settings.request, mpp=0.5), analyzer), drop) as lab:
+    others = (Settings(settings.models, settings.request, mpp=0.5), analyzer)
+    for never in ((JobQueue, "_enqueue"), (SlideFiles, "content_hash")):
+        with monkeypatch.context() as patch:
+            patch.setattr(*never, lambda *_: 1 / 0)
+            with Laboratory(out, others, drop) as lab:
+                eventually(lambda lab=lab: lab.queue()["warnings"] or lab.is_idle())
+                assert (lab.queue()["warnings"], [note.code for note in lab.log.notes]) == ([], ["results-kept"])
+    assert contents(out) == before
+    (drop / "s1.tif").write_bytes((drop / "s1.tif").read_bytes() + b"another")
+    with Laboratory(out, others, drop) as lab:
         lab.until_idle()
-        eventually(lambda: contents(out) == before)
-        assert [note.code for note in lab.log.notes] == ["results-kept"]
+        assert [folder.name for folder in (out / "replaced").iterdir()] == ["s1.tif~1"]
         earlier_picture = lab.http.get("/s0.tif/pixels/0/0/0").content
         shutil.copyfile(drop / "s1.tif", drop / "s0.tif")
-        eventually(lambda: (out / "replaced").exists() and statuses(out)["s0.tif"] == "complete")
+        eventually(lambda: (out / "replaced/s0.tif~1").exists() and statuses(out).get("s0.tif") == "complete")
         assert lab.http.get("/s0.tif/pixels/0/0/0").content != earlier_picture
 
 
@@ -134,18 +144,21 @@ def test_a_scan_pauses_the_file_in_hand_until_it_falls_idle_and_the_results_are_
         assert file.read_bytes() == (out / "s0.tif" / file.relative_to(tmp_path / "unbroken")).read_bytes()
 
 
-def test_files_wait_out_a_full_disk_and_the_page_says_so(models, drop, out, monkeypatch):
-    def full(*_):
-        raise OutputFullError("The disk is full.")
+@pytest.mark.parametrize(("fault", "health"), [(OutputFullError, 200), (BackendError, 503)])
+def test_files_wait_out_a_full_disk_or_a_failed_device_and_the_page_says_so(
+    fault, health, models, drop, out, monkeypatch
+):
+    def broken(*_):
+        raise fault("It broke.")
 
-    with monkeypatch.context() as disk:
-        disk.setattr(ResultFolder, "write", full)
-        with Laboratory(out, models, drop) as lab:
-            eventually(lambda: "The disk is full." in "".join(lab.queue()["warnings"]))
-            assert set(statuses(out).values()) == {"pending"}
-            disk.undo()
-            eventually(lambda: set(statuses(out).values()) == {"complete"})
-            assert lab.queue()["warnings"] == []
+    monkeypatch.setattr(ResultFolder, "write", broken)
+    with Laboratory(out, models, drop) as lab:
+        eventually(lambda: "It broke." in "".join(lab.queue()["warnings"]))
+        eventually(lambda: lab.http.get("/health").status_code == health)
+        eventually(lambda: list(statuses(out).values()) == ["pending"] * 2)
+        monkeypatch.undo()
+        eventually(lambda: set(statuses(out).values()) == {"complete"})
+        eventually(lambda: not lab.queue()["warnings"] and lab.http.get("/health").status_code == 200)
 
 
 def test_a_slide_that_can_have_no_folder_holds_up_no_other(models, drop, out):
@@ -153,7 +166,7 @@ def test_a_slide_that_can_have_no_folder_holds_up_no_other(models, drop, out):
     (out / "s0.tif").touch()
     with Laboratory(out, models, drop) as lab:
         eventually(lambda: statuses(out) == {"s1.tif": "complete"})
-        assert "s0.tif is a file" in lab.queue()["warnings"][0]
+        eventually(lambda: "s0.tif is a file" in "".join(lab.queue()["warnings"]))
         (out / "s0.tif").unlink()
         eventually(lambda: statuses(out).get("s0.tif") == "complete")
 

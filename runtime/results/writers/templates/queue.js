@@ -20,6 +20,7 @@
     }
     if (watch.waiting.count) lines.push({text: `${files(watch.waiting.count)} waiting: ${named(watch.waiting)}`});
     if (watch.arriving.count) lines.push({text: `${files(watch.arriving.count)} still arriving: ${named(watch.arriving)}`});
+    if (watch.to_compare) lines.push({text: `Checking ${files(watch.to_compare)} whose dates have changed against the results`});
     if (watch.is_starting) lines.push({text: "Looking through the watched folders"});
     return lines.length ? lines : [{text: "Watching for new slides. No file is waiting."}];
   }
