@@ -70,9 +70,9 @@ def main(folder: Path, rounds: int) -> None:
                 )
             stroke = {"tool": "healthy", "points": [[2000, 2000], [6000, 2500], [4000, 6000]]}
             started = time.perf_counter()
-            undo = served.call("POST", "/large.tif/edits", json.dumps({"stroke": stroke}).encode())["undo"]
+            step = served.call("POST", "/large.tif/edits", json.dumps({"stroke": stroke}).encode())["step"]
             click.echo(f"An edit's figures: {time.perf_counter() - started:.2f} s")
-            served.call("POST", "/large.tif/edits", json.dumps(undo).encode())
+            served.call("POST", "/large.tif/edits", json.dumps({"take_back": step}).encode())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from dbx_edge.runtime.measurements.bed import Extent, TumourBed
 from dbx_edge.runtime.measurements.bed_range import BedRange
 from dbx_edge.runtime.measurements.doubt import Finding, Reason, patches_of_doubt
 from dbx_edge.runtime.measurements.gaps import MOST_OVERHANG, Gap, blur_that_may_matter
+from dbx_edge.runtime.measurements.marks import Marks
 from dbx_edge.runtime.measurements.outlined import UnscoredError, check_scored, outlined, reaches_unscored, roi_for
 from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, grow_regions
 from dbx_edge.runtime.measurements.roi import Roi, read_roi, roi_of
@@ -31,5 +32,5 @@ from dbx_edge.runtime.measurements.slide import (
     gaps_alone,
     measure_slide,
 )
-from dbx_edge.runtime.measurements.stops import find_stops
+from dbx_edge.runtime.measurements.stops import Stop, find_stops
 from dbx_edge.runtime.measurements.tissue import tile_areas_px

@@ -23,6 +23,8 @@ class Override:
     area_px: BaseGeometry
     shares: NDArray[np.float64]
     """For each tile of the grid, its share inside."""
+    whole_px: BaseGeometry
+    """With what lies beyond the outline."""
 
 
 def resolve_overrides(
@@ -39,5 +41,6 @@ def resolve_overrides(
         near = (other for other in touching[at] if ranks[other] < ranks[at])
         rivals = [areas[n] for n in near if (scored[n][1] != score if n < len(scored) else not score.percent)]
         parts[score].append(shape.geometry.difference(shapely.union_all(rivals)) if rivals else shape.geometry)
-    inside = {score: clipped(joined(own), outline_px) for score, own in parts.items()}
-    return tuple(Override(score, area, grid_shares(area, grid)) for score, area in inside.items() if area.area)
+    whole = {score: joined(own) for score, own in parts.items()}
+    inside = {score: clipped(area, outline_px) for score, area in whole.items()}
+    return tuple(Override(own, area, grid_shares(area, grid), whole[own]) for own, area in inside.items() if area.area)

@@ -21,7 +21,7 @@ Reason: TypeAlias = Literal["deposit", "speck", "doubtful", "outside", "left_out
 _REACH_TILES = 2
 """Patches that come within twice this of each other are one place, since one view shows both."""
 
-_LARGEST_PLACE_TILES = 12
+LARGEST_PLACE_TILES = 12
 """A side. One key can mark a whole place as healthy, so a place must not be more than a person has seen."""
 
 
@@ -38,20 +38,26 @@ class PlaceToCheck(Place):
 
 
 def places_to_check(
-    tissue: Tissue, found: Findings, gaps: Sequence[Gap], tumour_outside: Sequence[int]
+    tissue: Tissue, found: Findings, own: Findings, gaps: Sequence[Gap], tumour_outside: Sequence[int]
 ) -> list[PlaceToCheck]:
-    """The most suspect first. Where no tumour was found, all else follows that keeps the slide from being cleared."""
+    """The most suspect first. Where no tumour was found, all else follows that keeps the slide from being cleared.
+
+    `own` is what the model found before any score was corrected.
+    """
     unoutlined = [deposit for deposit in found.deposits if deposit.source == "model"]
-    suspect = [_deposit_to_check(deposit, tissue.grid) for deposit in unoutlined]
-    suspect += sorted(_suspect_places(tissue, found), key=lambda place: -(place.expected_tumour_mm2 or 0))
+    suspect = [_deposit_to_check(deposit, found, tissue.grid) for deposit in unoutlined]
+    suspect += sorted(_suspect_places(tissue, found, own), key=lambda place: -(place.expected_tumour_mm2 or 0))
     if _has_tumour(found):
         return suspect
-    is_outside = np.zeros(len(tissue.grid), bool)
-    is_outside[list(tumour_outside)] = True
-    outside = places(label(is_outside.reshape(tissue.grid.rows, -1), diagonal=True), tissue.grid)
-    suspect += [PlaceToCheck(place.tiles, place.box_px, "outside") for place in outside]
+    suspect += [PlaceToCheck(**vars(place), reason="outside") for place in patches_outside(tissue.grid, tumour_outside)]
     left_out = (place for gap in gaps for place in gap.places if gap.could_hide_tumour)
-    return [*suspect, *(PlaceToCheck(place.tiles, place.box_px, "left_out") for place in left_out)]
+    return [*suspect, *(PlaceToCheck(**vars(place), reason="left_out") for place in left_out)]
+
+
+def patches_outside(grid: TileGrid, tumour_outside: Sequence[int]) -> list[Place]:
+    is_outside = np.zeros(len(grid), bool)
+    is_outside[list(tumour_outside)] = True
+    return places(label(is_outside.reshape(grid.rows, -1), diagonal=True), grid)
 
 
 def finding_of(found: Findings, to_check: Sequence[PlaceToCheck]) -> Finding:
@@ -67,32 +73,32 @@ def patches_of_doubt(grid: TileGrid, mpp: tuple[float, float], doubtful: Map) ->
     return np.asarray((np.bincount(numbers, areas_mm2) >= LEAST_DOUBTFUL_MM2)[numbers] & (numbers > 0))
 
 
-def _deposit_to_check(deposit: Deposit, grid: TileGrid) -> PlaceToCheck:
-    tiles = int(np.count_nonzero(grid_shares(deposit.outline_px, grid)))
-    return PlaceToCheck(tiles, box_around(deposit.outline_px), "deposit")
+def _deposit_to_check(deposit: Deposit, found: Findings, grid: TileGrid) -> PlaceToCheck:
+    """With the tiles of its own region, since its outline is convex and may take in a neighbour."""
+    shares = grid_shares(deposit.outline_px, grid)
+    region = max(found.regions, key=lambda region: shares[region.tiles].sum())
+    return PlaceToCheck(int(np.count_nonzero(shares)), box_around(deposit.outline_px), "deposit", indices=region.tiles)
 
 
 def _has_tumour(found: Findings) -> bool:
     return bool(found.regions or found.deposits or found.separate_tumours)
 
 
-def _suspect_places(tissue: Tissue, found: Findings) -> Iterator[PlaceToCheck]:
+def _suspect_places(tissue: Tissue, found: Findings, own: Findings) -> Iterator[PlaceToCheck]:
+    """They are cut as they were before any mark, so that settling one does not split or join the others."""
     grid = tissue.grid
-    is_speck = np.zeros(len(grid), bool)
-    has_invasive_tumour = not all(region.is_speck for region in found.invasive_regions)
-    for speck in found.specks + (() if has_invasive_tumour else found.specks_in_drawn_bed):
-        is_speck[speck.tiles] = True
-    is_suspect = is_speck | _doubtful_tiles(tissue, found)
-    numbers = label(grid.grown(is_suspect, _REACH_TILES).reshape(grid.rows, -1), diagonal=True).ravel() * is_suspect
-    views = [view for tiles in tiles_by_number(numbers) for view in _in_views(tiles, grid)]
+    is_speck = _speck_tiles(grid, found)
+    is_suspect = is_speck | _doubtful_tiles(tissue, tissue.doubtful, found)
+    was_suspect = _speck_tiles(grid, own) | _doubtful_tiles(tissue, tissue.whole_doubt, own)
+    views = [tiles[is_suspect[tiles]] for tiles in _views(was_suspect, grid) if is_suspect[tiles].any()]
+    views += _views(is_suspect & ~was_suspect, grid)
     percents = tissue.cellularity if tissue.doubtful is None else np.maximum(tissue.cellularity, tissue.doubtful)
     epithelium_mm2 = percents.ravel() / 100 * tissue.areas_mm2
     expected_mm2 = epithelium_mm2 if tissue.malignancy is None else epithelium_mm2 * tissue.malignancy.ravel()
     for tiles, place in zip(views, places_of(views, grid), strict=True):
         tumour_mm2 = float(expected_mm2[tiles].sum())
         yield PlaceToCheck(
-            tiles=place.tiles,
-            box_px=place.box_px,
+            **vars(place),
             reason="speck" if is_speck[tiles].mean() >= 0.5 else "doubtful",
             malignancy=None if tissue.malignancy is None else tumour_mm2 / float(epithelium_mm2[tiles].sum() or 1),
             expected_tumour_mm2=tumour_mm2,
@@ -100,21 +106,33 @@ def _suspect_places(tissue: Tissue, found: Findings) -> Iterator[PlaceToCheck]:
         )
 
 
+def _speck_tiles(grid: TileGrid, found: Findings) -> NDArray[np.bool_]:
+    is_speck = np.zeros(len(grid), bool)
+    has_invasive_tumour = not all(region.is_speck for region in found.invasive_regions)
+    for speck in found.specks + (() if has_invasive_tumour else found.specks_in_drawn_bed):
+        is_speck[speck.tiles] = True
+    return is_speck
+
+
+def _views(is_suspect: NDArray[np.bool_], grid: TileGrid) -> list[NDArray[np.int64]]:
+    numbers = label(grid.grown(is_suspect, _REACH_TILES).reshape(grid.rows, -1), diagonal=True).ravel() * is_suspect
+    return [view for tiles in tiles_by_number(numbers) for view in _in_views(tiles, grid)]
+
+
 def _in_views(tiles: NDArray[np.int64], grid: TileGrid) -> list[NDArray[np.int64]]:
     """Some tiles, cut along an even lattice into parts that are each small enough to look at."""
     positions = np.column_stack(np.divmod(tiles, grid.columns))
     positions -= positions.min(axis=0)
     spans = positions.max(axis=0) + 1
-    counts = -(-spans // _LARGEST_PLACE_TILES)
+    counts = -(-spans // LARGEST_PLACE_TILES)
     parts = (positions * counts // spans) @ (counts[1], 1)
     return [tiles[parts == part] for part in np.unique(parts)]
 
 
-def _doubtful_tiles(tissue: Tissue, found: Findings) -> NDArray[np.bool_]:
+def _doubtful_tiles(tissue: Tissue, doubtful: Map | None, found: Findings) -> NDArray[np.bool_]:
     """Inside the model's own bed, doubt counts by the best estimate and needs no look of its own."""
-    if tissue.doubtful is None:
+    if doubtful is None:
         return np.zeros(len(tissue.grid), bool)
-    doubtful = tissue.doubtful
     if found.bed and found.bed.source == "model":
         doubtful = doubtful * (found.bed.shares < 0.5).reshape(doubtful.shape)
     return patches_of_doubt(tissue.grid, tissue.mpp, doubtful)

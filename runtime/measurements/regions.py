@@ -81,6 +81,11 @@ def grow_regions(
     return [region(tiles) for tiles in tiles_by_number(numbers)]
 
 
+def outline_tiles(grid: TileGrid, tiles: NDArray[np.int64]) -> BaseGeometry:
+    x, y, width, height = grid.boxes(tiles).T
+    return _merged(shapely.box(x, y, x + width, y + height))
+
+
 def _merged(squares: NDArray[np.object_]) -> BaseGeometry:
     if len(squares) == 1:
         square: BaseGeometry = squares[0]

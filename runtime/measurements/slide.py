@@ -15,7 +15,7 @@ from dbx_edge.runtime.measurements.nodes import find_in_node
 from dbx_edge.runtime.measurements.outlined import outlined
 from dbx_edge.runtime.measurements.pieces import Piece, measure_pieces
 from dbx_edge.runtime.measurements.roi import Roi
-from dbx_edge.runtime.measurements.tissue import Tissue, tile_areas_px
+from dbx_edge.runtime.measurements.tissue import UNSCORED_TISSUE, Tissue, overridden_whole, tile_areas_px
 from dbx_edge.runtime.scoring import ScoredSlide, SlideWeights
 from dbx_edge.runtime.slides import TileState
 
@@ -28,6 +28,16 @@ class CellCounts:
     bed_counts: dict[str, int] | None
     bed_lymphocytes_per_mm2: float | None
     """Over the same area as the bed's mean cellularity."""
+
+
+@dataclass(frozen=True, eq=False)
+class Uncorrected:
+    mean_cellularity: float | None
+    findings: Findings | None
+
+    @property
+    def bed(self) -> TumourBed | None:
+        return self.findings.bed if self.findings else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +71,7 @@ class Measurements:
     """The same for the mean inside this bed's outline."""
     class_intervals: dict[str, Interval] | None
     """The same for each class's share in percent, if a student has screened for a teacher without cellularity."""
-    uncorrected: "Measurements | None"
+    uncorrected: Uncorrected | None
     """Inside the same outline, by the model's own scores, if any were overridden."""
 
     @property
@@ -81,21 +91,20 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
     }
     tissue = _tissue_of(slide, roi)
     mean, weights = _mean(slide, roi, tissue)
-    findings = None
-    if tissue:
-        findings = find_in_node(tissue, roi) if is_node else find_tumour(tissue, roi)
+    findings = _findings(tissue, roi, is_node)
     bed = findings.bed if findings else None
     gaps = tuple(find_gaps(slide, roi, tissue, None if is_node else findings))
-    to_check = places_to_check(tissue, findings, gaps, slide.outline.tumour_outside) if tissue and findings else []
+    uncorrected = _uncorrected(slide, roi, is_node)
+    to_check = []
+    if tissue and findings:
+        own = (uncorrected and uncorrected.findings) or findings
+        to_check = places_to_check(tissue, findings, own, gaps, slide.outline.tumour_outside)
     other_beds: list[TumourBed] = []
     readings = BedReadings()
     if tissue and findings and not is_node:
         other_beds = [measure_bed(tissue, focus.outline_px, roi) for focus in findings.separate_foci]
         readings = read_beds(tissue, findings, roi)
     models_beds = [bed, *other_beds] if bed and bed.source == "model" else []
-    uncorrected = None
-    if slide.uncorrected and roi:
-        uncorrected = measure_slide(slide.uncorrected, replace(roi, overrides=()), is_node)
     return Measurements(
         roi=roi,
         is_node=is_node,
@@ -109,7 +118,7 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
         bed_readings=readings,
         cell_counts=None if slide.cells is None else _count_cells(slide.cells, slide.kinds.cell_classes, bed),
         gaps=gaps,
-        finding=finding_of(findings, to_check) if findings and (slide.scored or to_check) else None,
+        finding=finding_of(findings, to_check) if findings and (slide.scored or mean is not None or to_check) else None,
         to_check=tuple(to_check),
         doubtful_mm2=tissue.doubtful_mm2 if tissue else None,
         mean_interval=_cellularity_interval(slide, mean, weights),
@@ -117,6 +126,21 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
         class_intervals=_class_intervals(slide, fractions, roi),
         uncorrected=uncorrected,
     )
+
+
+def _findings(tissue: Tissue | None, roi: Roi | None, is_node: bool) -> Findings | None:
+    if tissue is None:
+        return None
+    return find_in_node(tissue, roi) if is_node else find_tumour(tissue, roi)
+
+
+def _uncorrected(slide: ScoredSlide, roi: Roi | None, is_node: bool) -> Uncorrected | None:
+    if slide.uncorrected is None or roi is None:
+        return None
+    roi = replace(roi, overrides=())
+    tissue = _tissue_of(slide.uncorrected, roi)
+    mean, _ = _mean(slide.uncorrected, roi, tissue)
+    return Uncorrected(mean, _findings(tissue, roi, is_node))
 
 
 def bed_alone(slide: ScoredSlide, roi: Roi | None) -> TumourBed | None:
@@ -161,12 +185,18 @@ def audit_weights(scores: ScoredSlide, roi: Roi | None) -> SlideWeights:
 
 def _mean(slide: ScoredSlide, roi: Roi | None, tissue: Tissue | None) -> tuple[float | None, NDArray[np.float64]]:
     """The mean cellularity, and each tile's weight in it. An image that is taken whole has its one tile's."""
-    if slide.cellularity is None or not slide.scored:
+    has_answers = bool(slide.scored) or (tissue is not None and _has_scored_gaps(slide, roi))
+    if slide.cellularity is None or not has_answers:
         return None, _weights(slide, roi)
     if tissue is None:
         return float(slide.cellularity[0]), _weights(slide, roi)
     mean = tissue.mean_of_all(roi)
     return mean.percent, mean.weights
+
+
+def _has_scored_gaps(slide: ScoredSlide, roi: Roi | None) -> bool:
+    """Whether a pathologist has scored tissue that the model could not."""
+    return roi is not None and bool((overridden_whole(roi) & np.isin(slide.states, UNSCORED_TISSUE)).any())
 
 
 def _cellularity_interval(slide: ScoredSlide, mean: float | None, weights: NDArray[np.float64]) -> Interval | None:

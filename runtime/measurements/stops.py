@@ -1,80 +1,118 @@
-"""The places on a slide that most deserve a look, in the order in which to see them."""
+"""What most deserves a look on a slide, in the order in which to see it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
-from dbx_edge.runtime.measurements.areas import box_around
-from dbx_edge.runtime.measurements.bed import Findings
+from dbx_edge.runtime.measurements.areas import grid_shares
+from dbx_edge.runtime.measurements.bed import Findings, tiles_of
+from dbx_edge.runtime.measurements.doubt import LARGEST_PLACE_TILES, Reason, patches_outside
 from dbx_edge.runtime.measurements.slide import Measurements
 from dbx_edge.runtime.scoring import ScoredSlide
+from dbx_edge.runtime.slides import Place, TileGrid, places_of
 
 _HOT_SPOTS = 5
 _OUTLYING_FOCI = 10
 _ON_THE_EDGE = 12
-_PLACES_LEFT_OUT = 10
+_PATCHES = 10
+"""Of each kind of tissue that was left out, and of tumour outside the outline."""
 _MOST_SUSPECT = 2000
 _APART_TILES = 3
-_TITLES = {"deposit": "a possible deposit", "speck": "a speck", "doubtful": "doubtful epithelium"}
+_TITLES = {
+    "deposit": "a possible deposit",
+    "speck": "a speck",
+    "doubtful": "doubtful epithelium",
+    "outside": "tumour outside the outline",
+    "left_out": "tissue that was left out",
+}
 
 
 class Stop(NamedTuple):
+    kind: Reason | Literal["focus", "tile"]
     title: str
-    box_px: tuple[int, ...]
-    """Its x, y, width and height."""
-    tile: int | None
-    """The one to describe, if not that in the middle."""
+    place: Place
+    tile: int
+    """The one that shows best what it is."""
+    is_to_check: bool = False
 
 
 def find_stops(slide: ScoredSlide, measured: Measurements) -> list[Stop]:
+    """The places to check come first."""
+    percents = np.zeros(len(slide.grid))
+    if slide.cellularity is not None:
+        percents[list(slide.scored)] = slide.cellularity
+
+    def stop(kind: Reason | Literal["focus"], place: Place, title: str = "", tile: int | None = None) -> Stop:
+        return Stop(kind, title or _TITLES[kind], place, _fullest(place.indices, percents) if tile is None else tile)
+
+    to_check = measured.to_check[:_MOST_SUSPECT]
+    stops = [stop(place.reason, place, tile=place.tile)._replace(is_to_check=True) for place in to_check]
+    listed = {(place.reason, place.box_px) for place in to_check}
     found = measured.findings
-    gaps = measured.gaps
-    left_out = [Stop("tissue that was left out", p.box_px, None) for gap in gaps for p in gap.places[:_PLACES_LEFT_OUT]]
-    if found is None:
-        return left_out
-    suspect = [place for place in measured.to_check if place.reason in _TITLES][:_MOST_SUSPECT]
-    return [
-        *(_hot_spots(slide) if measured.finding == "tumour" else ()),
-        *(Stop(_TITLES[place.reason], place.box_px, place.tile) for place in suspect),
-        *_outlying_foci(found),
-        *(Stop("a separate focus", box_around(focus.outline_px), None) for focus in found.separate_foci),
-        *(
-            Stop("tumour outside the outline", slide.grid.box(tile), tile)
-            for tile in slide.outline.tumour_outside[:: 1 + len(slide.outline.tumour_outside) // _PLACES_LEFT_OUT]
-        ),
-        *(_along_the_edge(slide, found.bed.outline_px) if found.bed else ()),
-        *left_out,
-    ]
+    if found:
+        stops += _hot_spots(slide.grid, percents, found) if measured.finding == "tumour" else ()
+        stops += (stop("focus", _place(tiles, slide.grid), title) for title, tiles in _foci(slide.grid, found))
+        outside = patches_outside(slide.grid, slide.outline.tumour_outside)[:_PATCHES]
+        stops += (stop("outside", place) for place in outside if ("outside", place.box_px) not in listed)
+        stops += _along_the_edge(slide.grid, found.bed.outline_px) if found.bed else ()
+    left_out = (place for gap in measured.gaps for place in gap.places[:_PATCHES])
+    return [*stops, *(stop("left_out", place) for place in left_out if ("left_out", place.box_px) not in listed)]
 
 
-def _outlying_foci(found: Findings) -> list[Stop]:
-    """Those that stretch the model's bed the most: the farthest from the largest focus."""
-    foci = [region.outline_px for region in found.invasive_regions if not region.is_speck]
+def _fullest(tiles: NDArray[np.int64], percents: NDArray[np.float64]) -> int:
+    """Where none has tumour, one from the middle."""
+    return int(tiles[percents[tiles].argmax() if percents[tiles].any() else len(tiles) // 2])
+
+
+def _place(tiles: NDArray[np.int64], grid: TileGrid) -> Place:
+    return places_of([tiles], grid)[0]
+
+
+def _fits_a_view(tiles: NDArray[np.int64], grid: TileGrid) -> bool:
+    return bool(np.ptp(np.divmod(tiles, grid.columns), axis=1).max() < LARGEST_PLACE_TILES)
+
+
+def _foci(grid: TileGrid, found: Findings) -> Iterator[tuple[str, NDArray[np.int64]]]:
+    """Those that make the model's beds. The farthest from the largest stretch a bed the most."""
+    foci = [region for region in found.invasive_regions if not region.is_speck]
     if not (found.bed and found.bed.source == "model" and foci):
-        return []
-    largest = max(foci, key=lambda focus: focus.area)
-    others = sorted((focus for focus in foci if focus is not largest), key=largest.distance, reverse=True)
-    return [Stop("an outlying focus", box_around(focus), None) for focus in others[:_OUTLYING_FOCI]]
-
-
-def _hot_spots(slide: ScoredSlide) -> Iterator[Stop]:
-    percents = np.array(slide.cellularity)
-    places = slide.boxes_px[:, :2] // slide.grid.tile_px
-    if not len(percents):
         return
+    tiles = tiles_of(foci)
+    is_in_the_bed = found.bed.shares > 0
+    of_the_bed = [focus for focus in foci if is_in_the_bed[focus.tiles].any()] or foci
+    largest, *others = sorted(of_the_bed, key=lambda focus: -focus.area_mm2)
+    others.sort(key=lambda focus: -largest.outline_px.distance(focus.outline_px))
+    yield from (("an outlying focus", focus.tiles) for focus in others[:_OUTLYING_FOCI])
+    for separate in found.separate_foci:
+        inside = tiles[grid_shares(separate.outline_px, grid)[tiles] > 0]
+        own = [focus for focus in foci if np.isin(focus.tiles, inside).any() and focus not in of_the_bed]
+        if own:
+            yield "a separate focus", tiles_of(own)
+    # A small one is shown whole as a hot spot.
+    if not _fits_a_view(largest.tiles, grid):
+        yield "the largest focus", largest.tiles
+
+
+def _hot_spots(grid: TileGrid, percents: NDArray[np.float64], found: Findings) -> Iterator[Stop]:
+    """With all of its focus, if one view shows that."""
+    left = percents.copy()
     for _ in range(_HOT_SPOTS):
-        row = int(percents.argmax())
-        if percents[row] < 5:
+        tile = int(left.argmax())
+        if left[tile] < 5:
             return
-        yield Stop("a hot spot", slide.grid.box(slide.scored[row]), slide.scored[row])
-        percents[np.abs(places - places[row]).max(axis=1) < _APART_TILES] = 0
+        focus = next((region.tiles for region in found.regions if tile in region.tiles), None)
+        shown = focus if focus is not None and _fits_a_view(focus, grid) else np.array([tile])
+        yield Stop("focus" if shown is focus else "tile", "a hot spot", _place(shown, grid), tile)
+        left[shown] = 0
+        left[grid.grown(np.arange(len(grid)) == tile, _APART_TILES - 1)] = 0
 
 
-def _along_the_edge(slide: ScoredSlide, outline_px: shapely.Geometry) -> Iterator[Stop]:
-    grid = slide.grid
-    edge = shapely.MultiLineString(list(shapely.get_rings(shapely.get_parts(outline_px))))
+def _along_the_edge(grid: TileGrid, outline_px: shapely.Geometry) -> Iterator[Stop]:
+    edge = shapely.multilinestrings(shapely.get_rings(shapely.get_parts(outline_px)))
     count = int(np.clip(shapely.length(edge) / grid.tile_px[0] / _APART_TILES, 1, _ON_THE_EDGE))
-    points = shapely.get_coordinates([edge.interpolate(at / count, normalized=True) for at in range(count)])
-    return (Stop("the bed's edge", grid.box(tile), tile) for tile in dict.fromkeys(grid.tiles_at(points).tolist()))
+    points = shapely.get_coordinates(shapely.line_interpolate_point(edge, np.arange(count) / count, normalized=True))
+    for tile in dict.fromkeys(grid.tiles_at(points).tolist()):
+        yield Stop("tile", "the bed's edge", _place(np.array([tile]), grid), tile)

@@ -102,14 +102,23 @@ class History:
         return step.number in self._taken_back
 
     def _append(self, lines: str) -> None:
-        with self._file.open("ab+") as file:
-            is_new = file.tell() == 0
-            file.seek(max(0, file.tell() - 1))
-            is_cut_short = file.read(1) not in (b"", b"\n")
-            file.write(b"\n" * is_cut_short + lines.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        if is_new:
+        size = self._file.stat().st_size if self._file.exists() else 0
+        try:
+            with self._file.open("ab+") as file:
+                file.seek(max(0, size - 1))
+                is_cut_short = file.read(1) not in (b"", b"\n")
+                file.write(b"\n" * is_cut_short + lines.encode())
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:
+            # What was refused must not come to count at the next start.
+            with suppress(OSError):
+                if size:
+                    os.truncate(self._file, size)
+                else:
+                    self._file.unlink()
+            raise
+        if not size:
             flush_names(self._file.parent)
 
     def _hold(self, step: Step) -> None:

@@ -92,7 +92,7 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
         x, y, width, height = slide.arrival.unfinished_px
         text = f"The scan stopped before x {x} to {x + width}, y {y} to {y + height}, which was taken for glass."
         found.append(Notice("scan-stopped", f"{text} If it may hold tissue, scan again, and give the `planned` areas."))
-    if not slide.scored and not any(gap.matters for gap in measured.gaps):
+    if not slide.scored and measured.mean_cellularity is None and not any(gap.matters for gap in measured.gaps):
         found.append(_NO_TISSUE)
     tumour = measured.findings
     if tumour and tumour.pieces:

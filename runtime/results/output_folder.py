@@ -464,7 +464,7 @@ class OutputFolder:
                 continue
             folder = ResultFolder(self.path / file.stem, self.page)
             try:
-                summary = SavedCorrections(folder.path).bring_up_to_date(folder)
+                summary = SavedCorrections(folder.path).bring_up_to_date(folder, self.history)
             except DbxError as error:
                 self._reporter.note(Notice("corrections-not-applied", f"{file.stem} keeps its figures: {error}"))
             else:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,13 +10,19 @@ from pathlib import Path
 from dbx_edge.runtime.errors import DbxError, InputError
 from dbx_edge.runtime.measurements import Roi, Shape, roi_for
 from dbx_edge.runtime.results.file_names import CORRECTIONS, REPLACED
+from dbx_edge.runtime.results.history import History, Step
 from dbx_edge.runtime.results.other_models import OtherResults
+from dbx_edge.runtime.results.places import made_on
 from dbx_edge.runtime.results.result import SlideResult, result_of
 from dbx_edge.runtime.results.result_folder import ResultFolder, explained, vacant_name
 from dbx_edge.runtime.results.summary import Recipe, Summary
 from dbx_edge.runtime.results.writers.geojson import areas_as_geojson
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.system import flush_names, flush_to_disk, move, new_file, scratch_in, sha256
+
+EDIT = "edit"
+"""A step's action. Its data has `made_on`, and the hash of the `outline` file afterwards. A person's also has the ids
+of the areas that were `added`, and the areas that were `removed`."""
 
 
 class SavedCorrections:
@@ -24,6 +31,8 @@ class SavedCorrections:
     def __init__(self, result_folder: Path) -> None:
         self._out = result_folder.parent
         self.file = self._out / CORRECTIONS / f"{result_folder.name}.geojson"
+        self.turn = threading.Lock()
+        """For whoever changes the file, where there are several threads."""
 
     def exists(self) -> bool:
         # A slide's name may be too long to take the suffix.
@@ -92,9 +101,23 @@ class SavedCorrections:
 
     def remove_if_empty(self) -> None:
         """Only once the result has followed it: until then it says that the corrections have been undone."""
-        about = self._about() if self.exists() else {}
-        if about.get("features") == [] and "slide_sha256" in about and not about.get("started_from"):
-            self.file.unlink()
+        with self.turn:
+            about = self._about() if self.exists() else {}
+            if about.get("features") == [] and "slide_sha256" in about and not about.get("started_from"):
+                self.file.unlink()
+
+    def account_for_changes(self, history: History, summary: Summary) -> None:
+        """Add a step by nobody if the file is not as this slide's last edit left it."""
+        scores = made_on(summary)
+        edits = (step.data for step in reversed(history.of_slide(self.file.stem)) if step.action == EDIT)
+        last = next((data for data in edits if data.get("made_on", {}).get("slide") == scores["slide"]), {})
+        outline = outline_hash(self.file) if self.exists() else ""
+        if outline and outline != last.get("outline") and self._about().get("features") == []:
+            outline = ""
+        if outline != last.get("outline", ""):
+            text = f"The corrections file was {'changed' if self.exists() else 'taken away'} outside the review."
+            data = {"made_on": scores, "outline": outline}
+            history.add(Step(person=None, action=EDIT, slide=self.file.stem, text=text, data=data))
 
     def result(self, scores: ScoredSlide, stored: Summary, roi: Roi | None, outline: str) -> SlideResult:
         """The stored result under `roi`, whose file has the hash `outline`."""
@@ -106,12 +129,13 @@ class SavedCorrections:
             scores, roi, source=source, is_node=recipe.is_node, external_id=stored.reference, models=others
         )
 
-    def bring_up_to_date(self, folder: ResultFolder) -> Summary | None:
+    def bring_up_to_date(self, folder: ResultFolder, history: History) -> Summary | None:
         """Measure the folder's result again if it is not of this file as it is now, and return its new summary."""
         stored = folder.read()
         if stored is None or stored.source is None:
             return None
         file = self.outline_to_use(None, stored.source.sha256)
+        self.account_for_changes(history, stored)
         outline = outline_hash(file) if file else ""
         is_behind = self.exists() and outline != Recipe.parse(stored.source.recipe).outline
         scores = folder.scores(stored) if is_behind else None

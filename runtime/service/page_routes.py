@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
 
 from dbx_edge.runtime.results import HEATMAP, MODELS, REPORT, THUMBNAIL, ResultFolder, encoded
 from dbx_edge.runtime.service import closeups
 from dbx_edge.runtime.service.edits import Edit
+from dbx_edge.runtime.service.people import person_of
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.review import Review
 from dbx_edge.runtime.service.reviews import Reviews
@@ -22,12 +23,7 @@ def page_routes(reviews: Reviews) -> APIRouter:
     out = reviews.out
 
     def under_review(folder: str) -> Review:
-        review = reviews.get(folder)
-        if review is None:
-            raise RefusalError(
-                404, "no-review", "That slide is not under --slides, or has no result that can be reviewed."
-            )
-        return review
+        return _found(reviews.get(folder))
 
     def notice_deletions() -> None:
         if out.drop_deleted(among=()):
@@ -55,12 +51,19 @@ def page_routes(reviews: Reviews) -> APIRouter:
     def cells(folder: str, left: int, top: int, right: int, bottom: int) -> Response:
         return JSONResponse(closeups.cell_places(under_review(folder).result, left, top, right, bottom))
 
+    @router.get("/{folder}/patches/{tile}")
+    def patch(folder: str, tile: int) -> Response:
+        title, tiles = under_review(folder).marks.patch_at(tile) or (None, [])
+        return JSONResponse({"title": title, "tiles": tiles})
+
     @router.post("/{folder}/edits")
-    def edit(folder: str, asked: Edit) -> Response:
+    def edit(folder: str, asked: Edit, request: Request) -> Response:
         notice_deletions()
-        with reviews.editing:
-            review = under_review(folder)
-            return JSONResponse({"undo": review.edit(asked).model_dump(), "page": review.page().decode()})
+        with reviews.editing(folder) as opened:
+            review = _found(opened)
+            step = review.edit(asked, person_of(request))
+            done = {"step": step.number, "text": step.text} if step else {"step": None, "text": "Nothing has changed."}
+            return JSONResponse(done | {"page": review.page().decode()})
 
     @router.get(f"/{{folder}}/{MODELS}/{{model}}/{{name}}")
     def other_models_file(folder: str, model: str, name: str) -> Response:
@@ -70,8 +73,7 @@ def page_routes(reviews: Reviews) -> APIRouter:
 
     @router.get(f"/{{folder}}/{REPORT}")
     def report(folder: str) -> Response:
-        with reviews.editing:
-            review = reviews.get(folder)
+        with reviews.editing(folder) as review:
             if review:
                 return HTMLResponse(review.page())
         return stored(out.path / folder / REPORT, _STORED[REPORT], out.holds(folder))
@@ -85,3 +87,9 @@ def page_routes(reviews: Reviews) -> APIRouter:
         return stored(out.path / folder / HEATMAP, _STORED[HEATMAP], out.holds(folder))
 
     return router
+
+
+def _found(review: Review | None) -> Review:
+    if review is None:
+        raise RefusalError(404, "no-review", "That slide is not under --slides, or has no result that can be reviewed.")
+    return review

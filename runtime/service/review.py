@@ -1,43 +1,43 @@
 """One slide under review. Its saved corrections are the truth, and its figures and files follow from them."""
 
 import dataclasses
-import threading
-import time
 import weakref
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 
-import numpy as np
-import shapely
-
-from dbx_edge.runtime.errors import DbxError, OutputError, OutputFullError
-from dbx_edge.runtime.measurements import Shape, check_scored, roi_for, roi_of
+from dbx_edge.runtime.errors import OutputError
+from dbx_edge.runtime.measurements import Marks, Shape, box_around, check_scored, roi_for, roi_of
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import (
+    EDIT,
     OUTLINE,
-    REPLACED,
+    SEEN,
     OutputFolder,
     Recipe,
     ResultFolder,
     ReviewFacts,
     SavedCorrections,
     SlideResult,
+    Step,
     Summary,
+    made_on,
+    open_places,
     outline_hash,
     page_name,
+    place_key,
     review_page,
 )
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.service.closeups import affordable_levels
-from dbx_edge.runtime.service.edits import Edit, edited, undoing
+from dbx_edge.runtime.service.edit_steps import areas_before, difference, to_take_back, words_for_taking_back
+from dbx_edge.runtime.service.edits import Change, Edit, Editor, Verdict, by_id
+from dbx_edge.runtime.service.onward import next_page
+from dbx_edge.runtime.service.people import Person
+from dbx_edge.runtime.service.refusal import RefusalError
+from dbx_edge.runtime.service.review_files import ReviewFiles
 from dbx_edge.runtime.slides import Slide
-
-_FEW_TILES_AND_AREAS = 2000
-_PAUSE_SECONDS = 1.0
 
 
 class Review:
-    """For one thread at a time, but for `slide` and `result`, which any may read."""
+    """For one thread at a time, but for `slide`, `result`, `marks` and `files`, which any may read."""
 
     def __init__(
         self,
@@ -46,22 +46,21 @@ class Review:
         scores: ScoredSlide,
         slide: Slide,
         out: OutputFolder,
-        writer: Executor,
         reporter: Reporter,
     ) -> None:
         assert summary.source is not None
         self._folder = folder
+        self._name = folder.path.name
         self._out = out
-        self._writer = writer
         self._reporter = reporter
-        self._stored = summary
+        self._opened = summary
         self._source = summary.source
+        self._made_on = made_on(summary)
         self._scores = scores
         self._saved = SavedCorrections(folder.path)
         self.slide = slide
-        self._has_written = False
-        self._saving = threading.Lock()
-        """Keeps the writer from an edit that may still be taken back."""
+        self.marks = Marks(scores)
+        self.files = ReviewFiles(folder, summary, self._saved, out, reporter)
         weakref.finalize(self, slide.close)
         roi = roi_for(scores, folder.path / OUTLINE if summary.roi else None)
         if roi and summary.roi:
@@ -71,48 +70,38 @@ class Review:
 
     def page(self) -> bytes:
         self._follow_the_file()
-        name = self._folder.path.name
-        areas = self._areas
-        corners = np.rint(shapely.bounds([area.geometry for area in areas])).astype(int).reshape(-1, 4)
-        boxes = np.hstack([corners[:, :2], np.maximum(1, corners[:, 2:] - corners[:, :2])]).tolist()
+        result = self.result
+        cases = [case for case in self._out.cases if any(slide.folder == self._name for slide in case.slides)]
         facts = ReviewFacts(
             scores=self._scores,
+            made_on=self._made_on,
             levels=affordable_levels(self.slide),
-            areas=[(area.digest, area.label or "", tuple(box)) for area, box in zip(areas, boxes, strict=True)],
-            cases=[(case, page_name(case)) for case in self._out.cases if any(s.folder == name for s in case.slides)],
+            open_places=open_places(result.typed_summary, self._out.history, self._name),
+            cases=[(case, page_name(case)) for case in cases],
+            next_page=next_page(self._name, cases, self._out.page),
         )
-        return review_page(self.result, self.result.measurements, self.result.typed_summary, self._out.page, facts)
+        return review_page(result, result.measurements, result.typed_summary, self._out.page, facts)
 
-    def edit(self, edit: Edit) -> Edit:
-        """Save it, and return the edit that undoes it. After an error, nothing has changed."""
+    def edit(self, edit: Edit, person: Person) -> Step | None:
+        """Returns its step in the history, unless it changes nothing. After an error, nothing has changed."""
+        if edit.made_on not in (None, self._made_on):
+            raise RefusalError(409, "changed", "This slide has been scored again. Look at it anew.")
         self._follow_the_file()
-        before = self._areas
-        scores = self._scores
-        bed = self.result.tumour_bed
-        # The model's bed is convex, but for the areas that are left out. Those must not become holes of a drawn one.
-        areas = edited(before, edit, bed.outline_px.convex_hull if bed else None, scores.grid.slide_px)
-        roi = roi_of(areas, self._saved.file.name, scores.slide, scores.grid, scores.manifest) if areas else None
-        check_scored(scores, roi)
-        self._out.check_room(self._folder.size_bytes())
-        earlier = self.result
-        try:
-            with self._saving, self._saved.restored_on_error():
-                origin_px = scores.arrival.bounds_origin_px
-                self._saved.save(roi.areas if roi else (), origin_px, self._source.sha256, self._outline)
-                outline = outline_hash(self._saved.file) if roi else ""
-                if roi and any(area.by_model or area.is_tile or area.model_area_mm2 for area in roi.areas):
-                    # The file does not keep what the model drew apart from the rest.
-                    roi = roi_for(scores, self._saved.file)
-                self._show(self._saved.result(scores, self._stored, roi, outline))
-        except DbxError:
-            self._try(lambda: self._show(earlier))
-            raise
-        self._write_soon()
-        return undoing(before, self._areas)
+        blank = Step(person=person.name, action=EDIT, slide=self._name, text="", data={"made_on": self._made_on})
+        editor = Editor(self.result, self._areas, self.marks)
+        if edit.take_back is not None:
+            return self._take_back(edit.take_back, blank)
+        if edit.verdict and edit.verdict.is_only_seen:
+            return self._see(edit.verdict, editor, blank)
+        if edit.verdict:
+            return self._save(editor.settled(edit.verdict), blank)
+        if edit.stroke:
+            return self._save(editor.drawn(edit.stroke, edit.seen), blank)
+        return self._save(editor.removed(edit.remove or ""), blank)
 
     @property
-    def _areas(self) -> Sequence[Shape]:
-        return self.result.roi.areas if self.result.roi else ()
+    def _areas(self) -> dict[str, Shape]:
+        return _areas_of(self.result)
 
     @property
     def _outline(self) -> str:
@@ -120,70 +109,80 @@ class Review:
         assert self.result.source is not None
         return Recipe.parse(self.result.source.recipe).outline
 
+    def _take_back(self, number: int, blank: Step) -> Step | None:
+        history = self._out.history
+        step = to_take_back(history, number, self._name, self._source.sha256)
+        text = words_for_taking_back(step, history)
+        back = blank.model_copy(update={"action": step.action, "text": text, "takes_back": number})
+        if step.action == SEEN:
+            return self._commit(_with(back, **step.data | {"is_seen": not step.data["is_seen"]}), self.result)
+        return self._save(Change(areas_before(step, self._areas, history.of_slide(self._name)), text), back)
+
+    def _see(self, verdict: Verdict, editor: Editor, blank: Step) -> Step:
+        area_px = self.marks.outline(verdict.tiles)
+        what = "Saw tumour outside the bed" if verdict.reason == "outside" else "Looked at tissue that was left out"
+        step = blank.model_copy(update={"action": SEEN, "text": f"{what}: {editor.words_for(area_px)}."})
+        place = place_key(verdict.reason, len(set(verdict.tiles)), box_around(area_px))
+        self._out.check_room()
+        return self._commit(_with(step, place=place, is_seen=True), self.result)
+
+    def _save(self, change: Change, blank: Step) -> Step | None:
+        scores = self._scores
+        saved = self._saved
+        areas = list(by_id(change.areas).values())
+        roi = roi_of(areas, saved.file.name, scores.slide, scores.grid, scores.manifest) if areas else None
+        before = self._areas
+        if before.keys() == by_id(roi.areas if roi else ()).keys():
+            return None
+        check_scored(scores, roi)
+        self._out.check_room(self._folder.size_bytes())
+        with saved.turn, saved.restored_on_error():
+            saved.save(roi.areas if roi else (), scores.arrival.bounds_origin_px, self._source.sha256, self._outline)
+            outline = outline_hash(saved.file) if roi else ""
+            if roi and any(area.by_model or area.is_tile or area.model_area_mm2 for area in roi.areas):
+                # The file does not keep what the model drew apart from the rest.
+                roi = roi_for(scores, saved.file)
+            result = saved.result(scores, self._opened, roi, outline)
+            step = blank.model_copy(update={"text": change.text})
+            step = self._commit(_with(step, outline=outline, **difference(before, _areas_of(result))), result)
+        self.files.write_soon(result)
+        return step
+
+    def _commit(self, step: Step, result: SlideResult) -> Step:
+        """It holds once the history has it. Nobody can sign the slide between that and its new figures."""
+        summary = result.typed_summary
+        with self._out.turn:
+            (added,) = self._out.history.add(step)
+            self.result = result
+            self._list(summary)
+        return added
+
     def _follow_the_file(self) -> None:
         """It may have been changed in QuPath."""
-        with self._saving:
-            result = self._as_the_file_has_it() if self._saved.exists() else None
-            if result is None:
+        saved = self._saved
+        with saved.turn:
+            is_changed = saved.exists() and outline_hash(saved.file) != self._outline
+            file = saved.outline_to_use(None, self._source.sha256) if is_changed else None
+            saved.account_for_changes(self._out.history, self._opened)
+            outline = outline_hash(file) if file else ""
+            if not is_changed or outline == self._outline:
                 return
-            self._try(lambda: self._show(result))
-        self._write_soon()
+            self.result = saved.result(self._scores, self._opened, roi_for(self._scores, file), outline)
+            self._list(self.result.typed_summary)
+        self.files.write_soon(self.result)
 
-    def _as_the_file_has_it(self) -> SlideResult | None:
-        """None if the result is that already."""
-        if outline_hash(self._saved.file) == self._outline:
-            return None
-        file = self._saved.outline_to_use(None, self._source.sha256)
-        outline = outline_hash(file) if file else ""
-        if outline == self._outline:
-            return None
-        return self._saved.result(self._scores, self._stored, roi_for(self._scores, file), outline)
-
-    def _show(self, result: SlideResult) -> None:
-        """In the page and the tables. A table that a spreadsheet holds open is written later."""
-        self.result = result
-        self._out.take_in(self._folder.path, result.typed_summary)
+    def _list(self, summary: Summary) -> None:
+        """In the tables. One that a spreadsheet holds open is written later."""
         try:
-            self._out.write_tables()
-        except OutputFullError:
-            raise
+            self._out.take_in(self._folder.path, summary)
+            self._out.write_tables_soon()
         except OutputError as error:
             self._reporter.note(Notice("table-not-written", f"{error} It will be tried again."))
 
-    def _write_soon(self) -> None:
-        """A large result's files take seconds. They are written once the page has had its answer."""
-        result = self.result
-        is_small = len(result.scored) + len(self._areas) < _FEW_TILES_AND_AREAS
-        self._writer.submit(self._pause, result, 0 if is_small else _PAUSE_SECONDS)
-        writing = self._writer.submit(self._try, lambda: self._write(result))
-        if is_small:
-            writing.result()
 
-    def _pause(self, result: SlideResult, seconds: float) -> None:
-        if result is self.result:
-            time.sleep(seconds)
+def _areas_of(result: SlideResult) -> dict[str, Shape]:
+    return by_id(result.roi.areas if result.roi else ())
 
-    def _write(self, result: SlideResult) -> None:
-        with self._saving:
-            if result is not self.result:
-                return
-        was = self._stored
-        # The step before in a review follows from the scores and its areas, so only other results are kept.
-        is_a_step = self._has_written and self._folder.is_whole(was)
-        keep_in = None if is_a_step else self._out.path / REPLACED
-        self._folder.write(
-            result, result.measurements, result.typed_summary, keep_in, {}, self._folder.model_hashes(was)
-        )
-        self._stored = self._folder.read() or was
-        self._has_written = True
-        with self._saving:
-            if result is self.result:
-                self._saved.remove_if_empty()
 
-    def _try(self, write: Callable[[], None]) -> None:
-        try:
-            write()
-        except DbxError as error:
-            self._reporter.note(
-                Notice("table-not-written", f"{error} The next start brings all files up to the corrections.")
-            )
+def _with(step: Step, **data: object) -> Step:
+    return step.model_copy(update={"data": step.data | data})

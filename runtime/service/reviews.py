@@ -3,9 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Notice, Reporter, some
@@ -13,7 +13,7 @@ from dbx_edge.runtime.results import OutputFolder, ResultFolder, Summary, kept_f
 from dbx_edge.runtime.service.review import Review
 from dbx_edge.runtime.slides import SlideFiles, list_slides, open_slide
 
-_OPEN_AT_ONCE = 3
+_OPEN_AT_ONCE = 8
 
 
 class Reviews:
@@ -27,11 +27,9 @@ class Reviews:
         self._folders = [folder.resolve() for folder in folders]
         self._reporter = reporter
         self._open: OrderedDict[str, Review] = OrderedDict()
-        self._opening = threading.Lock()
-        self._writer = ThreadPoolExecutor(1, "dbx-review")
-        self.editing = threading.Lock()
-        """Held for each edit, so that two tabs take turns."""
-        self._closed: dict[str, threading.Event] = {}
+        self._turns: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
+        self._listing = threading.Lock()
+        """For these two, and only ever held for a moment."""
         self._slides = self._list()
         unscored = [slide.path.name for slide in self._slides if not out.knows(slide)]
         if unscored and not is_watching:
@@ -39,51 +37,74 @@ class Reviews:
             reporter.note(Notice("slide-unscored", text))
 
     def get(self, folder: str) -> Review | None:
-        """None if the result has no slide here, or stores no scores."""
-        reopened = self._closed.get(folder)
-        if reopened:
-            reopened.wait()
-        with self._opening:
-            if not self.out.holds(folder):
-                self._open.pop(folder, None)
-            if folder not in self._open:
+        """To read from, even during an edit. None if the result has no slide here, or stores no scores."""
+        with self._listing:
+            review = self._open.get(folder)
+            if review:
+                self._open.move_to_end(folder)
+        if review and not review.files.are_replaced():
+            return review
+        with self.editing(folder) as review:
+            return review
+
+    @contextmanager
+    def editing(self, folder: str) -> Iterator[Review | None]:
+        """The same, for one thread at a time. Other slides do not wait for it."""
+        with self._turn(folder):
+            review = self._open.get(folder)
+            if review is None or review.files.are_replaced() or not self.out.holds(folder):
+                self._close(folder)
                 review = self._load(folder)
-                if review is None:
-                    return None
-                self._open[folder] = review
-                if len(self._open) > _OPEN_AT_ONCE:
-                    self._open.popitem(last=False)
-            self._open.move_to_end(folder)
-            return self._open[folder]
+            if review:
+                with self._listing:
+                    self._open[folder] = review
+                    self._open.move_to_end(folder)
+                self._close_the_oldest()
+            yield review
 
     @contextmanager
     def closed(self, folder: str) -> Iterator[None]:
         """While another writes that result. Its review is then opened anew."""
-        reopened = threading.Event()
-        try:
-            with self.editing:
-                self._closed[folder] = reopened
-            self._writer.submit(lambda: None).result()
+        with self._turn(folder):
+            self._close(folder)
             yield
-        finally:
-            with self._opening:
-                self._open.pop(folder, None)
-            self._closed.pop(folder, None)
-            reopened.set()
 
     def expect(self, slide: SlideFiles, folder: str) -> None:
         """Before a file is scored. The folder's review may be of the file that it has replaced."""
         self._slides = [slide, *self._slides]
-        if folder in self._open:
-            with self.closed(folder):
-                pass
+        with self._turn(folder):
+            self._close(folder)
 
     def close(self) -> None:
-        self._writer.shutdown()
+        for folder in list(self._open):
+            with self._turn(folder):
+                self._close(folder)
+
+    def _turn(self, folder: str) -> "threading.RLock":
+        with self._listing:
+            return self._turns.setdefault(folder, threading.RLock())
+
+    def _close(self, folder: str) -> None:
+        """For whoever has its turn."""
+        with self._listing:
+            review = self._open.pop(folder, None)
+        if review:
+            review.files.finish()
+
+    def _close_the_oldest(self) -> None:
+        """One that is busy stays, so that nobody waits for another's slide."""
+        with self._listing:
+            oldest = list(self._open.items())[:-_OPEN_AT_ONCE]
+        for folder, review in oldest:
+            turn = self._turn(folder)
+            if turn.acquire(blocking=False):
+                try:
+                    if not review.files.are_behind:
+                        self._close(folder)
+                finally:
+                    turn.release()
 
     def _load(self, name: str) -> Review | None:
-        # Its files may be just being written.
-        self._writer.submit(lambda: None).result()
         folder = ResultFolder(self.out.path / name, self.out.page)
         summary = folder.read() if self.out.holds(name) else None
         if summary is None:
@@ -97,9 +118,7 @@ class Reviews:
         scores = folder.scores(summary)
         if scores is None or scores.grid.mpp is None:
             return None
-        return Review(
-            folder, summary, scores, open_slide(slide.path, slide.scene), self.out, self._writer, self._reporter
-        )
+        return Review(folder, summary, scores, open_slide(slide.path, slide.scene), self.out, self._reporter)
 
     def _slide_of(self, summary: Summary) -> SlideFiles | None:
         """By its content, so that a file which has taken its name is never shown under its scores."""

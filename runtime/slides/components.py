@@ -1,7 +1,7 @@
 """Connected components, of a mask and of linked things. The runtime has no SciPy."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ class Place:
     tiles: int
     box_px: tuple[int, int, int, int]
     """The x, y, width and height of the rectangle around them."""
+    indices: Numbers = field(kw_only=True, compare=False, repr=False)
+    """Each tile's in the grid."""
 
     def __str__(self) -> str:
         x, y, width, height = self.box_px
@@ -74,7 +76,8 @@ def places_of(groups: Sequence[Numbers], grid: TileGrid) -> list[Place]:
     boxes = grid.boxes(np.concatenate(groups))
     low = np.minimum.reduceat(boxes[:, :2], starts)
     high = np.maximum.reduceat(boxes[:, :2] + boxes[:, 2:], starts)
-    return list(map(Place, counts, map(tuple, np.hstack([low, high - low]).tolist())))
+    around = np.hstack([low, high - low]).tolist()
+    return [Place(len(tiles), tuple(box), indices=tiles) for tiles, box in zip(groups, around, strict=True)]
 
 
 def places(numbers: Numbers, grid: TileGrid) -> list[Place]:

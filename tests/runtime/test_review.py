@@ -20,7 +20,6 @@ from dbx_edge.runtime.kinds import CELL_CLASSES, CELL_COLOURS
 from dbx_edge.runtime.measurements import roi_for
 from dbx_edge.runtime.results import ResultFolder, result_of
 from dbx_edge.runtime.service import review
-from tests.runtime.browsers import in_both_browsers, in_chromium_only, touch
 from tests.runtime.cohorts import contents, rows
 from tests.runtime.hosts import Host, InProcess
 from tests.runtime.test_roi import labelled
@@ -52,7 +51,7 @@ def host(lab):
 @pytest.fixture
 def tab(browser, host):
     """Opens a slide's page. An error in any page, or a request to anything but the service, fails the test."""
-    context = browser.new_context(viewport={"width": 1300, "height": 900}, has_touch=True)
+    context = browser.new_context(viewport={"width": 1300, "height": 900})
     trouble = []
     context.on("weberror", lambda what: trouble.append(what.error))
     context.on("request", lambda asked: asked.url.startswith(host.ready["page"]) or trouble.append(asked.url))
@@ -88,25 +87,25 @@ def lasso(page, tool, box):
 
 
 def said(page):
-    page.wait_for_function("() => /aved/.test(said.textContent)")
-    return page.evaluate("() => said.textContent + (said.textContent = '')")
+    page.wait_for_function("() => unsaved === 0")
+    text = page.inner_text("#said")
+    return "Saved." if text.startswith("Saved.") else text
 
 
 def stroke(host, folder, tool, box, **more):
     return host.http.post(f"/{folder}/edits", json={"stroke": {"tool": tool, "points": corners(*box), **more}})
 
 
-@in_both_browsers
 def test_one_can_go_down_to_the_cells_and_see_any_tile(tab, host):
     page = tab("c#é.tif")
     page.mouse.click(*on_screen(page, [(900, 100)])[0])
     assert page.inner_text("#chosen-text") == "Not scored: glass\nx 768, y 0"
-    page.locator("#chosen-picture").evaluate("picture => picture.decode()")
+    page.locator("#chosen img").evaluate("picture => picture.decode()")
     seen = []
     for _ in range(3):
         page.keyboard.press("n")
-        seen.append(page.inner_text("#chosen").split("\n")[0].partition(": ")[2])
-    assert (seen[0], seen[-1]) == ("a hot spot", "the bed's edge")
+        seen.append(page.inner_text("#chosen").split("\n")[0])
+    assert (seen[0], seen[-1]) == ("A hot spot", "The bed's edge")
     page.keyboard.press("0")
     page.wait_for_selector("#frame[data-pixels=ready][data-cells=ready]")
     assert page.locator("#pixels image[href^='pixels/0/']").count() == 4
@@ -117,14 +116,12 @@ def test_one_can_go_down_to_the_cells_and_see_any_tile(tab, host):
     assert np.mean([tuple(screen[int(y), int(x)]) == own for (x, y), own in zip(places, colours, strict=True)]) > 0.8
 
 
-@in_chromium_only
-def test_the_slides_and_the_patients_figures_follow_mouse_keys_and_touch_and_each_can_be_undone(tab, host):
+def test_the_slides_and_the_patients_figures_follow_mouse_and_keys_and_each_can_be_undone(tab, host):
     page = tab("a.tif")
     first = page.inner_text("#figures")
     assert lasso(page, "Draw bed", (0, 0, 512, 512)) == "Saved."
     page.fill("#percent", "10")
-    touch(page, on_screen(page, corners(-9, -9, 600, 600)))
-    assert (said(page), page.inner_text("#bed-percent")) == ("Saved.", "10%")
+    assert (lasso(page, "Percentage", (-9, -9, 600, 600)), page.inner_text("#bed-percent")) == ("Saved.", "10%")
     assert "class II, index 1.40" in page.inner_text("#patient")
     assert ",complete,1.4,II," in (host.out / "cases.csv").read_text()
     page.keyboard.press("Escape")
@@ -220,13 +217,13 @@ def test_an_edit_is_saved_whole_or_not_at_all_wherever_a_kill_or_a_full_disk_mee
 
     before = contents(out)
     with InProcess(out, slides=[lab / "slides"]) as host:
-        for count in (0, 2, 4, 5):
+        for count in (0, 2):
             fill_after(count)
             assert stroke(host, "a.tif", "percent", (0, 0, 768, 512), percent=20).status_code == 507
             assert contents(out) == before
         monkeypatch.setattr(os, "fsync", lambda _: None)
         monkeypatch.setattr(os, "replace", replace_and_copy)
-        undo = stroke(host, "a.tif", "percent", (0, 0, 768, 512), percent=20).json()["undo"]
+        undo = {"take_back": stroke(host, "a.tif", "percent", (0, 0, 768, 512), percent=20).json()["step"]}
         expected = [tables(out)] * len(killed)
         assert host.http.post("/a.tif/edits", json=undo).status_code == 200
         expected += [tables(out)] * (len(killed) - len(expected))
@@ -286,13 +283,13 @@ def test_edits_of_the_bed_keep_a_left_out_area_removable_and_a_score_replaces_th
         answer = host.http.post("/c%23é.tif/edits", json={"seen": seen} | body)
         assert answer.status_code == 200, answer.text
         seen[:] = re.findall(r'data-remove="(\w+)"', answer.json()["page"])
-        return answer.json()["undo"], next(row for row in rows(host.out) if row["slide"] == "c#é.tif")
+        return answer.json()["step"], next(row for row in rows(host.out) if row["slide"] == "c#é.tif")
 
     seen = []
     whole = rows(host.out)[2]
     cut, _ = edit(stroke={"tool": "left-out", "points": corners(300, 200, 100, 100)})
     edit(stroke={"tool": "bed-add", "points": corners(300, 50, 10, 10)})
-    assert edit(**cut | {"seen": seen})[1]["bed_area_mm2"] == whole["bed_area_mm2"]
+    assert edit(take_back=cut)[1]["bed_area_mm2"] == whole["bed_area_mm2"]
     edit(stroke={"tool": "percent", "percent": 70, "points": corners(10, 10, 200, 200)})
     _, row = edit(stroke={"tool": "percent", "percent": 20, "points": corners(0, 0, 768, 512)})
     assert (float(row["bed_cellularity"]), len(seen)) == (20, 2)

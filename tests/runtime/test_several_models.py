@@ -19,6 +19,7 @@ from dbx_edge.runtime.results import OutputFolder
 from dbx_edge.runtime.service import ServiceLimits
 from dbx_edge.runtime.service.app import make_app
 from dbx_edge.runtime.service.edits import Edit
+from dbx_edge.runtime.service.people import account_holder
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scans import Scans
 from dbx_edge.runtime.slides import SharedReads, examination, open_slide, shared_reads
@@ -253,7 +254,8 @@ def test_a_review_keeps_the_links_and_corrects_only_the_first_model(run, file, t
     folder = tmp_path / "out/a.tif"
     run(["first", FINE])
     with closing(OutputFolder(folder.parent, SILENT)) as out, closing(Reviews([file.parent], out, SILENT)) as reviews:
-        reviews.get("a.tif").edit(Edit(stroke={"tool": "healthy", "points": corners(0, 0, 300, 300)}))
+        edit = Edit(stroke={"tool": "healthy", "points": corners(0, 0, 300, 300)})
+        reviews.get("a.tif").edit(edit, account_holder())
     assert "done earlier" in run(["first", FINE]).stdout
     assert (list(summary(folder)["models"]), summary(folder)["corrections"]["areas"]) == ([FINE], 1)
     assert summary(folder / "models" / FINE)["corrections"] is None

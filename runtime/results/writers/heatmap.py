@@ -107,7 +107,7 @@ def _headline(slide: ScoredSlide, summary: Summary) -> str:
     mean = summary.mean_cellularity
     found = (
         f"{len(slide.scored):,} tiles scored"
-        if slide.scored
+        if slide.scored or mean is not None
         else "No tissue was scored"
         if summary.cause
         else "No tissue found"

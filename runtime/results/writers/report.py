@@ -3,7 +3,7 @@
 import base64
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.bundle import Output
 from dbx_edge.runtime.kinds import BENIGN, MOST_CELLULAR, dot_paths
-from dbx_edge.runtime.measurements import Measurements, find_stops
+from dbx_edge.runtime.measurements import Measurements, Roi, Stop, box_around, find_stops
 from dbx_edge.runtime.patients import Case
-from dbx_edge.runtime.results.notices import faults
-from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
+from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE, faults
+from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary, ToCheck
 from dbx_edge.runtime.results.writers.colours import (
     LEFT_OUT,
     RAMP,
@@ -34,6 +34,7 @@ from dbx_edge.runtime.scoring import ScoredSlide, on_slide_only
 from dbx_edge.runtime.slides import TileState
 
 _LAYER_PX = 1500
+_LISTED_AREAS = 200
 _LEFT_OUT = {
     TileState.GLASS: ("Glass", (150, 200, 235, 110)),
     **{state: (name, (*colour, 190)) for state, (name, colour) in LEFT_OUT.items()},
@@ -51,18 +52,20 @@ class ReviewFacts:
 
     scores: ScoredSlide
     """Beyond the outline too."""
+    made_on: Mapping[str, str]
     levels: Sequence[int]
-    areas: Sequence[tuple[str, str, Sequence[int]]]
-    """Each one's id, label and box."""
+    open_places: Sequence[ToCheck]
     cases: Sequence[tuple[Case, str]]
     """The slide's patient, with that page."""
+    next_page: tuple[str, str]
+    """Its title and path."""
 
 
 def write_report(
     slide: ScoredSlide, measured: Measurements, summary: Summary, cohort_page: str | None, path: Path
 ) -> None:
     overview = data_url(encoded(Image.fromarray(slide.pictures.overview)))
-    values = _values(slide, measured, summary, slide)
+    values = _values(slide, measured, summary, slide, summary.places_to_check or ())
     path.write_bytes(render("report", ["viewer"], **values, overview=overview, cohort_page=cohort_page, review=None))
 
 
@@ -70,20 +73,27 @@ def review_page(
     slide: ScoredSlide, measured: Measurements, summary: Summary, cohort_page: str, facts: ReviewFacts
 ) -> bytes:
     """The report, with the slide's own pixels and the tools to correct it."""
-    values = _values(slide, measured, summary, facts.scores)
+    values = _values(slide, measured, summary, facts.scores, facts.open_places)
+    areas = measured.roi.areas if measured.roi else ()
     values["data"] |= {
         "largestTile": max(1024, 2 * slide.grid.tile_px[0]),
         "levels": facts.levels,
         "overviewFactor": slide.grid.tile_px[0] * slide.grid.columns / slide.pictures.overview.shape[1],
         "hasCells": slide.cells is not None,
         "cellColours": values["cell_colours"],
-        "areas": [own[0] for own in facts.areas],
+        "areas": [area.digest for area in areas],
+        "madeOn": facts.made_on,
+        "openPlaces": len(facts.open_places),
+        "isNode": summary.is_node,
     }
+    values["areas"] = [(area.digest, area.label or "", box_around(area.geometry)) for area in areas[-_LISTED_AREAS:]]
     values |= {"overview": "overview", "cohort_page": cohort_page, "review": facts}
-    return render("report", ["viewer", "closeup", "editor"], "data: 'self'", True, **values)
+    return render("report", ["viewer", "closeup", "saving", "editor", "checking"], "data: 'self'", True, **values)
 
 
-def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneath: ScoredSlide) -> dict[str, Any]:
+def _values(
+    slide: ScoredSlide, measured: Measurements, summary: Summary, beneath: ScoredSlide, open_places: Sequence[ToCheck]
+) -> dict[str, Any]:
     """The heatmap shows `beneath` where `slide` has no score."""
     grid = slide.grid
     scale = np.array(slide.grid.mpp or (1, 1))
@@ -97,6 +107,9 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
     if found:
         apart += [extent.outline_px for extent in (*found.separate_foci, *found.deposits)]
         apart += [speck.outline_px for speck in found.specks]
+    open_boxes = {(place.reason, tuple(place.box_px)) for place in open_places}
+    stops = [_stop(stop, (stop.kind, stop.place.box_px) in open_boxes) for stop in find_stops(slide, measured)]
+    notices = list(zip(summary.notice_codes, summary.notices, strict=True))
     data = {
         "size": (scale * grid.slide_px).tolist(),
         "tile": (scale * grid.tile_px).tolist(),
@@ -114,17 +127,18 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "modelCellularity": _hundredths(slide.uncorrected),
         "doubtful": None if slide.doubtful is None else _packed(np.rint(slide.doubtful * 100).astype("<u2")),
         "malignancy": None if slide.malignancy is None else _packed(np.rint(slide.malignancy * 100).astype(np.uint8)),
-        "stops": find_stops(slide, measured),
+        "stops": stops,
+        "pictures": {},
         "largestTile": 224,
         "byStudent": _packed(slide.by_student.astype(np.uint8)) if slide.is_screened else None,
     }
-    by_label: defaultdict[str, list[BaseGeometry]] = defaultdict(list)
-    for area in measured.roi.corrections if measured.roi else ():
-        by_label[area.label or ""].append(area.geometry)
     return {
         "summary": summary,
-        "settled": [text for code, text in zip(summary.notice_codes, summary.notices, strict=True) if code in _SETTLED],
-        "corrections": [(label, _path(areas_px, scale)) for label, areas_px in by_label.items()],
+        "settled": [text for code, text in notices if code in _SETTLED],
+        "limits": [text for code, text in notices if code == MODEL_LIMIT],
+        "warnings": [text for code, text in notices if code not in (*_SETTLED, MODEL_LIMIT, RESEARCH_USE.code)],
+        "research_use": RESEARCH_USE,
+        "corrections": [(label, _path(areas_px, scale)) for label, areas_px in _marked(measured.roi).items()],
         "area_colour": area_colour,
         "runs_as": str(slide.provenance.path),
         "audited": summary.audit if _has_fast_answers(slide) else None,
@@ -145,7 +159,7 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "kinds": [(name, colour[:3], int(np.sum(states == state))) for state, (name, colour) in _LEFT_OUT.items()],
         "state_names": {state.word: name for state, (name, _) in LEFT_OUT.items()},
         "finding": FINDING_WORDS.get(summary.finding or ""),
-        "to_check": measured.to_check,
+        "to_check": open_places,
         "doubtful_cells": _doubtful_cells(slide),
         "marks": slide.kinds.marks(slide.answers),
         "faults": len(faults(slide, measured)),
@@ -157,6 +171,27 @@ def _values(slide: ScoredSlide, measured: Measurements, summary: Summary, beneat
         "foci": [_path(outline_px, scale) for outline_px in apart],
         "galleries": _galleries(slide) if grid.mpp else {},
     }
+
+
+def _stop(stop: Stop, is_open: bool) -> dict[str, object]:
+    return {
+        "kind": stop.kind,
+        "title": f"{stop.title}, seen" if stop.is_to_check and not is_open else stop.title,
+        "box": stop.place.box_px,
+        "tile": stop.tile,
+        "tiles": stop.place.indices.tolist(),
+        "isOpen": stop.is_to_check and is_open,
+    }
+
+
+def _marked(roi: Roi | None) -> dict[str, list[BaseGeometry]]:
+    """By label. Where two scores overlap, only the one that holds is there."""
+    if roi is None:
+        return {}
+    by_label: defaultdict[str, list[BaseGeometry]] = defaultdict(list)
+    for area in roi.corrections:
+        by_label[area.label or ""].append(area.geometry)
+    return by_label | {override.score.label: [override.whole_px] for override in roi.overrides}
 
 
 def _doubtful_cells(slide: ScoredSlide) -> int:

@@ -11,18 +11,18 @@ function svg(tag, attributes) {
   return made;
 }
 
-function inView() {
-  const { x, y, width, height } = viewer.viewBox.baseVal;
-  const ends = [Math.max(0, x), Math.max(0, y), Math.min(slideWidth, x + width), Math.min(slideHeight, y + height)];
+function inView({ x, y, zoom }) {
+  const [across, down] = [frame.clientWidth, frame.clientHeight].map((side) => (side * fitted()) / zoom / 2);
+  const ends = [Math.max(0, x - across), Math.max(0, y - down), Math.min(slideWidth, x + across), Math.min(slideHeight, y + down)];
   return ends.map((value, at) => value / unitsPerSlidePx[at % 2]);
 }
 
-function wantedBlocks() {
-  const factor = unitsPerPx() / unitsPerSlidePx[0];
+function blocksOf(shown) {
+  const factor = fitted() / shown.zoom / unitsPerSlidePx[0];
   const best = Math.max(0, Math.floor(Math.log2(factor / Math.min(devicePixelRatio, 2)) + 0.3));
   const level = [best, best - 1, best + 1].find((own) => data.levels.includes(own));
   if (level === undefined || factor >= 1.5 * data.overviewFactor) return [];
-  const [left, top, right, bottom] = inView().map((value) => value / (BLOCK_PX << level));
+  const [left, top, right, bottom] = inView(shown).map((value) => value / (BLOCK_PX << level));
   const found = [];
   for (let row = Math.floor(top); row < bottom - 1e-6; row++) {
     for (let column = Math.floor(left); column < right - 1e-6; column++) found.push([level, column, row]);
@@ -30,29 +30,60 @@ function wantedBlocks() {
   return found;
 }
 
+// The stops that are likely to be shown next. Their pixels are fetched ahead, and kept here: no answer may be cached.
+let stopsAhead = () => [];
+const tilePictures = new Map();
+
+function fetchTile(tile) {
+  const picture = tilePictures.get(tile) ?? Object.assign(new Image(), { src: `tiles/${tile}`, onerror: () => tilePictures.delete(tile) });
+  tilePictures.delete(tile);
+  tilePictures.set(tile, picture);
+  if (tilePictures.size > 20) tilePictures.delete(tilePictures.keys().next().value);
+  return picture;
+}
+pictureOf = fetchTile;
+
 // The blocks of the last view stay under the new ones until those have come.
 function prune() {
   if ([...blocks.values()].some((block) => block.isWanted && !block.isDone)) return;
-  for (const [key, block] of blocks) if (!block.isWanted) (block.image.remove(), blocks.delete(key));
+  for (const [key, block] of blocks) if (!block.isWanted && !block.isAhead) forget(key);
   frame.dataset.pixels = "ready";
 }
 
-function fetchPixels() {
-  for (const block of blocks.values()) block.isWanted = false;
-  for (const [level, column, row] of wantedBlocks()) {
-    const [key, side] = [`${level}/${column}/${row}`, BLOCK_PX << level];
-    if (!blocks.has(key)) {
-      // Each is a pixel larger than its place, or seams would show.
-      const [x, y, width, height] = inUnits([column * side, row * side, side + (1 << level), side + (1 << level)]);
-      const block = { image: svg("image", { x, y, width, height, preserveAspectRatio: "none", href: `pixels/${key}` }) };
-      for (const name of ["load", "error"]) block.image.addEventListener(name, () => ((block.isDone = true), prune()));
-      block.image.addEventListener("error", () => block.image.remove());
-      byId("pixels").append(block.image);
-      blocks.set(key, block);
-    }
-    blocks.get(key).isWanted = true;
+function forget(key) {
+  blocks.get(key).image.remove();
+  blocks.delete(key);
+}
+
+function fetchBlock([level, column, row]) {
+  const key = `${level}/${column}/${row}`;
+  if (blocks.has(key)) return blocks.get(key);
+  const side = BLOCK_PX << level;
+  // Each is a pixel larger than its place, or seams would show.
+  const [x, y, width, height] = inUnits([column * side, row * side, side + (1 << level), side + (1 << level)]);
+  const block = { level, image: svg("image", { x, y, width, height, preserveAspectRatio: "none", href: `pixels/${key}` }) };
+  for (const name of ["load", "error"]) {
+    block.image.addEventListener(name, () => {
+      block.isDone = true;
+      if (name === "error") block.image.remove();
+      prune();
+    });
   }
-  for (const [key, block] of blocks) if (!block.isWanted && (!block.isDone || blocks.size > 100)) (block.image.remove(), blocks.delete(key));
+  // The finer ones lie on top.
+  const finer = [...blocks.values()].filter((other) => other.level < level).map((other) => other.image);
+  byId("pixels").insertBefore(block.image, [...byId("pixels").children].find((image) => finer.includes(image)) ?? null);
+  blocks.set(key, block);
+  return block;
+}
+
+function fetchPixels() {
+  for (const block of blocks.values()) Object.assign(block, { isWanted: false, isAhead: false });
+  for (const place of blocksOf(view)) fetchBlock(place).isWanted = true;
+  for (const stop of stopsAhead()) {
+    fetchTile(stop.tile);
+    for (const place of blocksOf(viewOf(stop.box))) fetchBlock(place).isAhead = true;
+  }
+  for (const [key, block] of blocks) if (!block.isWanted && !block.isAhead && (!block.isDone || blocks.size > 100)) forget(key);
   prune();
 }
 
@@ -79,7 +110,7 @@ function paintCells() {
 
 async function fetchCells() {
   const isNear = data.hasCells && unitsPerPx() <= COARSEST_FOR_CELLS;
-  const [left, top, right, bottom] = inView().map(Math.round);
+  const [left, top, right, bottom] = inView(view).map(Math.round);
   const asked = (cellsAsked = isNear && `cells?left=${left}&top=${top}&right=${right}&bottom=${bottom}`);
   const found = asked ? await fetch(asked).then((answer) => (answer.ok ? answer.json() : {}), () => ({})) : {};
   if (asked !== cellsAsked) return;
@@ -96,5 +127,5 @@ frame.addEventListener("moved", () => {
   paintCells();
   fetching ??= setTimeout(() => ((fetching = null), fetchPixels(), fetchCells()), 40);
 });
-frame.addEventListener("chosen", () => chosen && (byId("chosen-picture").src = `tiles/${chosen.tile}`));
+frame.addEventListener("chosen", () => frame.classList.toggle("at-a-stop", Boolean(chosen?.stop)));
 refresh();

@@ -1,119 +1,146 @@
-// On the review page: drawing areas. The service keeps them, and answers each edit with the page anew and its undoing.
-const edits = { undo: [], redo: [] };
+// On the review page: the tools, which mark an area that is drawn, or the tiles that the marker is on.
 const toolKeys = { escape: "look", b: "bed", a: "bed-add", c: "bed-cut", h: "healthy", i: "in-situ", x: "left-out", s: "separate", d: "deposit", v: "percent" };
-let ring = [];
-let isFreehand = false;
-let pressedAt = null;
-let adopted = null;
-let turn = Promise.resolve();
+const CLICK_PX = 6;
+let corners = [];
+// The stroke of the hand that is down, and the focus or gland under a first corner.
+let freehand = null;
+let offered = null;
+let pressed = null;
 
 const tool = () => document.querySelector("[name=tool]:checked").value;
-const say = (text, isAlert = false) => Object.assign(byId("said"), { textContent: text, className: isAlert ? "alert" : "" });
+const distance = (one, other) => Math.hypot(one.x - other.x, one.y - other.y) / unitsPerPx();
 
-function draw(points) {
-  ring = points;
+function showDraft() {
+  const points = freehand ?? corners;
+  byId("draft").setAttribute("d", points.length ? `M${points.map(({ x, y }) => `${x},${y}`).join("L")}h0` : "");
+  byId("apply").disabled = tool() === "look" || !(corners.length > 2 || offered || chosen?.tiles);
+}
+
+function setCorners(points) {
+  corners = points;
+  if (offered && !chosen) mark("");
+  offered = null;
   // So that Apply can never mean a tile that was chosen before.
-  if (ring.length && chosen) unchoose();
-  byId("draft").setAttribute("d", ring.length ? `M${ring.map(({ x, y }) => `${x},${y}`).join("L")}h0` : "");
-  byId("apply").disabled = tool() === "look" || !(ring.length > 2 || (!ring.length && chosen));
+  if (corners.length && chosen) unchoose();
+  showDraft();
+}
+
+async function addCorner(point) {
+  const points = [...corners, { x: point.x, y: point.y }];
+  setCorners(points);
+  if (points.length > 1 || !isOnSlide(point)) return;
+  const patch = await fetch(`patches/${tileAt(point)}`).then((answer) => answer.json()).catch(() => ({}));
+  if (corners !== points || !patch.tiles?.length) return;
+  offered = patch.tiles;
+  mark(outlineOf(offered));
+  showDraft();
+  say(`This is ${patch.title}. Click it again or Apply to take all of it, or go on with the corners.`);
 }
 
 function pick(name) {
   document.querySelector(`[name=tool][value=${name}]`).checked = true;
   frame.classList.toggle("drawing", name !== "look");
-  draw(name === "look" ? [] : ring);
-  say(name === "look" ? "" : "Drag around the area. Or click its corners, or choose a tile first, and then Apply.");
+  if (name === "look") setCorners([]);
+  showDraft();
+  say(name === "look" ? "" : "Drag around an area. Or click a focus, a gland or an area's corners, and then Apply.");
 }
 
-function adopt(page) {
-  if (page === adopted) return;
-  adopted = page;
-  const fresh = new DOMParser().parseFromString(page, "text/html");
-  for (const part of document.querySelectorAll("[data-live]")) part.replaceChildren(...fresh.getElementById(part.id).childNodes);
-  readData();
-  if (chosen) choose(chosen.box, chosen.tile, chosen.title);
-  refresh();
-}
-
-const reload = () => fetch("report.html").then((answer) => answer.ok && answer.text().then(adopt));
-
-// One at a time, and in order, so that quick edits cannot overtake one another.
-function send(next, undoneBy, failed = () => {}) {
-  turn = turn.then(async () => {
-    const edit = next();
-    if (!edit) return;
-    say("Saving…");
-    try {
-      const answer = await fetch("edits", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(edit) });
-      const body = await answer.json();
-      if (answer.status === 409) await reload();
-      if (answer.status === 401) body.message = "The service has restarted with a new token. Open the address that it printed.";
-      if (!answer.ok) return (answer.status !== 409 && failed(edit), say(`Not saved. ${body.message}`, true));
-      edits[undoneBy].push(body.undo);
-      adopt(body.page);
-      say("Saved.");
-    } catch {
-      failed(edit);
-      say("Not saved: the service does not answer. Press Apply when it runs again.", true);
-    } finally {
-      for (const name of ["undo", "redo"]) byId(name).disabled = !edits[name].length;
-    }
-  });
+function sendStroke(points, tiles) {
+  const percent = byId("percent");
+  if (tool() === "percent" && !percent.checkValidity()) {
+    if (points) setCorners(points);
+    return say("Give a percentage from 0 to 100, and press Apply.", true);
+  }
+  const inPixels = points?.map(({ x, y }) => [x / unitsPerSlidePx[0], y / unitsPerSlidePx[1]]);
+  const stroke = { tool: tool(), points: inPixels, tiles, percent: tool() === "percent" ? percent.valueAsNumber : null };
+  setCorners([]);
+  unchoose();
+  // After a fault, Apply sends the same again.
+  const keep = (answer) => points && !answer.isSaved && !answer.isOutdated && !corners.length && setCorners(points);
+  sendEdit(() => ({ stroke, seen: data.areas }), keep);
 }
 
 function apply() {
-  const [name, drawn, percent] = [tool(), ring, byId("percent")];
   if (byId("apply").disabled) return;
-  if (name === "percent" && !percent.checkValidity()) return say("Give a percentage from 0 to 100, and press Apply.", true);
-  const corners = ([x, y, width, height]) => [[x, y], [x + width, y], [x + width, y + height], [x, y + height]];
-  const points = drawn.length ? drawn.map(({ x, y }) => [x / unitsPerSlidePx[0], y / unitsPerSlidePx[1]]) : corners(chosen.box);
-  const stroke = { tool: name, points, percent: name === "percent" ? percent.valueAsNumber : null };
-  edits.redo = [];
-  draw([]);
-  unchoose();
-  send(() => ({ stroke, seen: data.areas }), "undo", () => ring.length || draw(drawn));
+  if (corners.length > 2) return sendStroke(corners);
+  const stop = chosen?.stop;
+  sendStroke(undefined, offered ?? chosen.tiles);
+  if (stop && !chosen) announce("marking", stop);
+}
+
+// A drag that was meant to move the slide does not turn back to its start, or comes back along its own line.
+function enclosesSomething(points) {
+  let length = 0;
+  let doubleArea = 0;
+  for (const [at, point] of points.slice(1).entries()) {
+    const before = points[at];
+    length += distance(before, point);
+    doubleArea += (before.x - points[0].x) * (point.y - points[0].y) - (point.x - points[0].x) * (before.y - points[0].y);
+  }
+  const gap = distance(points[0], points.at(-1));
+  const meanWidth = Math.abs(doubleArea) / unitsPerPx() ** 2 / (length + gap);
+  return gap < 0.65 * length && meanWidth > Math.max(3, 0.012 * length);
+}
+
+function endStroke() {
+  const points = freehand;
+  freehand = null;
+  showDraft();
+  if (enclosesSomething(points)) return sendStroke(points);
+  show(view.x + points[0].x - points.at(-1).x, view.y + points[0].y - points.at(-1).y, view.zoom);
+  say("That drag enclosed nothing, so it only moved the slide.");
 }
 
 frame.addEventListener("pressed", (event) => {
   // A second finger means a pinch, and no stroke.
-  if (isFreehand) draw([]);
-  [pressedAt, isFreehand] = [event.detail, false];
+  freehand = null;
+  pressed = event.detail;
+  showDraft();
 });
 frame.addEventListener("dragged", (event) => {
-  // Once corners have been clicked, a drag moves the slide again.
-  if (tool() === "look" || (ring.length && !isFreehand)) return;
+  // Between the corners of an area, the mouse moves the slide. One corner may be a stray click, and a finger always draws.
+  const isFinger = [...pointers.values()][0].pointerType !== "mouse";
+  if (tool() === "look" || (corners.length > 1 && !isFinger)) return;
   event.preventDefault();
-  if (!isFreehand && travelled < 6) return;
-  draw([...(isFreehand ? ring : [pressedAt]), event.detail]);
-  isFreehand = true;
+  if (!freehand && travelled < CLICK_PX) return;
+  freehand = [...(freehand ?? [pressed]), event.detail];
+  showDraft();
 });
 frame.addEventListener("released", (event) => {
   if (tool() === "look") return;
   event.preventDefault();
-  if (isFreehand) ((isFreehand = false), ring.length > 2 ? apply() : draw([]));
-  else if (travelled < 6) draw([...ring, event.detail]);
+  if (freehand) return endStroke();
+  if (travelled >= CLICK_PX) return;
+  // A second click takes what the first has offered, or closes the corners.
+  if (offered && offered.includes(tileAt(event.detail)) && distance(corners[0], event.detail) < 3 * CLICK_PX) return apply();
+  if (corners.length && distance(corners.at(-1), event.detail) < CLICK_PX) return apply();
+  addCorner(event.detail);
 });
-frame.addEventListener("chosen", () => draw(chosen ? [] : ring));
-viewer.addEventListener("dblclick", () => ring.length > 3 && apply());
+frame.addEventListener("chosen", () => (chosen || offered ? setCorners([]) : showDraft()));
 
-const back = (from, to) => () => send(() => edits[from].pop(), to, (edit) => edits[from].push(edit));
 const chooseMiddle = frameKeys.enter;
-Object.assign(actions, { apply, undo: back("undo", "redo"), redo: back("redo", "undo") });
+actions.apply = apply;
 Object.assign(frameKeys, {
   enter: () => (tool() === "look" ? chooseMiddle() : apply()),
-  " ": () => tool() !== "look" && draw([...ring, { x: view.x, y: view.y }]),
-  backspace: () => draw(ring.slice(0, -1)),
+  " ": () => tool() !== "look" && addCorner(view),
+  backspace: () => setCorners(corners.slice(0, -1)),
 });
-Object.assign(keys, { "ctrl+z": (event) => actions[event.shiftKey ? "redo" : "undo"](), "ctrl+y": actions.redo });
-const offered = Object.entries(toolKeys).filter(([, name]) => byId("tools").querySelector(`[value="${name}"]`));
-for (const [key, name] of offered) keys[key] = () => (name === "look" && tool() === name && unchoose(), pick(name), name === "percent" ? byId("percent").select() : frame.focus());
+for (const [key, name] of Object.entries(toolKeys)) {
+  if (!byId("tools").querySelector(`[value="${name}"]`)) continue;
+  keys[key] = () => {
+    if (name === "look" && tool() === name) unchoose();
+    pick(name);
+    if (name === "percent") byId("percent").select();
+    else frame.focus();
+  };
+}
 byId("tools").addEventListener("change", (event) => event.target.name === "tool" && pick(tool()));
-byId("tools").addEventListener("click", (event) => event.detail && event.target.type !== "number" && setTimeout(() => frame.focus({ preventScroll: true })));
+byId("tools").addEventListener("click", (event) => {
+  if (event.detail && event.target.type !== "number") setTimeout(() => document.activeElement === byId("percent") || frame.focus({ preventScroll: true }));
+});
 byId("percent").addEventListener("input", () => tool() === "percent" || pick("percent"));
 byId("percent").addEventListener("keydown", (event) => event.key === "Enter" && frame.focus());
 document.addEventListener("click", (event) => {
   const id = event.target.dataset?.remove;
-  if (id) send(() => ({ remove: [id] }), "undo");
+  if (id) sendEdit(() => ({ remove: id }));
 });
-// Another tab may have changed the slide meanwhile.
-addEventListener("focus", () => (turn = turn.then(reload).catch(() => {})));

@@ -35,8 +35,10 @@ const closest = () => Math.max(4, (fitted() * data.largestTile) / data.tile[0]);
 
 function show(x, y, zoom) {
   if (!frame.clientWidth || !frame.clientHeight) return;
-  view = { x: clamp(x, 0, slideWidth), y: clamp(y, 0, slideHeight), zoom: clamp(zoom, 1, closest()) };
+  view = { zoom: clamp(zoom, 1, closest()) };
   const [width, height] = [frame.clientWidth * unitsPerPx(), frame.clientHeight * unitsPerPx()];
+  // A little beyond the far edges, so that a place there can stand clear of the card.
+  Object.assign(view, { x: clamp(x, 0, slideWidth + width / 4), y: clamp(y, 0, slideHeight + height / 4) });
   viewer.setAttribute("viewBox", `${view.x - width / 2} ${view.y - height / 2} ${width} ${height}`);
   // Labels are scaled by a transform, since browsers cap a font's size.
   for (const label of viewer.querySelectorAll("text")) {
@@ -89,42 +91,95 @@ function hover(event) {
   tip.style.top = beside(event.clientY - box.top, tip.offsetHeight, box.height);
 }
 
-// What the marker is on: its box in the slide's pixels, the tile that is described, and why it is shown.
+// The sides of some tiles that no other of them shares.
+function outlineOf(tiles) {
+  const held = new Set(tiles);
+  const sides = (tile) => {
+    const [x, y, width, height] = inUnits(boxOf(tile));
+    const column = tile % data.columns;
+    return [
+      held.has(tile - data.columns) ? "" : `M${x},${y}h${width}`,
+      held.has(tile + data.columns) ? "" : `M${x},${y + height}h${width}`,
+      column > 0 && held.has(tile - 1) ? "" : `M${x},${y}v${height}`,
+      column < data.columns - 1 && held.has(tile + 1) ? "" : `M${x + width},${y}v${height}`,
+    ];
+  };
+  return tiles.flatMap(sides).join("");
+}
+
+function mark(path) {
+  for (const id of ["marker", "marker-halo"]) byId(id).setAttribute("d", path);
+}
+
+// What the marker is on. It has a `title`, and may have `tiles`, the one `tile` to describe, and its `stop`.
 let chosen = null;
-function choose(box, tile, title = "") {
-  chosen = { box, tile, title };
-  inUnits(box).forEach((value, at) => byId("marker").setAttribute(["x", "y", "width", "height"][at], value));
+// An image of a tile, if there is one. The review page has them all.
+let pictureOf = (tile) => {
+  const src = data.pictures[tile] ?? document.querySelector(`[data-tile="${tile}"] img`)?.src;
+  return src && Object.assign(new Image(), { src });
+};
+
+function choose(what) {
+  chosen = what;
+  const hasTile = what.tile !== undefined;
+  const picture = hasTile && pictureOf(what.tile);
+  mark(outlineOf(what.tiles ?? []));
   byId("chosen").hidden = false;
-  byId("chosen-text").textContent = [title, describe(tile)].filter(Boolean).join("\n");
+  byId("chosen-text").textContent = [what.title, hasTile && !what.isLeftOut && describe(what.tile)].filter(Boolean).join("\n");
+  byId("chosen-picture").replaceChildren(...(picture ? [Object.assign(picture, { alt: "The chosen tile" })] : []));
   announce("chosen");
+}
+
+function chooseAt(point) {
+  const isInside = (area) => area.isPointInFill(new DOMPoint(point.x, point.y));
+  const marks = [...viewer.querySelectorAll(".area")].filter(isInside).map((area) => area.dataset.title);
+  const isLeftOut = marks.includes("Marked to be left out");
+  choose({ title: marks.join("\n"), tile: tileAt(point), tiles: [tileAt(point)], isLeftOut });
 }
 
 function unchoose() {
   chosen = null;
-  byId("marker").setAttribute("width", 0);
+  mark("");
   byId("chosen").hidden = true;
   announce("chosen");
 }
 
-function find(box, title, tile) {
+// The view that shows a box of the slide's pixels in the part of the frame that the card leaves free.
+function viewOf(box) {
   const [x, y, width, height] = inUnits(box);
-  const middle = { x: Math.min(x + width / 2, slideWidth - 1e-3), y: Math.min(y + height / 2, slideHeight - 1e-3) };
-  const room = Math.min(frame.clientWidth / width, frame.clientHeight / height) / 2;
-  choose(box, tile ?? tileAt(middle), title);
-  show(middle.x, middle.y, fitted() * Math.min(room, data.largestTile / 3 / data.tile[0]));
+  const isCardBelow = matchMedia("(max-width: 600px)").matches;
+  const cardWidth = isCardBelow ? 0 : Math.min(270, 0.4 * frame.clientWidth);
+  const cardHeight = isCardBelow ? 0.42 * frame.clientWidth : 0;
+  const room = 0.8 * Math.min((frame.clientWidth - cardWidth) / width, (frame.clientHeight - cardHeight) / height);
+  const zoom = clamp(fitted() * Math.min(room, data.largestTile / 4 / data.tile[0]), 1, closest());
+  const perPx = fitted() / zoom;
+  return { x: x + (width + cardWidth * perPx) / 2, y: y + (height + cardHeight * perPx) / 2, zoom };
+}
+
+function find(box, what) {
+  const { x, y, zoom } = viewOf(box);
+  choose(what);
+  show(x, y, zoom);
   frame.scrollIntoView({ block: "nearest" });
 }
 
-let stop = null;
+const isSameStop = (one, other) => one.title === other.title && String(one.box) === String(other.box);
+let stopsShown = () => data.stops;
+let titleOf = (stop) => `${data.stops.indexOf(stop) + 1} of ${data.stops.length}: ${stop.title}`;
+let lastStop = null;
+
+function goTo(stop) {
+  lastStop = { stop, at: stopsShown().indexOf(stop) };
+  find(stop.box, { title: titleOf(stop), tile: stop.tile, tiles: stop.tiles, stop });
+}
+
 function step(by) {
-  const count = data.stops.length;
-  if (!count) return;
+  const stops = stopsShown();
+  if (!stops.length) return;
   // A correction may have removed the last one shown. Then its successor is in its place.
-  const at = data.stops.findIndex((own) => stop && String(own) === String(stop.own));
-  const next = ((at >= 0 ? at + by : (stop?.at ?? 0) - (by < 0)) + count) % count;
-  const [title, box, tile] = data.stops[next];
-  stop = { own: data.stops[next], at: next };
-  find(box, `${next + 1} of ${count}: ${title}`, tile);
+  const at = stops.findIndex((stop) => lastStop && isSameStop(stop, lastStop.stop));
+  const next = at >= 0 ? at + by : (lastStop?.at ?? 0) - (by < 0);
+  goTo(stops.at(next % stops.length));
 }
 
 // Where each finger, or the mouse, was last. One drags, and two pinch.
@@ -157,7 +212,7 @@ viewer.addEventListener("pointermove", (event) => {
 viewer.addEventListener("pointerup", (event) => {
   if (!pointers.delete(event.pointerId)) return;
   const point = pointAt(event);
-  if (announce("released", point) && travelled < 6 && isOnSlide(point)) choose(boxOf(tileAt(point)), tileAt(point));
+  if (announce("released", point) && travelled < 6 && isOnSlide(point)) chooseAt(point);
 });
 viewer.addEventListener("lostpointercapture", (event) => pointers.delete(event.pointerId));
 viewer.addEventListener("pointerleave", () => (tip.hidden = true));
@@ -174,11 +229,14 @@ const pan = (across, down) => (event) => {
 };
 const actions = { in: () => zoomAbout(view, 1.6), out: () => zoomAbout(view, 1 / 1.6), fit, next: () => step(1), previous: () => step(-1), close: unchoose };
 const keys = { "+": actions.in, "=": actions.in, "-": actions.out, 0: fit, n: actions.next, p: actions.previous, escape: unchoose };
-// These have another use elsewhere on the page, so they need the frame to have the focus.
-const frameKeys = { arrowleft: pan(-1, 0), arrowright: pan(1, 0), arrowup: pan(0, -1), arrowdown: pan(0, 1), enter: () => isOnSlide(view) && choose(boxOf(tileAt(view)), tileAt(view)) };
+const arrowKeys = { arrowleft: pan(-1, 0), arrowright: pan(1, 0), arrowup: pan(0, -1), arrowdown: pan(0, 1) };
+// These have another use on any button, so they need the frame to have the focus.
+const frameKeys = { enter: () => isOnSlide(view) && chooseAt(view) };
 document.addEventListener("keydown", (event) => {
   const key = `${event.ctrlKey || event.metaKey ? "ctrl+" : ""}${event.key.toLowerCase()}`;
-  const act = (event.target === frame && frameKeys[key]) || ((event.target.type !== "number" || key === "escape") && keys[key]);
+  const isTyping = event.target.matches("input:not([type=checkbox], [type=radio], [type=range]), textarea");
+  const needsArrows = event.target.matches("input:not([type=checkbox]), textarea, select");
+  const act = (event.target === frame && frameKeys[key]) || (!needsArrows && arrowKeys[key]) || ((!isTyping || key === "escape") && keys[key]);
   if (!act || event.altKey) return;
   event.preventDefault();
   act(event);
@@ -186,9 +244,15 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   if (!button) return;
-  actions[button.id]?.();
-  if (button.dataset.tile) find(boxOf(Number(button.dataset.tile)), "", Number(button.dataset.tile));
-  if (button.dataset.box) find(button.dataset.box.split(" ").map(Number), button.dataset.title, button.dataset.described && Number(button.dataset.described));
+  const { tile, box, kind, title } = button.dataset;
+  const stop = data.stops.find((own) => own.kind === kind && own.box.join(" ") === box);
+  if (actions[button.id]) actions[button.id]();
+  else if (stop) goTo(stop);
+  else if (box) find(box.split(" ").map(Number), { title });
+  else if (tile) find(boxOf(Number(tile)), { tile: Number(tile), tiles: [Number(tile)] });
+  else return;
+  // Or Enter would press the button again. Whoever came to it by the keys stays there.
+  if (event.detail) frame.focus({ preventScroll: true });
 });
 byId("opacity").addEventListener("input", (event) => frame.style.setProperty("--heat", event.target.value / 100));
 for (const box of document.querySelectorAll("[data-layer]")) {
@@ -203,12 +267,12 @@ byId("shown-map")?.addEventListener("change", (event) => {
 // Paper gets the whole slide and the folded details, whatever the screen shows.
 let onScreen = null;
 addEventListener("beforeprint", () => {
-  onScreen = { ...view, open: byId("model").open };
-  byId("model").open = true;
+  onScreen = { ...view, folded: [...document.querySelectorAll("details:not([open])")] };
+  for (const details of onScreen.folded) details.open = true;
   fit();
 });
 addEventListener("afterprint", () => {
-  byId("model").open = onScreen.open;
+  for (const details of onScreen.folded) details.open = false;
   show(onScreen.x, onScreen.y, onScreen.zoom);
 });
 matchMedia("print").addEventListener("change", refresh);
