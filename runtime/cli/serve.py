@@ -111,8 +111,6 @@ def main(
         raise click.UsageError("Missing option '-o' / '--out'.")
     if watch and not slides:
         raise click.UsageError("--watch needs --slides FOLDER.")
-    if mpp is not None and not watch:
-        raise click.UsageError("--mpp is for the files that --watch scores. A scan states its own.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
     settings = Settings(models, Request(device, backend, precision, threads), mpp, override_mpp, screen)

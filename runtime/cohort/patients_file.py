@@ -23,9 +23,9 @@ class PatientsFile:
         self._stamp = _stamp_of(file)
         self._still_since = time.monotonic()
         self._is_judged = True
-        self._content = file.read_bytes()
         self.table = read_case_table(file, reporter)
         """The last that was sound."""
+        self._content = file.read_bytes()
         self.fault: str | None = None
         """Why the file as it is now cannot be used."""
 
@@ -49,7 +49,7 @@ class PatientsFile:
     def _read(self) -> None:
         content = self._file.read_bytes()
         if _is_cut_short(content, self._content):
-            raise InputError(f"{self._file} ends in the middle of a row, so it seems half saved. Save it again.")
+            raise InputError(f"{self._file} ends in the middle of a row, so it seems half saved. Complete that row.")
         is_fresh = time.monotonic() - self._still_since < _HELD_SECONDS
         if is_fresh and len(content) < len(self._content) and being_written([self._file]):
             return

@@ -17,6 +17,9 @@ _ROUND_SECONDS = 0.5
 _RETRY_SECONDS = 10
 _TABLE = "table of patients"
 _PATIENTS = "patients"
+_OUT_OF_DATE = "out of date"
+_DOUBTED = (_OUT_OF_DATE, "partial")
+"""A partial slide keeps its status whatever its tissue, so only its result can tell."""
 
 
 class PatientWatch:
@@ -62,11 +65,11 @@ class PatientWatch:
             self._scans.show_changes()
 
     def _follow_tissues(self) -> None:
-        outdated = {own.folder: own for case in self._out.cases for own in case.slides if own.status == "out of date"}
-        for folder in self._put_off.keys() - outdated.keys():
+        doubted = {own.folder: own for case in self._out.cases for own in case.slides if own.status in _DOUBTED}
+        for folder in self._put_off.keys() - doubted.keys():
             del self._put_off[folder]
             self._board.clear(_tissue_of(folder))
-        for slide in outdated.values():
+        for slide in doubted.values():
             as_it_was, due = self._put_off.get(slide.folder, (None, 0))
             if (slide != as_it_was or time.monotonic() >= due) and not self._stopping.is_set():
                 self._follow_tissue(slide)
@@ -87,17 +90,23 @@ class PatientWatch:
             self._put_off[slide.folder] = (slide, math.inf)
 
     def _measure_again(self, slide: SlideRecord) -> bool:
-        """False if it is out of date for another cause."""
+        """False if its result is of the right tissue."""
         out = self._out
         table = out.patients
         folder = ResultFolder(out.path / slide.folder, out.page)
         is_node = table is not None and table.is_node(slide.name, slide.folder)
         stored = folder.read()
-        if stored is None or (stored.is_node == is_node and slide.figures.is_outdated):
+        if stored is None:
+            return False
+        if stored.is_node == is_node:
+            if slide.status == _OUT_OF_DATE and not slide.figures.is_outdated:
+                # A full disk may have come between the result and its row.
+                out.take_in(folder.path, stored)
             return False
         with self._reviews.closed(slide.folder):
             summary = change_tissue(folder, is_node)
-            out.take_in(folder.path, summary or stored)
+            if summary:
+                out.take_in(folder.path, summary)
         return summary is not None
 
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import threading
+from importlib import resources
 
 import pytest
 
@@ -109,7 +110,7 @@ def test_a_result_stays_under_other_settings_and_dates_until_its_file_is_another
 def test_a_scan_pauses_the_file_in_hand_until_it_falls_idle_and_the_results_are_the_same(
     exported, twin, out, tmp_path, monkeypatch
 ):
-    drop = save_cohort(tmp_path / "drop", 2, repeats=(4, 4))
+    drop = save_cohort(tmp_path / "drop", 2, repeats=(4, 3))
     is_half_done = threading.Event()
     scan_is_open = threading.Event()
     advance = Arrivals.advance
@@ -198,11 +199,12 @@ def test_a_slide_that_becomes_a_node_is_measured_as_dbx_run_would_with_no_model(
     models, exported, drop, out, tmp_path, monkeypatch
 ):
     table = tmp_path / "patients.csv"
-    table.write_text("slide,patient,tissue\ns1,P1,breast\nA17,P1,breast\n")
+    table.write_text("slide,patient,tissue\ns1,P1,breast\nA17,P1,breast\nA18,P1,node\n")
     with Laboratory(out, models, drop, table) as lab:
-        scan = lab.start(PIXELS)
-        lab.put(scan, PIXELS)
-        lab.http.post(f"{scan}/finish")
+        for name in ("A17", "A18"):
+            scan = lab.start(PIXELS, name)
+            lab.put(scan, PIXELS)
+            assert lab.http.post(f"{scan}/finish").json()["is_node"] == (name == "A18")
         lab.until_idle()
         assert lab.http.get("/s1.tif/report.html").status_code == 200
         without_a_model(monkeypatch)
@@ -214,6 +216,42 @@ def test_a_slide_that_becomes_a_node_is_measured_as_dbx_run_would_with_no_model(
         assert lab._reviews.get("s1.tif").result.is_node
     again = invoke(main, drop, "--model", exported, "--device", "cpu", "-o", out)
     assert again.stdout.count("done earlier") == 2
+
+
+def test_the_page_shows_the_queue_as_text_and_tells_when_a_slide_has_come(browser):
+    templates = resources.files("dbx_edge.runtime.results.writers") / "templates"
+    files = {
+        "is_starting": False,
+        "in_hand": {"name": "<b>a.svs", "share_done": 0.379, "is_paused": True},
+        "waiting": {"count": 1200, "names": ["b.svs", "c.svs"]},
+        "arriving": {"count": 1, "names": ["d.svs"]},
+        "to_compare": 0,
+    }
+    scans = [{"name": "A17", "state": "open", "scored": 12, "waiting": 3}]
+    queue = {"revision": "1", "warnings": ["<i>Mend the table."], "scans": scans, "files": files}
+    page = browser.new_page()
+    page.set_content((templates / "queue.html").read_text())
+    page.evaluate(
+        """queue => {
+            Object.assign(window, {queue, changes: 0, fetch: async () => Response.json(window.queue)});
+            window.setTimeout = next => { window.pollAgain = next; };
+            document.addEventListener("queue-changed", () => changes++);
+        }""",
+        queue,
+    )
+    page.add_script_tag(content=(templates / "queue.js").read_text())
+    page.wait_for_selector("progress")
+    assert page.locator("li").all_text_contents() == [
+        "<i>Mend the table.",
+        "Scanning A17: 12 tiles scored, 3 waiting",
+        "Scoring <b>a.svs: 37%, paused for a scan",
+        "1,200 files waiting: b.svs, c.svs and 1,198 more",
+        "1 file still arriving: d.svs",
+    ]
+    assert page.evaluate("async () => { await pollAgain(); return changes; }") == 0
+    assert page.evaluate("async () => { queue.revision = '2'; await pollAgain(); return changes; }") == 1
+    page.evaluate("async () => { window.fetch = () => Promise.reject(); await pollAgain(); }")
+    assert page.locator("li").all_text_contents() == ["The service does not answer, so this page may be out of date."]
 
 
 def test_a_large_folder_is_listed_only_when_it_changes_and_now_and_then(tmp_path, monkeypatch):
@@ -238,7 +276,7 @@ def test_a_large_folder_is_listed_only_when_it_changes_and_now_and_then(tmp_path
     ("arguments", "cause"),
     [
         ("--watch", "needs --slides"),
-        ("--mpp 0.5", "that --watch scores"),
+        ("--override-mpp", "needs --mpp"),
         ("--watch --slides {here}/absent", "is not one"),
         ("--patients {here}/empty.csv", "no rows"),
     ],
