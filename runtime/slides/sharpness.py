@@ -27,7 +27,8 @@ _BANDS = ((0.05, 0.12), (0.12, 0.2), (0.2, 0.28), (0.28, 0.38))
 _LEAST_RATIOS = ((3, 1, 0.018), (2, 0, 0.0058), (1, 0, 0.016))
 """Two bands, and the least ratio of their powers. After a wide blur the fine bands hold only noise."""
 
-_LEAST_LANE_RATIOS = _LEAST_RATIOS[:2]
+_LEAST_LANE_RATIOS = ((3, 1, 0.013), (2, 0, 0.0035))
+"""Lower than a whole tile's, since a lane is a smaller sample."""
 _FEWEST_LANES = 2
 _LINES = slice(1, None, 3)
 """Neighbouring lines are much alike, so these serve."""

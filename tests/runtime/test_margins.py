@@ -83,7 +83,7 @@ def test_at_another_pixel_size_the_window_is_that_of_the_whole_image_resized(mpp
 
 def test_a_tiles_state_and_pictures_do_not_depend_on_its_margin(model, tmp_path):
     pixels = TISSUE[: 3 * STEP_PX, : 3 * STEP_PX].copy()
-    pixels[STEP_PX:-STEP_PX, STEP_PX:-STEP_PX] = 255
+    pixels[STEP_PX:-STEP_PX, STEP_PX:-STEP_PX] = 243
     path = save_tiff(tmp_path / "a.tif", pixels)
     result = model.analyzer.analyze(path)
     assert_same(model.take(), {index: window for index, window in enumerate(windows_of(pixels)) if index != 4})
