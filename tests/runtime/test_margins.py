@@ -91,7 +91,7 @@ def test_a_tiles_state_and_pictures_do_not_depend_on_its_margin(model, tmp_path)
         plain = cutter.cut_several(range(9))
     assert result.states.tolist() == [tile.state for tile in plain]
     assert result.tissue_shares.tolist() == [tile.tissue_share for tile in plain]
-    assert (result.pictures.overview[112:224, 112:224] == 255).all()
+    assert (result.pictures.overview[112:224, 112:224] == 243).all()
     shown = [tile for gallery in result.pictures.galleries.values() for tile in gallery]
     assert shown
     assert all(np.array_equal(tile.pixels, plain[tile.index].pixels) for tile in shown)
