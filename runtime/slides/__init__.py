@@ -26,7 +26,7 @@ from dbx_edge.runtime.slides.margins import Windows, kept_part, mirrored_margin,
 from dbx_edge.runtime.slides.network import BLOCKS, DENSITY, SIDE_PX, Block, Stain, features
 from dbx_edge.runtime.slides.pieces import number_pieces, tissue_links
 from dbx_edge.runtime.slides.readers.opening import open_slide
-from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize
+from dbx_edge.runtime.slides.resizing import averaged, averaged_together, mirrored, resize
 from dbx_edge.runtime.slides.scale import (
     COARSEST,
     PLAUSIBLE_MPP,

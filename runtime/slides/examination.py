@@ -52,6 +52,8 @@ class Tile:
     crossings: Crossings = UNKNOWN
     own: Pixels | None = None
     """The tile as it was scanned, if `pixels` has a margin, or has had ink beside its tissue erased."""
+    view: Pixels | None = None
+    """The tile check's, if it has looked."""
 
     @property
     def as_scanned(self) -> Pixels:
@@ -137,7 +139,8 @@ def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
         else:
             hues = _NO_HUES if any_stain else hues_of(look.stains, found.share)
             state = TileState.OTHER_STAIN if hues.is_other_stain else TileState.TISSUE
-    tile = Tile(index, state, look.pixels, found.share, hues, found.sides, found.blocks, found.has_ink, look.crossings)
+    findings = (found.share, hues, found.sides, found.blocks, found.has_ink, look.crossings)
+    tile = Tile(index, state, look.pixels, *findings, view=look.view)
     if state is TileState.TISSUE and found.has_ink and not never_ink:
         return replace(tile, pixels=without_ink(look.pixels, look.view, look.classes == Block.INK), own=look.pixels)
     return tile

@@ -3,7 +3,7 @@
 import numpy as np
 from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
-from dbx_edge.runtime.arrays import Pixels
+from dbx_edge.runtime.arrays import Pixels, Tiles
 from dbx_edge.runtime.bundle import Tiling
 
 # Pillow's bicubic is Catmull-Rom. Both libraries widen the kernel when they shrink.
@@ -32,7 +32,14 @@ def mirrored(pixels: Pixels, size_px: tuple[int, int]) -> Pixels:
 
 def averaged(pixels: Pixels, side: int) -> Pixels:
     """For pictures, not for a model."""
-    return _pixels_of(_scaled(_image_of(pixels), (side, side), _OPTIONS["box"]))
+    return np.asarray(averaged_together(pixels[None], side)[0])
+
+
+def averaged_together(tiles: Tiles, side: int) -> Tiles:
+    """One above the other, as one image. No box of the filter reaches into the next tile."""
+    column = _image_of(tiles.reshape(-1, *tiles.shape[2:]))
+    shrunk = _scaled(column, (side, len(tiles) * side), _OPTIONS["box"])
+    return _pixels_of(shrunk).reshape(len(tiles), side, side, 3)
 
 
 def _at_input_size(image: ImageData, tiling: Tiling, trim_px: tuple[float, float]) -> ImageData:

@@ -132,6 +132,9 @@ def _rims(squares: NDArray[Any]) -> NDArray[Any]:
 def is_blank(overview: Pixels) -> bool:
     """Whether a tile's low-resolution view is so even, light and colourless that reading it in full is pointless."""
     green = overview[..., 1]
+    # One pixel settles it for most tissue.
+    if green[0, 0] < _DIMMEST_GLASS:
+        return False
     is_even = int(np.ptp(green)) < _FLAT_RANGE and int(green.min()) >= _DIMMEST_GLASS
     return is_even and int(overview.max()) - int(green.min()) < _STRONGEST_TINT + _FLAT_RANGE
 

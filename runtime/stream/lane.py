@@ -154,7 +154,8 @@ class Lane:
         tiles = [(padded.tile, self.assembler.tile_in(padded.window())) for padded in batch]
         looks = []
         for padded, (index, pixels), tile in zip(batch, tiles, self._examined(tiles), strict=True):
-            own = [replace(own, pixels=pixels[:0], own=None) for own in self._for_each_feed(index, pixels, tile)]
+            for_feeds = self._for_each_feed(index, pixels, tile)
+            own = [replace(own, pixels=pixels[:0], own=None, view=None) for own in for_feeds]
             has_tissue = tile is not None and tile.tissue_share > 0
             looks.append((own, has_tissue and self._is_cut_short(padded)))
         return looks
