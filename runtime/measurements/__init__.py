@@ -26,6 +26,7 @@ from dbx_edge.runtime.measurements.roi import Roi, read_roi, roi_of
 from dbx_edge.runtime.measurements.slide import (
     CellCounts,
     Measurements,
+    Uncorrected,
     audit_weights,
     bed_alone,
     class_shares,

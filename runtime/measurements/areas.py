@@ -15,6 +15,7 @@ from dbx_edge.runtime.slides import TileGrid, tiles_by_number
 Sides = NDArray[np.float64]
 
 _MANY_CORNERS = 500
+_MANY_TILES = 2000
 _MANY_POINTS = 20_000
 _LATTICE = 400
 
@@ -45,6 +46,8 @@ def grid_shares(area_px: BaseGeometry, grid: TileGrid) -> NDArray[np.float64]:
     rows = np.arange(max(0, top), min(bottom + 1, grid.rows))
     columns = np.arange(max(0, left), min(right + 1, grid.columns))
     near = (rows[:, None] * grid.columns + columns).astype(np.int64).ravel()
+    if len(near) > _MANY_TILES:
+        return _shares_by_sides(area_px, grid)
     shares[near] = share_inside(area_px, grid.boxes(near))
     return shares
 
@@ -102,8 +105,21 @@ def clipped(area_px: BaseGeometry, to_px: BaseGeometry) -> BaseGeometry:
     return _as_one([*parts[is_inside], *([_as_one(crossed).intersection(to_px)] if len(crossed) else [])])
 
 
+def parts_on(areas_px: Sequence[BaseGeometry], tiles: NDArray[np.bool_], grid: TileGrid) -> list[BaseGeometry]:
+    """Those parts of the areas whose boxes reach any of the marked tiles."""
+    parts = _polygons(np.array(areas_px, object))
+    bounds = shapely.bounds(parts).reshape(-1, 2, 2) // grid.tile_px
+    (left, top), (right, bottom) = bounds.clip(0, (grid.columns - 1, grid.rows - 1)).astype(int).transpose(1, 2, 0)
+    sums = np.pad(tiles.reshape(grid.rows, -1).cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
+    reached = sums[bottom + 1, right + 1] - sums[top, right + 1] - sums[bottom + 1, left] + sums[top, left]
+    return list(parts[reached > 0])
+
+
 def _polygons(areas: Any) -> NDArray[Any]:
-    parts = shapely.get_parts(areas)
+    parts = np.atleast_1d(np.asarray(areas, object))
+    # Taking a polygon's parts would copy it.
+    if (shapely.get_type_id(parts) != shapely.GeometryType.POLYGON).any():
+        parts = shapely.get_parts(parts)
     if (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
         parts = shapely.get_parts(parts)
     return np.asarray(parts[shapely.area(parts) > 0])

@@ -94,7 +94,6 @@ class Marks:
             kinds.append(("doubtful epithelium", is_doubtful))
             is_taken = is_taken | is_doubtful
         if scores.cells is not None and scores.kinds.knows_tumour_cells:
-            cells = scores.cells[scores.cells["class"] == BENIGN]
-            tiles = self._grid.tiles_at(np.column_stack([cells["x"], cells["y"]]))
+            tiles = scores.tiles_of_cells[scores.cells["class"] == BENIGN]
             kinds.append(("a gland", (np.bincount(tiles, minlength=len(self._grid)) >= _FEWEST_CELLS) & ~is_taken))
         return kinds

@@ -9,7 +9,7 @@ import shapely
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.kinds import BENIGN, DOUBTFUL, TUMOUR
-from dbx_edge.runtime.measurements.areas import are_inside, grid_shares, joined, only_areas
+from dbx_edge.runtime.measurements.areas import are_inside, grid_shares, joined, only_areas, parts_on
 from dbx_edge.runtime.measurements.roi import Roi, read_roi
 from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.scoring import Arrival, OutlineEffects, ScoredSlide, needed_tiles
@@ -77,14 +77,18 @@ def _open_doubt(scores: ScoredSlide, roi: Roi) -> Floats | None:
         return None
     grid = scores.grid
     scored = list(scores.scored)
-    marked_px = joined([roi.overridden_px, roi.in_situ_px, roi.separate_px, roi.deposits_px])
+    has_doubt = np.zeros(len(grid), bool)
+    has_doubt[scored] = scores.doubtful > 0
+    if not has_doubt.any():
+        return None
+    marks_px = [roi.overridden_px, roi.in_situ_px, roi.separate_px, roi.deposits_px]
+    marked_px = joined(parts_on(marks_px, has_doubt, grid))
     open_px = only_areas(roi.outline_px.difference(marked_px)) if marked_px.area else roi.outline_px
     open_shares = grid_shares(open_px, grid)
-    is_crossed = (open_shares > 0) & (open_shares < 1)
-    cells = scores.cells[scores.cells["class"] <= BENIGN]
-    tiles = grid.tiles_at(np.column_stack([cells["x"], cells["y"]]))
-    cells = cells[is_crossed[tiles]]
-    tiles = tiles[is_crossed[tiles]]
+    is_crossed = has_doubt & (open_shares > 0) & (open_shares < 1)
+    is_asked = is_crossed[scores.tiles_of_cells] & (scores.cells["class"] <= BENIGN)
+    cells = scores.cells[is_asked]
+    tiles = scores.tiles_of_cells[is_asked]
     counts = np.bincount(tiles, minlength=len(grid))
     np.divide(np.bincount(tiles, are_inside(cells, open_px), len(grid)), counts, out=open_shares, where=counts > 0)
     return np.asarray(scores.doubtful * open_shares[scored], np.float32)

@@ -20,6 +20,8 @@ Points = NDArray[np.float64]
 MIN_AREA_MM2 = 0.06
 MIN_TILES = 2
 
+_MANY_TILES = 500
+"""So many are outlined more quickly by their runs along the rows."""
 _FULL = 0.02
 _NUCLEUS_RADIUS_UM = 4.0
 
@@ -66,27 +68,25 @@ def grow_regions(
     pieces: NDArray[np.int64] | None = None,
 ) -> list[Region]:
     numbers = number_regions(evidence, rule, pieces)
-    in_regions = np.flatnonzero(numbers)
-    squares = np.empty(len(grid), object)
-    x, y, width, height = grid.boxes(in_regions).T
-    squares[in_regions] = shapely.box(x, y, x + width, y + height)
     areas_mm2 = tile_areas_mm2(grid, mpp)
     tumour_mm2 = areas_mm2 * cellularity.ravel() / 100
 
     def region(tiles: NDArray[np.int64]) -> Region:
         area_mm2 = float(areas_mm2[tiles].sum())
         is_speck = area_mm2 < MIN_AREA_MM2 or len(tiles) < MIN_TILES or tumour_mm2[tiles].sum() < rule.min_tumour_mm2
-        return Region(tiles, _merged(squares[tiles]), area_mm2, bool(is_speck))
+        return Region(tiles, outline_tiles(grid, tiles), area_mm2, bool(is_speck))
 
     return [region(tiles) for tiles in tiles_by_number(numbers)]
 
 
 def outline_tiles(grid: TileGrid, tiles: NDArray[np.int64]) -> BaseGeometry:
+    """Their indices must rise."""
     x, y, width, height = grid.boxes(tiles).T
-    return _merged(shapely.box(x, y, x + width, y + height))
-
-
-def _merged(squares: NDArray[np.object_]) -> BaseGeometry:
+    if len(tiles) > _MANY_TILES:
+        starts = np.flatnonzero((np.diff(tiles, prepend=-2) > 1) | (x == 0))
+        ends = np.append(starts[1:], len(tiles)) - 1
+        return shapely.union_all(shapely.box(x[starts], y[starts], (x + width)[ends], (y + height)[ends])).simplify(0)
+    squares = shapely.box(x, y, x + width, y + height)
     if len(squares) == 1:
         square: BaseGeometry = squares[0]
         return square

@@ -79,8 +79,10 @@ class Measurements:
         return self.findings.bed if self.findings else None
 
 
-def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) -> Measurements:
-    """`slide` is what `outlined` has made of the scores."""
+def measure_slide(
+    slide: ScoredSlide, roi: Roi | None, is_node: bool = False, known: Uncorrected | None = None
+) -> Measurements:
+    """`slide` is what `outlined` has made of the scores. `known` is from areas that differed only in their scores."""
     mpp = slide.grid.mpp
     areas_px = tile_areas_px(slide.grid, roi)[list(slide.scored)]
     area_px = float(areas_px.sum())
@@ -94,7 +96,7 @@ def measure_slide(slide: ScoredSlide, roi: Roi | None, is_node: bool = False) ->
     findings = _findings(tissue, roi, is_node)
     bed = findings.bed if findings else None
     gaps = tuple(find_gaps(slide, roi, tissue, None if is_node else findings))
-    uncorrected = _uncorrected(slide, roi, is_node)
+    uncorrected = known if known and slide.uncorrected else _uncorrected(slide, roi, is_node)
     to_check = []
     if tissue and findings:
         own = (uncorrected and uncorrected.findings) or findings

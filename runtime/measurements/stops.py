@@ -7,7 +7,6 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.measurements.areas import grid_shares
 from dbx_edge.runtime.measurements.bed import Findings, tiles_of
 from dbx_edge.runtime.measurements.doubt import LARGEST_PLACE_TILES, Reason, patches_outside
 from dbx_edge.runtime.measurements.slide import Measurements
@@ -80,15 +79,14 @@ def _foci(grid: TileGrid, found: Findings) -> Iterator[tuple[str, NDArray[np.int
     foci = [region for region in found.invasive_regions if not region.is_speck]
     if not (found.bed and found.bed.source == "model" and foci):
         return
-    tiles = tiles_of(foci)
     is_in_the_bed = found.bed.shares > 0
     of_the_bed = [focus for focus in foci if is_in_the_bed[focus.tiles].any()] or foci
     largest, *others = sorted(of_the_bed, key=lambda focus: -focus.area_mm2)
     others.sort(key=lambda focus: -largest.outline_px.distance(focus.outline_px))
     yield from (("an outlying focus", focus.tiles) for focus in others[:_OUTLYING_FOCI])
+    elsewhere = [focus for focus in foci if not is_in_the_bed[focus.tiles].any()]
     for separate in found.separate_foci:
-        inside = tiles[grid_shares(separate.outline_px, grid)[tiles] > 0]
-        own = [focus for focus in foci if np.isin(focus.tiles, inside).any() and focus not in of_the_bed]
+        own = [focus for focus in elsewhere if focus.outline_px.intersects(separate.outline_px)]
         if own:
             yield "a separate focus", tiles_of(own)
     # A small one is shown whole as a hot spot.

@@ -12,6 +12,7 @@ from dbx_edge.runtime.measurements import (
     Measurements,
     Roi,
     TumourBed,
+    Uncorrected,
     measure_slide,
     outlined,
     roi_for,
@@ -45,6 +46,8 @@ class SlideResult(ScoredSlide):
     embedded: Embeddings | None = None
     models: "OtherResults[SlideResult]" = field(default_factory=OtherResults)
     """The results of the models beside the first, by name."""
+    known_uncorrected: Uncorrected | None = None
+    """From areas that differed only in their scores, so that a review need not measure it again."""
 
     @property
     def scores(self) -> ScoredSlide:
@@ -53,7 +56,7 @@ class SlideResult(ScoredSlide):
 
     @cached_property
     def measurements(self) -> Measurements:
-        return measure_slide(self, self.roi, self.is_node)
+        return measure_slide(self, self.roi, self.is_node, self.known_uncorrected)
 
     @cached_property
     def typed_summary(self) -> Summary:

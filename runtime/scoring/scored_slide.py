@@ -115,6 +115,12 @@ class ScoredSlide:
         return self.grid.boxes(self.scored)
 
     @cached_property
+    def tiles_of_cells(self) -> Indices:
+        """The grid's index of each cell's tile."""
+        points_px = np.empty((0, 2)) if self.cells is None else np.column_stack([self.cells["x"], self.cells["y"]])
+        return self.grid.tiles_at(points_px)
+
+    @cached_property
     def kinds(self) -> Kinds:
         return Kinds(self.manifest)
 

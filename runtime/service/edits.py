@@ -128,7 +128,7 @@ class Editor:
         if stroke.tool == "percent" and stroke.percent is None:
             raise InputError("Give the percentage.")
         label = _TOOLS.get(stroke.tool) or f"{stroke.percent:g}%"
-        if _is_score(label) and not self._scores_under(area_px).keys() <= seen_ids:
+        if is_score(label) and not self._scores_under(area_px).keys() <= seen_ids:
             raise changed_meanwhile()
         return self._marked(area_px, label)
 
@@ -157,7 +157,7 @@ class Editor:
 
     def _marked(self, area_px: BaseGeometry, label: str) -> Change:
         """In a file the smaller of two scores holds. So that the later does here, a smaller one is cut back."""
-        under = self._scores_under(area_px) if _is_score(label) else {}
+        under = self._scores_under(area_px) if is_score(label) else {}
         going = {key: area for key, area in under.items() if area.area <= area_px.area}
         areas = [area for key, area in self.held.items() if key not in going]
         for area in going.values():
@@ -174,7 +174,7 @@ class Editor:
         return Change([*areas, Shape(label, label, area_px)], text)
 
     def _scores_under(self, area_px: BaseGeometry) -> dict[str, Shape]:
-        return {key: area for key, area in overlapping(self.held, area_px).items() if _is_score(area.label)}
+        return {key: area for key, area in overlapping(self.held, area_px).items() if is_score(area.label)}
 
     def _area_of(self, stroke: Stroke) -> BaseGeometry:
         if stroke.tiles:
@@ -219,7 +219,7 @@ def changed_meanwhile() -> RefusalError:
     return RefusalError(409, "changed", "Another tab or person has changed that. The page now shows it, so try again.")
 
 
-def _is_score(label: str | None) -> bool:
+def is_score(label: str | None) -> bool:
     return label not in LABELS.values()
 
 

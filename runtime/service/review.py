@@ -28,7 +28,7 @@ from dbx_edge.runtime.results import (
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.service.closeups import affordable_levels
 from dbx_edge.runtime.service.edit_steps import areas_before, difference, to_take_back, words_for_taking_back
-from dbx_edge.runtime.service.edits import Change, Edit, Editor, Verdict, by_id
+from dbx_edge.runtime.service.edits import Change, Edit, Editor, Verdict, by_id, is_score
 from dbx_edge.runtime.service.onward import next_page
 from dbx_edge.runtime.service.people import Person
 from dbx_edge.runtime.service.refusal import RefusalError
@@ -143,8 +143,11 @@ class Review:
                 # The file does not keep what the model drew apart from the rest.
                 roi = roi_for(scores, saved.file)
             result = saved.result(scores, self._opened, roi, outline)
+            after = _areas_of(result)
+            if all(is_score((before.get(key) or after[key]).label) for key in before.keys() ^ after.keys()):
+                result = dataclasses.replace(result, known_uncorrected=self.result.measurements.uncorrected)
             step = blank.model_copy(update={"text": change.text})
-            step = self._commit(_with(step, outline=outline, **difference(before, _areas_of(result))), result)
+            step = self._commit(_with(step, outline=outline, **difference(before, after)), result)
         self.files.write_soon(result)
         return step
 

@@ -258,6 +258,7 @@ def test_an_edit_among_many_corrections_reads_none_again_and_gives_what_its_file
     with InProcess(out, slides=[lab / "slides"]) as host, monkeypatch.context() as patch:
         host.http.get("/a.tif/report.html")
         patch.setattr(review, "roi_for", None)
+        assert stroke(host, "a.tif", "left-out", (600, 300, 100, 100)).status_code == 200
         assert stroke(host, "a.tif", "percent", (600, 0, 100, 100), percent=5).status_code == 200
     folder = ResultFolder(out / "a.tif")
     scores = folder.scores(folder.read())

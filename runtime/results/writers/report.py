@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -200,8 +201,7 @@ def _doubtful_cells(slide: ScoredSlide) -> int:
         return 0
     is_doubtful = np.zeros(len(slide.grid), bool)
     is_doubtful[list(slide.scored)] = slide.doubtful > 0
-    cells = slide.cells[slide.cells["class"] <= BENIGN]
-    return int(is_doubtful[slide.grid.tiles_at(np.column_stack([cells["x"], cells["y"]]))].sum())
+    return int(np.count_nonzero(is_doubtful[slide.tiles_of_cells] & (slide.cells["class"] <= BENIGN)))
 
 
 def _has_fast_answers(slide: ScoredSlide) -> bool:
@@ -240,8 +240,9 @@ def _layer(colours: NDArray[np.uint8]) -> str:
     """Enlarged, since some PDF viewers blur a picture of one pixel a tile."""
     rows, columns = colours.shape[:2]
     times = int(np.clip(_LAYER_PX // max(rows, columns), 1, 16))
-    picture = Image.fromarray(colours)
-    return data_url(encoded(picture.resize((columns * times, rows * times), Image.Resampling.NEAREST)))
+    enlarged = Image.fromarray(colours).resize((columns * times, rows * times), Image.Resampling.NEAREST)
+    # Pillow's own takes three times as long, and each edit of a review draws them anew.
+    return data_url(bytes(imagecodecs.png_encode(np.asarray(enlarged), level=1, filter=imagecodecs.PNG.FILTER.UP)))
 
 
 def _path(area_px: BaseGeometry | list[BaseGeometry] | None, scale: NDArray[np.float64]) -> str:
