@@ -47,7 +47,7 @@ class TextReporter(ConsoleReporter, CohortReporter):
             if outcome.remeasured
             else f"in {summary.timings.slide_s:.1f} s"
         )
-        nothing = "no tile could be scored" if summary.cause else "no tissue found"
+        nothing = "no tile could be scored" if summary.cause or summary.corrections else "no tissue found"
         parts = [f"{summary.tiles:,} tile{'s' * (summary.tiles > 1)} {how}" if summary.tiles else nothing]
         if summary.mean_cellularity is not None:
             mark = " (demonstration model)" * summary.is_demonstration

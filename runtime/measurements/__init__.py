@@ -33,5 +33,5 @@ from dbx_edge.runtime.measurements.slide import (
     gaps_alone,
     measure_slide,
 )
-from dbx_edge.runtime.measurements.stops import Stop, find_stops
+from dbx_edge.runtime.measurements.stops import Stop, find_stops, tiles_to_show
 from dbx_edge.runtime.measurements.tissue import tile_areas_px

@@ -7,9 +7,11 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from dbx_edge.runtime.measurements.bed import Findings, tiles_of
-from dbx_edge.runtime.measurements.doubt import LARGEST_PLACE_TILES, Reason, patches_outside
+from dbx_edge.runtime.measurements.bed import Findings, find_tumour, tiles_of
+from dbx_edge.runtime.measurements.doubt import LARGEST_PLACE_TILES, Reason, patches_outside, places_to_check
+from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.slide import Measurements
+from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.slides import Place, TileGrid, places_of
 
@@ -19,6 +21,7 @@ _ON_THE_EDGE = 12
 _PATCHES = 10
 """Of each kind of tissue that was left out, and of tumour outside the outline."""
 _MOST_SUSPECT = 2000
+_MOST_PICTURES = 200
 _APART_TILES = 3
 _TITLES = {
     "deposit": "a possible deposit",
@@ -59,6 +62,19 @@ def find_stops(slide: ScoredSlide, measured: Measurements) -> list[Stop]:
         stops += _along_the_edge(slide.grid, found.bed.outline_px) if found.bed else ()
     left_out = (place for gap in measured.gaps for place in gap.places[:_PATCHES])
     return [*stops, *(stop("left_out", place) for place in left_out if ("left_out", place.box_px) not in listed)]
+
+
+def tiles_to_show(slide: ScoredSlide, roi: Roi | None) -> list[int]:
+    """A tile of each hot spot, place to check and focus. In a node, or after a correction, any focus can be a stop."""
+    if slide.cellularity is None or slide.grid.mpp is None:
+        return []
+    tissue = Tissue.of(slide, slide.grid.mpp, roi)
+    percents = tissue.cellularity.ravel()
+    found = find_tumour(tissue, roi)
+    tiles = [stop.tile for stop in _hot_spots(slide.grid, percents, found)]
+    tiles += (place.tile for place in places_to_check(tissue, found, found, (), ()) if place.tile is not None)
+    tiles += (_fullest(own.tiles, percents) for own in sorted(found.invasive_regions, key=lambda own: -own.area_mm2))
+    return list(dict.fromkeys(tiles))[:_MOST_PICTURES]
 
 
 def _fullest(tiles: NDArray[np.int64], percents: NDArray[np.float64]) -> int:

@@ -23,6 +23,7 @@ HEATMAP = "heatmap.png"
 THUMBNAIL = "thumbnail.jpg"
 GEOJSON = "tiles.geojson"
 SCORES = "scores.npz"
+PICTURES = "pictures.zip"
 EMBEDDINGS = "embeddings.h5"
 OUTLINE = "outline.geojson"
 DICOM_MAP = "cellularity.dcm"
@@ -39,6 +40,7 @@ RESULT_FILES = (
     THUMBNAIL,
     GEOJSON,
     SCORES,
+    PICTURES,
     EMBEDDINGS,
     OUTLINE,
     DICOM_MAP,

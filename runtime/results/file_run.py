@@ -14,7 +14,7 @@ from pathlib import Path
 
 from dbx_edge.runtime.arrays import Pixels
 from dbx_edge.runtime.execution import read_ahead
-from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, Reporter
+from dbx_edge.runtime.progress import AUDIT_STAGE, SILENT, Notice, Reporter
 from dbx_edge.runtime.results.other_models import OtherResults
 from dbx_edge.runtime.results.result import SlideResult
 from dbx_edge.runtime.results.scoring_run import ScoringRun, Task, outline_notices
@@ -91,7 +91,7 @@ class FileRun:
             arrival = Arrival(slide.bounds_origin_px, is_mpp_confirmed=self._file.override_mpp)
             for model in (model for model in models if model.name not in self._failures):
                 with self._failing_alone(model.name):
-                    results[model.name] = model.run.conclude(partial(self._again, model.cutter), arrival, self._clock)
+                    results[model.name] = model.run.conclude(partial(self._again, model), arrival, self._clock)
         return results
 
     @contextmanager
@@ -156,16 +156,18 @@ class FileRun:
                         yield position, (tile.index, tile.pixels)
         self._reporter.advance(self._name, done, reading.tiles)
 
-    def _again(self, cutter: GridCutter, chosen: Sequence[int]) -> Generator[Tissue, None, None]:
+    def _again(self, model: _Model, chosen: Sequence[int]) -> Generator[Tissue, None, None]:
+        # Without an audit, only the report's few pictures are read again.
+        reporter = self._reporter if model.run.first_pass else SILENT
         stage = self._name + AUDIT_STAGE
         steps = (chosen[start : start + TILES_AT_ONCE] for start in range(0, len(chosen), TILES_AT_ONCE))
-        with closing(read_ahead(cutter.cut_several, steps, self._readers, self._steps_ahead)) as tiles:
+        with closing(read_ahead(model.cutter.cut_several, steps, self._readers, self._steps_ahead)) as tiles:
             for done, tile in enumerate(chain.from_iterable(tiles)):
-                self._reporter.advance(stage, done, len(chosen))
+                reporter.advance(stage, done, len(chosen))
                 if tile.state is TileState.TISSUE:
                     yield tile.index, tile.pixels
         if chosen:
-            self._reporter.advance(stage, len(chosen), len(chosen))
+            reporter.advance(stage, len(chosen), len(chosen))
 
 
 class _Follower:

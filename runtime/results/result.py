@@ -18,7 +18,7 @@ from dbx_edge.runtime.measurements import (
     roi_for,
 )
 from dbx_edge.runtime.progress import Notice
-from dbx_edge.runtime.results.file_names import EMBEDDINGS, REPLACED, SCORES, label_image
+from dbx_edge.runtime.results.file_names import EMBEDDINGS, PICTURES, REPLACED, SCORES, label_image
 from dbx_edge.runtime.results.other_models import (
     OtherResults,
     folder_of,
@@ -29,6 +29,7 @@ from dbx_edge.runtime.results.other_models import (
 from dbx_edge.runtime.results.result_folder import ResultFolder, Writer
 from dbx_edge.runtime.results.stored_scores import write_scores
 from dbx_edge.runtime.results.summary import Source, Summary
+from dbx_edge.runtime.results.tile_pictures import write_pictures
 from dbx_edge.runtime.results.writers.embeddings import write_embeddings
 from dbx_edge.runtime.results.writers.label_image import write_label_image
 from dbx_edge.runtime.scoring import Embeddings, ScoredSlide
@@ -146,6 +147,8 @@ def model_files(result: SlideResult) -> Mapping[str, Writer]:
     """The writers of the files that no outline changes."""
     writers: dict[str, Writer] = {SCORES: partial(write_scores, result.scores)}
     writers |= {label_image(own.output.name): partial(write_label_image, own) for own in result.maps}
+    if result.pictures.tiles:
+        writers[PICTURES] = partial(write_pictures, result.pictures.tiles)
     if result.embedded:
         writers[EMBEDDINGS] = partial(write_embeddings, result.embedded, result.scores, result.typed_summary)
     return writers

@@ -23,6 +23,7 @@ from dbx_edge.runtime.results.file_names import (
     GEOJSON,
     HEATMAP,
     OUTLINE,
+    PICTURES,
     PIECES,
     REPORT,
     RESULT_FILES,
@@ -34,6 +35,7 @@ from dbx_edge.runtime.results.file_names import (
 )
 from dbx_edge.runtime.results.stored_scores import read_scores
 from dbx_edge.runtime.results.summary import RESULT_FORMAT, Summary
+from dbx_edge.runtime.results.tile_pictures import read_pictures, with_pictures
 from dbx_edge.runtime.results.writers.geojson import write_geojson, write_outline
 from dbx_edge.runtime.results.writers.heatmap import write_heatmap, write_thumbnail
 from dbx_edge.runtime.results.writers.report import write_report
@@ -98,7 +100,7 @@ class ResultFolder:
 
     def size_bytes(self) -> int:
         """Of the files that an outline changes."""
-        files = [self.path / name for name in RESULT_FILES if name not in (SCORES, EMBEDDINGS)]
+        files = [self.path / name for name in RESULT_FILES if name not in (SCORES, PICTURES, EMBEDDINGS)]
         total = 0
         for file in files:
             with suppress(OSError):
@@ -111,11 +113,14 @@ class ResultFolder:
 
     def scores(self, summary: Summary) -> ScoredSlide | None:
         """None if they are damaged, or the result is from a release that stored none."""
-        return read_scores(self.path / SCORES, summary.slide) if self.holds(summary, SCORES) else None
+        scores = read_scores(self.path / SCORES, summary.slide) if self.holds(summary, SCORES) else None
+        if scores is None or not self.holds(summary, PICTURES):
+            return scores
+        return with_pictures(scores, read_pictures(self.path / PICTURES))
 
     def model_hashes(self, summary: Summary) -> dict[str, str]:
         """Of the undamaged files that no outline changes."""
-        names = (SCORES, EMBEDDINGS, *filter(is_label_image, summary.files))
+        names = (SCORES, PICTURES, EMBEDDINGS, *filter(is_label_image, summary.files))
         return {name: summary.files[name] for name in names if self.holds(summary, name)}
 
     def write(

@@ -12,6 +12,7 @@ from dbx_edge.runtime.kinds import Answers
 from dbx_edge.runtime.measurements import audit_weights, outlined, read_roi
 from dbx_edge.runtime.progress import Notice
 from dbx_edge.runtime.results.result import SlideResult, result_of
+from dbx_edge.runtime.results.tile_pictures import take_pictures
 from dbx_edge.runtime.scoring import (
     Arrival,
     Collector,
@@ -108,7 +109,7 @@ class ScoringRun:
             arrival = replace(arrival, mpp_factor=self.collector.scale_check.mpp_factor(self.models.fast.scorer))
         release_freed_memory(len(self.collector.grid))
         ran = self.models.reference if audit and audit.is_all_reference else self.models.fast
-        scores = self.collector.slide(self.name, ran.provenance, arrival)
+        scores = take_pictures(self.collector.slide(self.name, ran.provenance, arrival), self.roi, again)
         timing = Timing(time.perf_counter() - self._started, clock.seconds, self.models.cores.limit)
         scores = replace(scores, audit=audit, timing=timing)
         return result_of(scores, self.roi, external_id=self._options.external_id, embedded=self.collector.embeddings)

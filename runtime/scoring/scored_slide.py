@@ -57,6 +57,8 @@ class Pictures:
     galleries: Mapping[str, tuple[GalleryTile, ...]]
     maps: Mapping[str, Labels] = field(default_factory=dict)
     """Each map's labels at the overview's size."""
+    tiles: Mapping[int, bytes] = field(default_factory=dict)
+    """Further ones as JPEG, by their indices in the grid."""
 
 
 @dataclass(frozen=True, eq=False)

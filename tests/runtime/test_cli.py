@@ -34,6 +34,7 @@ def test_it_says_which_path_it_took_and_writes_its_files(calibrated, slide, tmp_
         "tiles.geojson",
         "thumbnail.jpg",
         "scores.npz",
+        "pictures.zip",
     }
 
 

@@ -1,6 +1,8 @@
 """The report and the cohort's page in headless browsers."""
 
+import base64
 import dataclasses
+import io
 import os
 import re
 import shutil
@@ -14,6 +16,7 @@ from dbx_edge.runtime import Analyzer
 from dbx_edge.runtime.bundle.schema import TileClass
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.kinds import Answers
+from dbx_edge.runtime.results import ResultFolder, result_of
 from dbx_edge.runtime.scoring import Arrival
 from dbx_edge.runtime.scoring.overview import Overview
 from dbx_edge.runtime.slides.grid import TileGrid
@@ -75,7 +78,7 @@ def test_a_click_in_a_gallery_finds_the_tile_and_pointing_at_it_gives_its_scores
     ranked = np.sort(result.probabilities)
     for gallery, row in enumerate((result.cellularity.argmax(), (ranked[:, -1] - ranked[:, -2]).argmin())):
         page.locator(".gallery").nth(gallery).locator("button").first.click()
-        page.mouse.move(*middle(page))
+        page.mouse.move(*middle(page, "#marker"))
         tip = page.inner_text("#tip")
         assert "x {}, y {}".format(*result.boxes_px[row]) in tip
         assert list(map(float, re.findall(r": ([\d.]+)%", tip))) == pytest.approx(
@@ -161,9 +164,10 @@ def test_the_built_in_models_report_marks_each_cell_in_the_galleries_and_prints_
     assert "".join(dots).count("M") == inside.sum()
     assert f"{result.summary()['cells']['counts']['tumour']:,}" in page.inner_text("#cells")
     first.click()
-    page.mouse.move(*middle(page))
-    assert f"Cellularity {result.cellularity.max():.0f}%" in page.inner_text("#tip")
+    assert f"Cellularity {result.cellularity.max():.0f}%" in page.inner_text("#chosen")
     assert len(sheets(printed(page))) == 1
+    page.locator(".gallery button").nth(1).evaluate("button => button.append('A long caption. '.repeat(9))")
+    assert first.locator("svg").bounding_box() == pytest.approx(first.locator("img").bounding_box(), abs=0.5)
     page.uncheck("#show-cells")
     assert not first.locator("svg").is_visible()
 
@@ -208,7 +212,7 @@ def test_keys_move_the_slide_and_the_wheel_beside_it_scrolls_the_page(page, repo
     page.goto(report)
     _, y = middle(page)
     whole = view(page)
-    page.keyboard.press("+")
+    page.locator("#in").press("Enter")
     left = view(page)[0]
     page.keyboard.press("ArrowRight")
     assert view(page)[0] > left
@@ -243,7 +247,11 @@ def test_what_was_left_out_leads_the_panel_and_has_a_gallery_and_every_sheet_war
     assert not re.search("(?i)gate|fp32|int8", page.inner_text("body"))
     assert page.locator(".gallery").last.inner_text().split("\n")[:2] == ["Out of focus", "x 256, y 256"]
     page.fill("#opacity", "0")
-    assert page.locator("#left-out").evaluate("layer => getComputedStyle(layer).opacity") == "0"
+    opacity = "layer => getComputedStyle(layer).opacity"
+    assert [page.locator(layer).evaluate(opacity) for layer in ("#heat", "#left-out")] == ["0", "1"]
+    assert "out of focus" in page.inner_text(".notices") and "untreated" not in page.inner_text("body")
+    page.click("#limits summary")
+    assert "untreated" in page.inner_text("#limits")
     small = sheets(printed(page, "A5", landscape=True))
     assert len(small) > 1 and all("case7.tif · Partial result" in sheet for sheet in small)
 
@@ -273,3 +281,24 @@ def test_doubtful_places_are_listed_and_stepped_through_with_the_most_suspect_fi
         assert f"Doubtful epithelium 40%\nMalignancy {malignancy}" in page.inner_text("#chosen")
     page.locator("#to-check button").first.click()
     assert "Malignancy 0.70" in page.inner_text("#chosen")
+
+
+def test_each_speck_and_hot_spot_has_its_own_pixels_also_once_it_is_measured_again(page, tmp_path):
+    pixels = np.full((1792, 4352, 3), 245, np.uint8)
+    tumour = Phantom(4, even_cellularity=80).render((0, 0), (2560, 768), 0.5)
+    pixels[:768, :1024] = tumour[:, :1024]
+    for number, (x, y) in enumerate([(0, 1536), (2560, 0), (2560, 1536), (4096, 768)]):
+        pixels[y : y + 256, x : x + 160] = tumour[:256, 1024 + 256 * number :][:, :160]
+    with Analyzer(device="cpu") as analyzer:
+        analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels)).save(tmp_path / "first")
+    folder = ResultFolder(tmp_path / "first")
+    opened(page, result_of(folder.scores(folder.read()), None), tmp_path / "again")
+    titles = []
+    while len(titles) < 5:
+        page.keyboard.press("n")
+        title, x, y = re.search(r"(?s): (.*?)\n.*x (\d+), y (\d+)", page.inner_text("#chosen")).groups()
+        shown = Image.open(io.BytesIO(base64.b64decode(page.get_attribute("#chosen img", "src").split(",")[1])))
+        own = Image.fromarray(pixels[int(y) :, int(x) :][:256, :256]).resize(shown.size)
+        assert np.abs(np.asarray(shown, int) - own).mean() < 10
+        titles.append(title)
+    assert set(titles[:4]) <= {"a speck", "doubtful epithelium"} and titles[4] == "a hot spot"

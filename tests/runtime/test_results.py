@@ -11,6 +11,7 @@ from dbx_edge.runtime.results import result_folder
 from dbx_edge.runtime.results.writers import heatmap
 from dbx_edge.runtime.scoring import Arrival
 from dbx_edge.runtime.slides.grid import TileGrid
+from tests.runtime.judged import SURE, judged
 from tests.samples import rescored
 
 
@@ -86,3 +87,11 @@ def test_a_saved_summary_reads_back_as_it_was_with_a_code_for_each_notice(result
     assert stored.model_dump() | {"files": {}} == odd.summary()
     assert stored.notice_codes == ["tiles-padded", "demonstration", "research-use"]
     assert "never got all their pixels" in stored.notices[0]
+
+
+def test_the_heatmap_outlines_the_bed(tmp_path):
+    judged((4, 6, 8, 8, SURE), (4, 18, 8, 2, SURE)).save(tmp_path)
+    picture = np.asarray(Image.open(tmp_path / "heatmap.png").convert("RGB"))
+    rows, columns = np.nonzero(picture[:, picture.shape[1] // 2 :].max(axis=2) == 0)
+    tile_px = (picture.shape[1] - 60) / 2 / 24
+    assert np.array([np.ptp(columns), np.ptp(rows)]) / tile_px == pytest.approx((8, 14), abs=0.2)

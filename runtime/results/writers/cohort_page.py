@@ -70,7 +70,7 @@ def _status_cell(row: Row) -> list[str]:
         cell.append("lymph node")
     if row.get("roi"):
         cell.append(f"corrected with {row['roi']}" if row["corrected"] else f"with {row['roi']}")
-    if row.get("tiles") == 0 and row["status"] == "complete":
+    if row.get("tiles") == 0 and row["status"] == "complete" and row.get("mean_cellularity") is None:
         cell.append("no tissue found")
     if row["page"]:
         cell.append(f"signed by {row['signed_by']}" if row["signed_by"] else "provisional")

@@ -7,10 +7,14 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import shapely
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.measurements import Measurements
+from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE
 from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
 from dbx_edge.runtime.results.writers.colours import LEFT_OUT, class_colours, heat, ramp
 from dbx_edge.runtime.results.writers.pages import encoded
@@ -25,6 +29,9 @@ _MIN_PANEL = 440
 _LEGEND = 300
 _INK = (30, 30, 30)
 _ALERT = (175, 30, 30)
+_QUIET = (90, 100, 116)
+_BED = (0, 0, 0)
+_HALO = (255, 255, 255)
 
 
 def overlay(slide: ScoredSlide, overview: Image.Image) -> Image.Image:
@@ -65,18 +72,15 @@ def _size_on_slide(slide: ScoredSlide, overview: Image.Image) -> tuple[int, int]
     return width, height
 
 
-def write_heatmap(slide: ScoredSlide, _measured: Measurements, summary: Summary, path: Path) -> None:
+def write_heatmap(slide: ScoredSlide, measured: Measurements, summary: Summary, path: Path) -> None:
     grid = slide.grid
     overview = _fitted(slide, (_LONGEST_PX, _LONGEST_PX))
     cell = np.divide(overview.size, (grid.columns, grid.rows))
     width, height = _size_on_slide(slide, overview)
     panel = max(width, _MIN_PANEL)
     page_width = 2 * panel + 3 * _MARGIN
-    lines = [
-        (line, _INK if position < 2 else _ALERT)
-        for position, text in enumerate([_title(summary), _headline(slide, summary), *summary.notices])
-        for line in textwrap.wrap(_printable(text), page_width // 9)
-    ]
+    texts = [(_title(summary), _INK), (_headline(slide, summary), _INK), *_notices(summary)]
+    lines = [(line, colour) for text, colour in texts for line in textwrap.wrap(_printable(text), page_width // 9)]
     top = 2 * _MARGIN + _LINE * len(lines)
     page = Image.new("RGB", (page_width, top + height + 2 * _MARGIN + 4 * _LINE), "white")
     pen = ImageDraw.Draw(page)
@@ -84,16 +88,35 @@ def write_heatmap(slide: ScoredSlide, _measured: Measurements, summary: Summary,
     for row, (line, colour) in enumerate(lines):
         pen.text((_MARGIN, _MARGIN + row * _LINE), line, colour)
     right = panel + 2 * _MARGIN
-    for left, picture in ((_MARGIN, overview), (right, overlay(slide, overview))):
+    scores = overlay(slide, overview)
+    beds = [bed.outline_px for bed in (measured.bed, *measured.other_beds) if bed]
+    _draw_outlines(scores, beds, cell / grid.tile_px)
+    for left, picture in ((_MARGIN, overview), (right, scores)):
         page.paste(picture.crop((0, 0, width, height)), (left, top))
         pen.rectangle((left - 1, top - 1, left + width, top + height), outline=(170, 170, 170))
     below = top + height + _MARGIN
     if slide.grid.mpp:
         _draw_scale_bar(pen, _MARGIN, below, grid.tile_px[0] * slide.grid.mpp[0] / cell[0], panel // 3)
     _draw_legend(pen, right, below, slide)
-    _draw_other_colours(pen, _MARGIN, below + 3 * _LINE, slide)
+    _draw_other_colours(pen, _MARGIN, below + 3 * _LINE, slide, bool(beds))
     # Pillow tries every filter on every row, which takes twice as long.
     path.write_bytes(imagecodecs.png_encode(np.asarray(page), level=1, filter=imagecodecs.PNG.FILTER.SUB))
+
+
+def _notices(summary: Summary) -> list[tuple[str, tuple[int, int, int]]]:
+    """The slide's own stand out from what every slide has."""
+    by_code = zip(summary.notice_codes, summary.notices, strict=True)
+    own = [(text, _ALERT) for code, text in by_code if code not in (MODEL_LIMIT, RESEARCH_USE.code)]
+    limits = " The model has known limits, which report.html lists." * (MODEL_LIMIT in summary.notice_codes)
+    return [*own, (RESEARCH_USE + limits, _QUIET)]
+
+
+def _draw_outlines(picture: Image.Image, outlines_px: list[BaseGeometry], scale: NDArray[np.float64]) -> None:
+    pen = ImageDraw.Draw(picture)
+    rings = [shapely.get_coordinates(ring) * scale for ring in shapely.get_rings(shapely.get_parts(outlines_px))]
+    for colour, width in ((_HALO, 7), (_BED, 3)):
+        for ring in rings:
+            pen.line(ring.ravel().tolist(), colour, width, "curve")
 
 
 def _title(summary: Summary) -> str:
@@ -167,7 +190,8 @@ def _draw_swatches(
         x += 40 + max(pen.textlength(text) for text, _ in column)
 
 
-def _draw_other_colours(pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide) -> None:
+def _draw_other_colours(pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide, has_bed: bool) -> None:
     entries = [(mark.name, mark.colour, int(mark.tiles.sum())) for mark in slide.kinds.marks(slide.answers)]
     entries += [(name, colour, len(slide.tiles_in(state))) for state, (name, colour) in LEFT_OUT.items()]
-    _draw_swatches(pen, x, y, [(f"{name}: {count:,}", colour) for name, colour, count in entries if count])
+    counted = [(f"{name}: {count:,}", colour) for name, colour, count in entries if count]
+    _draw_swatches(pen, x, y, [("Outline: tumour bed", _BED)] * has_bed + counted)

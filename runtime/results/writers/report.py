@@ -67,6 +67,7 @@ def write_report(
 ) -> None:
     overview = data_url(encoded(Image.fromarray(slide.pictures.overview)))
     values = _values(slide, measured, summary, slide, summary.places_to_check or ())
+    values["data"]["pictures"] = _pictures_of_stops(slide, values["data"]["stops"])
     path.write_bytes(render("report", ["viewer"], **values, overview=overview, cohort_page=cohort_page, review=None))
 
 
@@ -129,7 +130,6 @@ def _values(
         "doubtful": None if slide.doubtful is None else _packed(np.rint(slide.doubtful * 100).astype("<u2")),
         "malignancy": None if slide.malignancy is None else _packed(np.rint(slide.malignancy * 100).astype(np.uint8)),
         "stops": stops,
-        "pictures": {},
         "largestTile": 224,
         "byStudent": _packed(slide.by_student.astype(np.uint8)) if slide.is_screened else None,
     }
@@ -183,6 +183,15 @@ def _stop(stop: Stop, is_open: bool) -> dict[str, object]:
         "tiles": stop.place.indices.tolist(),
         "isOpen": stop.is_to_check and is_open,
     }
+
+
+def _pictures_of_stops(slide: ScoredSlide, stops: list[dict[str, Any]]) -> dict[int, str]:
+    """Those that no gallery has. A stop whose own tile has no picture is given another of its tiles that has."""
+    further = slide.pictures.tiles
+    pictured = {*further, *(tile.index for tiles in slide.pictures.galleries.values() for tile in tiles)}
+    for stop in stops:
+        stop["tile"] = next((tile for tile in (stop["tile"], *stop["tiles"]) if tile in pictured), stop["tile"])
+    return {stop["tile"]: data_url(further[stop["tile"]]) for stop in stops if stop["tile"] in further}
 
 
 def _marked(roi: Roi | None) -> dict[str, list[BaseGeometry]]:
