@@ -3,6 +3,8 @@ const ownSteps = { undo: [], redo: [] };
 let turn = Promise.resolve();
 let unsaved = 0;
 let adopted = null;
+// Why an edit was not saved. Those that were waiting behind it must not hide that.
+let trouble = null;
 
 const say = (text, isAlert = false) => Object.assign(byId("said"), { textContent: text, className: isAlert ? "alert" : "" });
 
@@ -36,6 +38,7 @@ async function post(edit) {
 // One at a time, and in order, so that quick edits cannot overtake one another. `next` gives the edit once its turn has
 // come, and `ended` gets the answer before the page shows it.
 function send(next, ended) {
+  if (!unsaved) trouble = null;
   unsaved += 1;
   turn = turn.then(async () => {
     const edit = next();
@@ -45,13 +48,14 @@ function send(next, ended) {
     ended(answer);
     if (answer.isSaved) adopt(answer.page);
     for (const name of ["undo", "redo"]) byId(name).disabled = !ownSteps[name].length;
-    say(answer.isSaved ? `Saved. ${answer.text}` : `Not saved. ${answer.message}`, !answer.isSaved);
+    if (!answer.isSaved) trouble = `Not saved. ${answer.message}`;
+    say(trouble ?? `Saved. ${answer.text}`, Boolean(trouble));
     announce("answered", answer);
   });
 }
 
 function sendEdit(next, ended = () => {}) {
-  say("Saving…");
+  if (!(unsaved && trouble)) say("Saving…");
   send(next, (answer) => {
     if (answer.step) {
       ownSteps.undo.push(answer.step);
