@@ -16,7 +16,7 @@ import numpy as np
 from dbx_edge.runtime.arrays import Outputs, Tiles
 from dbx_edge.runtime.bundle import TILES, ExecutionPath, Graph, branches_of
 from dbx_edge.runtime.errors import BackendError
-from dbx_edge.runtime.execution.backends import openvino_cache, openvino_half, openvino_int8
+from dbx_edge.runtime.execution.backends import openvino_cache, openvino_grey, openvino_half, openvino_int8
 from dbx_edge.runtime.execution.backends.contract import fitting_batch
 from dbx_edge.runtime.execution.backends.openvino_cache import read_static
 from dbx_edge.runtime.execution.tuning import UNTUNED, BackendSettings
@@ -35,6 +35,8 @@ _FLOPS_A_FETCH = 1400
 """With this much work for each weight that is fetched, a run no longer waits for memory."""
 _MOST_ROWS = 4
 _LONGEST_RUN_FLOPS = 4e10
+_REWRITES = 2
+"""It rises when graphs are rewritten in a new way, so that those in the cache are compiled anew."""
 
 
 def supports_bf16() -> bool:
@@ -89,6 +91,7 @@ class OpenVinoBackend:
                 openvino_half.round_to_half(model)
             elif path.variant == "int8":
                 openvino_int8.tune(core, model)
+                openvino_grey.batch_to_channels(model)
             return core.compile_model(model, "CPU", config)
 
         def load(branch: Sequence[Graph]) -> Any:
@@ -96,7 +99,7 @@ class OpenVinoBackend:
                 return compile_anew(branch)
             abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
             machine = (platform.node(), os.cpu_count(), self.hardware, abilities, self.versions, version("dbx-edge"))
-            facts = repr((identity, branch, config, rows, machine))
+            facts = repr((identity, branch, config, rows, machine, _REWRITES))
             return openvino_cache.compiled_model(core, config, facts, partial(compile_anew, branch))
 
         try:
