@@ -47,8 +47,8 @@ def around(left, top, width, height):
 
 
 class Reviewed(InProcess):
-    def __init__(self, lab):
-        super().__init__(lab / "out", slides=[lab / "slides"])
+    def __init__(self, lab, out=None):
+        super().__init__(out or lab / "out", slides=[lab / "slides"])
         self._server = None
 
     def edit(self, name="a.tif", **body):

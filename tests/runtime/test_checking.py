@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from dbx_edge.runtime.cohort import PatientsFile
+from dbx_edge.runtime.errors import OutputFullError
 from dbx_edge.runtime.progress import SILENT
 from tests.runtime.browsers import in_both_browsers, tap, touch, view
 from tests.runtime.judged import LIKELY, SURE, UNSURE, judged
@@ -110,6 +111,20 @@ def test_a_skipped_place_comes_last_and_undo_leads_back_to_its_place(tab, host):
     page.click("#confirm")
     said(page)
     assert host.areas() == [("40%", 9), ("healthy", 1), ("healthy", 6)]
+
+
+def test_a_verdict_that_is_not_saved_opens_its_place_again_and_says_so(tab, host, monkeypatch):
+    def check_room(*_):
+        monkeypatch.undo()
+        raise OutputFullError("The disk is full.")
+
+    page = tab()
+    monkeypatch.setattr(host.folder, "check_room", check_room)
+    with host._reviews.editing("a.tif"):
+        press(page, "n r r")
+    assert (said(page), page.inner_text("#left")) == ("Not saved. The disk is full.", "3 places left to check")
+    press(page, "r")
+    assert "x 256, y 256" in page.inner_text("#chosen")
 
 
 def test_a_false_focus_is_rejected_with_the_same_key_and_the_speck_that_this_frees_is_counted(tab, host):

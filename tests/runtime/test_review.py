@@ -21,7 +21,8 @@ from dbx_edge.runtime.measurements import roi_for
 from dbx_edge.runtime.results import ResultFolder, result_of
 from dbx_edge.runtime.service import review
 from tests.runtime.cohorts import contents, rows
-from tests.runtime.hosts import Host, InProcess
+from tests.runtime.hosts import InProcess
+from tests.runtime.reviewed import Reviewed
 from tests.runtime.test_roi import labelled
 from tests.samples import corners, invoke, save_tiff
 
@@ -42,37 +43,38 @@ def lab(tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="module")
-def host(lab):
-    with Host(shutil.copytree(lab / "out", lab / "served"), "--slides", lab / "slides") as running:
+@pytest.fixture
+def host(lab, tmp_path):
+    with Reviewed(lab, shutil.copytree(lab / "out", tmp_path / "served")) as running:
         yield running
 
 
 @pytest.fixture
 def tab(browser, host):
     """Opens a slide's page. An error in any page, or a request to anything but the service, fails the test."""
-    context = browser.new_context(viewport={"width": 1300, "height": 900})
+    pages = []
     trouble = []
-    context.on("weberror", lambda what: trouble.append(what.error))
-    context.on("request", lambda asked: asked.url.startswith(host.ready["page"]) or trouble.append(asked.url))
 
     def open_slide(name):
-        page = context.new_page()
-        page.goto(host.ready["page"])
+        # In a window of its own, since a browser slows the tabs behind the first.
+        page = browser.new_page(viewport={"width": 1300, "height": 900})
+        pages.append(page)
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("request", lambda asked: asked.url.startswith(host.url) or trouble.append(asked.url))
+        page.goto(host.url)
         page.locator("#slides").get_by_role("link", name=name).click()
         page.wait_for_selector("#frame[data-pixels]")
         return page
 
     yield open_slide
-    context.close()
+    for page in pages:
+        page.close()
     assert not trouble
 
 
 def on_screen(page, points):
-    place = (
-        "([x, y]) => { const p = new DOMPoint(x / 2, y / 2).matrixTransform(viewer.getScreenCTM()); return [p.x, p.y] }"
-    )
-    return [page.evaluate(place, point) for point in points]
+    moved = "all.map(([x, y]) => new DOMPoint(x / 2, y / 2).matrixTransform(viewer.getScreenCTM()))"
+    return page.evaluate(f"all => {moved}.map(({{ x, y }}) => [x, y])", points)
 
 
 def lasso(page, tool, box):
@@ -120,7 +122,7 @@ def test_the_slides_and_the_patients_figures_follow_mouse_and_keys_and_each_can_
     page = tab("a.tif")
     first = page.inner_text("#figures")
     assert lasso(page, "Draw bed", (0, 0, 512, 512)) == "Saved."
-    page.fill("#percent", "10")
+    page.keyboard.type("v10")
     assert (lasso(page, "Percentage", (-9, -9, 600, 600)), page.inner_text("#bed-percent")) == ("Saved.", "10%")
     assert "class II, index 1.40" in page.inner_text("#patient")
     assert ",complete,1.4,II," in (host.out / "cases.csv").read_text()
@@ -302,7 +304,7 @@ def test_corners_outlast_a_change_of_tool_and_never_give_way_to_a_tile_chosen_be
     page.keyboard.press("h")
     for point in on_screen(page, corners(20, 300, 100, 100)):
         page.mouse.click(*point)
-    page.fill("#percent", "30")
+    page.keyboard.type("v30")
     page.click("#apply")
     assert (said(page), page.is_disabled("#apply")) == ("Saved.", True)
     assert re.search(r"30% at x (19|20|21), y", page.inner_text("#areas"))

@@ -34,7 +34,7 @@ async function addCorner(point) {
   offered = patch.tiles;
   mark(outlineOf(offered));
   showDraft();
-  say(`This is ${patch.title}. Click it again or Apply to take all of it, or go on with the corners.`);
+  say(`This is ${patch.title}, of ${offered.length.toLocaleString("en")} tile${offered.length > 1 ? "s" : ""}. Click it again or Apply to take all of it, or go on with the corners.`);
 }
 
 function pick(name) {
