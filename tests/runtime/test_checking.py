@@ -124,7 +124,7 @@ def test_a_verdict_that_is_not_saved_opens_its_place_again_and_says_so(tab, host
         press(page, "n r r")
     assert (said(page), page.inner_text("#left")) == ("Not saved. The disk is full.", "3 places left to check")
     press(page, "r")
-    assert "x 256, y 256" in page.inner_text("#chosen")
+    assert "x 512, y 512" in page.inner_text("#chosen")
 
 
 def test_a_false_focus_is_rejected_with_the_same_key_and_the_speck_that_this_frees_is_counted(tab, host):

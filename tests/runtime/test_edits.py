@@ -12,7 +12,7 @@ import pytest
 from dbx_edge.runtime.results import History
 from dbx_edge.runtime.service import reviews
 from tests.runtime.cohorts import PATIENCE_S, contents
-from tests.runtime.judged import BENIGN, GRID, LEANING, LIKELY, SURE, UNSURE, judged
+from tests.runtime.judged import BENIGN, GRID, LIKELY, SURE, UNSURE, judged
 from tests.runtime.reviewed import Reviewed, add_slide, around, tiles
 from tests.runtime.test_roi import labelled
 
@@ -144,10 +144,11 @@ def test_a_confirmed_place_has_all_its_epithelium_as_tumour_and_cannot_be_settle
 
 
 def test_the_other_places_stay_as_they_are_while_a_large_patch_is_settled_part_by_part(tmp_path):
-    add_slide(tmp_path, "a.tif", judged((0, 0, 23, 1, LEANING), (0, 1, 2, 22, LEANING), (10, 1, 1, 9, UNSURE)))
+    arms = [(0, row, 22, 1, UNSURE) for row in (0, 9)]
+    add_slide(tmp_path, "a.tif", judged(*arms, (0, 0, 1, 10, LIKELY)))
     with Reviewed(tmp_path) as host:
         places = host.open_places()
-        assert len(places) == 3
+        assert len(places) == 2
         while places:
             settle(host, is_tumour=False)
             assert host.open_places() == places[1:]
