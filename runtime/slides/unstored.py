@@ -41,6 +41,8 @@ class Holes:
         self._grid = grid
         self._leads_to_tissue = np.zeros((len(_STEPS), len(grid)), np.int8)
         """1 or -1 once it is known."""
+        self._measured_borders = np.zeros((len(grid), len(_STEPS)), np.float32)
+        self._is_measured = np.zeros(len(grid), bool)
 
     def at(self, origin_px: tuple[int, int]) -> Mask | None:
         return self._slide.unstored(origin_px, 0, self._grid.tile_px)
@@ -75,6 +77,12 @@ class Holes:
 
     def _borders(self, index: int) -> NDArray[np.float64]:
         """For each of the steps, along how much of a tile's side it leads from the hole on to stain."""
+        if not self._is_measured[index]:
+            self._measured_borders[index] = self._measure_borders(index)
+            self._is_measured[index] = True
+        return self._measured_borders[index].astype(np.float64)
+
+    def _measure_borders(self, index: int) -> NDArray[np.float64]:
         x, y, width, height = self._grid.box(index)
         left, top = max(0, x - _MARGIN_PX), max(0, y - _MARGIN_PX)
         right = min(x + width + _MARGIN_PX, self._grid.slide_px[0])
@@ -96,7 +104,7 @@ class Holes:
         return np.array([np.count_nonzero(hole & own) for own in beside]) / min(self._grid.tile_px)
 
     def _reaches_tissue(self, index: int, side: int) -> bool:
-        """Whether the hole, followed in a straight line, ends at tissue."""
+        """Whether this tile's hole, followed in a straight line, ends at tissue."""
         grid = self._grid
         known = self._leads_to_tissue[side]
         row, column = divmod(index, grid.columns)
@@ -107,7 +115,7 @@ class Holes:
             if known[index]:
                 answer = known[index]
                 break
-            if self.at(grid.box(index)[:2]) is None:
+            if passed and self.at(grid.box(index)[:2]) is None:
                 break
             passed.append(index)
             if self._borders(index)[side] >= 1 / 4:
