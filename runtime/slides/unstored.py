@@ -80,7 +80,7 @@ class Holes:
         if not self._is_measured[index]:
             self._measured_borders[index] = self._measure_borders(index)
             self._is_measured[index] = True
-        return self._measured_borders[index].astype(np.float64)
+        return np.asarray(self._measured_borders[index], np.float64)
 
     def _measure_borders(self, index: int) -> NDArray[np.float64]:
         x, y, width, height = self._grid.box(index)
@@ -108,7 +108,7 @@ class Holes:
         grid = self._grid
         known = self._leads_to_tissue[side]
         row, column = divmod(index, grid.columns)
-        passed = []
+        passed: list[int] = []
         answer = -1
         while 0 <= row < grid.rows and 0 <= column < grid.columns:
             index = row * grid.columns + column
