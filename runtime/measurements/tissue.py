@@ -17,9 +17,11 @@ from dbx_edge.runtime.measurements.areas import (
     is_intricate,
     joined,
     only_areas,
+    parts_on,
     points_inside,
     tile_areas_mm2,
 )
+from dbx_edge.runtime.measurements.corrections import Override
 from dbx_edge.runtime.measurements.regions import (
     BY_CELLULARITY,
     BY_PROBABILITY,
@@ -251,10 +253,7 @@ class Tissue:
         own = self.uncorrected or self
         overrides = roi.overrides if roi else ()
         percents = own.cellularity.ravel()
-        is_whole = roi is not None and area_px is roi.outline_px
-        given_shares = [
-            o.shares if is_whole else grid_shares(clipped(o.area_px, area_px), self.grid) for o in overrides
-        ]
+        given_shares = [self._shares_given(o, area_px, shares, roi) for o in overrides] if roi else []
         rest_px = area_px
         less_px = None
         if roi and is_intricate(roi.overridden_px):
@@ -267,6 +266,18 @@ class Tissue:
         inside = own.tumour_inside(rest_px, shares, less_px) * of_model
         given = (o.score.percent * on_tissue * share for o, share in zip(overrides, given_shares, strict=True))
         return sum(given, inside), np.divide(inside, percents, out=shares * of_model, where=percents > 0)
+
+    def _shares_given(
+        self, override: Override, area_px: BaseGeometry, shares: NDArray[np.float64], roi: Roi
+    ) -> NDArray[np.float64]:
+        """Each tile's share that has this score and lies in an area, which is inside the outline."""
+        if area_px is roi.outline_px:
+            return override.shares
+        if not is_intricate(override.area_px):
+            return grid_shares(clipped(override.area_px, area_px), self.grid)
+        is_cut = (shares > 0) & ~np.isclose(shares, roi.shares, rtol=0, atol=1e-8)
+        near_px = joined(parts_on([override.area_px], is_cut, self.grid))
+        return np.where(is_cut, grid_shares(clipped(near_px, area_px), self.grid), override.shares * (shares > 0))
 
     def tumour_inside(
         self, outline_px: BaseGeometry, shares: NDArray[np.float64], less_px: BaseGeometry | None = None
