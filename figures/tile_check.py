@@ -15,13 +15,17 @@ from scipy import ndimage, signal, spatial
 from dbx_edge.runtime.arrays import Floats, Mask, Pixels
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import (
+    SIDE_PX,
     TILES_AT_ONCE,
     StageClock,
     Tile,
     TileGrid,
     TileState,
+    averaged,
     examine,
     is_another_stain,
+    need_second_look,
+    see,
     seems_swapped,
 )
 
@@ -66,8 +70,11 @@ def describe_sound(images: Sequence[Pixels]) -> str:
     tissue = np.array([sum(tile.tissue_share for tile in tiles if tile.state) for tiles in slides])
     scored = np.array([sum(t.tissue_share for t in tiles if t.state is TileState.TISSUE) for tiles in slides])
     noticed = sum(seems_swapped(hues(examined(image[..., ::-1]))) for image in images)
+    views = (np.stack([averaged(tile.as_scanned, SIDE_PX) for tile in tiles]) for tiles in slides)
+    looked_at_again = np.concatenate([need_second_look(see(own)) for own in views])
     return (
-        f"{len(images)} images; {1 - scored.sum() / tissue.sum():.2%} of the tissue left out; "
+        f"{len(images)} images; {looked_at_again.mean():.1%} of the tiles get a second look; "
+        f"{1 - scored.sum() / tissue.sum():.2%} of the tissue left out; "
         f"{np.sum(scored < (1 - NOTABLE_LOSS) * tissue)} lose over {NOTABLE_LOSS:.0%}; "
         f"{sum(is_another_stain(hues(tiles)) for tiles in slides)} refused; "
         f"{sum(seems_swapped(hues(tiles)) for tiles in slides)} seem swapped, and {noticed} once they are"

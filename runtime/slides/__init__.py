@@ -23,7 +23,7 @@ from dbx_edge.runtime.slides.files import (
 from dbx_edge.runtime.slides.grid import TileGrid, grown
 from dbx_edge.runtime.slides.joint_reading import JointReading, Taker
 from dbx_edge.runtime.slides.margins import Windows, kept_part, mirrored_margin, without_margin
-from dbx_edge.runtime.slides.network import BLOCKS, DENSITY, SIDE_PX, Block, Stain, features
+from dbx_edge.runtime.slides.network import BLOCKS, DENSITY, SIDE_PX, Block, Stain, activations, features, see
 from dbx_edge.runtime.slides.pieces import number_pieces, tissue_links
 from dbx_edge.runtime.slides.readers.opening import open_slide
 from dbx_edge.runtime.slides.resizing import averaged, averaged_together, mirrored, resize
@@ -36,7 +36,8 @@ from dbx_edge.runtime.slides.scale import (
     scan_grid,
     slide_grid,
 )
+from dbx_edge.runtime.slides.second_look import CLOSE_SIDE_PX, need_second_look
 from dbx_edge.runtime.slides.section import WHOLE_TILE, section_shares
 from dbx_edge.runtime.slides.shared_reads import SharedReads
 from dbx_edge.runtime.slides.stain import Hues, is_another_stain, knows_other_stains, seems_swapped
-from dbx_edge.runtime.slides.tissue import SIDES, TileState, classify_tile, runs_up_to
+from dbx_edge.runtime.slides.tissue import MAX_COVERED_BLOCKS, SIDES, TileState, classify_tile, runs_up_to

@@ -17,6 +17,7 @@ from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.margins import without_margin
 from dbx_edge.runtime.slides.network import BLOCKS, SIDE_PX, Block, see
 from dbx_edge.runtime.slides.resizing import averaged, mirrored, resize_with_view
+from dbx_edge.runtime.slides.second_look import after_second_look
 from dbx_edge.runtime.slides.stain import Hues, hues_of
 from dbx_edge.runtime.slides.tissue import TileState
 
@@ -77,7 +78,7 @@ def examine(grid: TileGrid, tiles: Sequence[tuple[int, Pixels]], tiling: Tiling,
         resized, small = zip(*(resize_with_view(pixels, tiling, SIDE_PX) for pixels in whole), strict=True)
     with clock.timing("finding tissue"):
         views = stacked(small)
-        seen = see(views)
+        seen = after_second_look(see(views), resized)
         found = tissue.find_tissue(views, seen.blocks)
         side = sharpness.view_side(tiling, grid)
         is_mirrored = np.array([min(grid.coverage(index)) < 1 - _SHRED for index, _ in tiles])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dbx_edge.runtime.arrays import Pixels, Tiles
 from dbx_edge.runtime.slides.network import BLOCKS, DENSITY, SIDE_PX, Block, see
 from dbx_edge.runtime.slides.resizing import averaged
+from dbx_edge.runtime.slides.second_look import after_second_look
 
 
 class TileState(IntEnum):
@@ -80,7 +81,7 @@ class TissueFound:
 
 def classify_tile(pixels: Pixels) -> TileState:
     views = averaged(pixels, SIDE_PX)[None]
-    return find_tissue(views, see(views).blocks)[0].state
+    return find_tissue(views, after_second_look(see(views), [pixels]).blocks)[0].state
 
 
 def find_tissue(views: Tiles, blocks: NDArray[np.int64]) -> list[TissueFound]:

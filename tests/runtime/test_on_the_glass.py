@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.bundle import Tiling
@@ -30,6 +30,12 @@ def laid(under, over, mask, sigma_px=1, opacity=1):
 def noise(sigma_px, seed=0):
     values = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(256, 256)), sigma_px)
     return values / values.std()
+
+
+def crumbs(count):
+    """A quarter of the cells of a random mosaic."""
+    middles = np.random.default_rng(0).uniform(0, 256, (count, 2))
+    return spatial.KDTree(middles).query(np.dstack([X, Y]))[1] % 4 == 0
 
 
 def blocks_of(tile):
@@ -73,6 +79,14 @@ def test_a_dark_pen_that_dried_in_beads_is_not_taken_for_nuclei():
     assert tile.state is TileState.INK
 
 
+def test_grains_of_calcium_are_left_out_but_not_lymphocytes_of_their_size_and_colour():
+    middles = np.mgrid[8:256:20, 8:256:20].reshape(2, -1).T + np.random.default_rng(0).uniform(-5, 5, (169, 2))
+    lymphocytes = spatial.KDTree(middles).query(np.dstack([X, Y]))[0] < 6
+    tiles = examined(TUMOUR, *(laid(STROMA, (75, 35, 115), mask, 0.8) for mask in (crumbs(500), lymphocytes)))
+    assert [tile.state for tile in tiles] == [TileState.TISSUE, TileState.INK, TileState.TISSUE]
+    assert tiles[1].tissue_share > 0.9
+
+
 @pytest.fixture(scope="module")
 def real_tiles():
     with TileCutter(PUBLIC_DATA / "regions" / "bcss_1015.jpg", Tiling(input_px=256), 0.5) as cutter:
@@ -95,6 +109,21 @@ def test_most_tiles_with_calcium_are_left_out_as_tissue(real_tiles):
     lumps = (noise(12) > 0) & (abs(noise(14, 1)) > 0.12)
     calcium = (75, 30, 115) * np.exp(0.1 * noise(5, 2))[..., None]
     assert share_lost(laid(own, calcium, lumps) for own in real_tiles) > 0.7
+
+
+@needs_public_data
+def test_most_tiles_under_a_pen_that_is_faint_or_in_fine_beads_are_left_out(real_tiles):
+    for colour in ((0, 140, 60), (0, 40, 200)):
+        assert share_lost(own * (0.5 + 0.5 * np.divide(colour, 255)) for own in real_tiles) > 0.7
+    beads = crumbs(335)
+    assert share_lost(laid(own, own * (0.25, 0.35, 0.75), beads, 2.5) for own in real_tiles) > 0.7
+
+
+@needs_public_data
+def test_overstained_nuclei_and_a_dim_lamp_are_not_taken_for_calcium_or_a_pen(real_tiles):
+    nuclear = [np.maximum(-np.log((own[..., :1] + 1) / 256) - 0.3, 0) for own in real_tiles]
+    assert share_lost(real_tiles * np.exp(-np.multiply(nuclear, (1.2, 1.4, 0.6)))) == 0
+    assert share_lost(own * 0.8 for own in real_tiles) == 0
 
 
 def test_a_haemorrhage_is_scored_and_does_not_look_like_swapped_colours():

@@ -49,6 +49,21 @@ def crowd(rng: Generator) -> tuple[Floats, Floats]:
     return np.maximum(shade, 0.6)[..., None] * hue, np.clip(shade / 0.6, 0, 1)
 
 
+def lymphocytes(rng: Generator) -> tuple[Floats, Floats]:
+    """Loosely scattered, and as dark as grains of calcium. Unlike those, they are round and all of one size."""
+    image = Image.new("L", (_FINE, _FINE))
+    canvas = ImageDraw.Draw(image)
+    size = rng.uniform(7, 15)
+    palest = rng.uniform(150, 240)
+    for x, y, wide, high, shade in rng.random((round(log_uniform(rng, 30, 400)), 5)).tolist():
+        left, top = x * _FINE, y * _FINE
+        box = (left, top, left + size * (0.8 + 0.4 * wide), top + size * (0.8 + 0.4 * high))
+        canvas.ellipse(box, round(palest + (255 - palest) * shade))
+    shade = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.4))).reduce(2), np.float32) / 230
+    hue = np.array([rng.uniform(0.55, 1.05), 1, rng.uniform(0.3, 0.55)], np.float32) * rng.uniform(1.2, 2.4)
+    return np.maximum(shade, 0.7)[..., None] * hue, np.clip(shade / 0.7, 0, 1)
+
+
 def mucin(rng: Generator) -> tuple[Floats, Floats]:
     """Pale grey-blue or lilac, with wisps."""
     count = int(rng.integers(30, 160))
@@ -79,11 +94,47 @@ def calcium(rng: Generator) -> tuple[Floats, Floats]:
     return np.asarray((np.maximum(shade, 0.5) * grain)[..., None] * hue, np.float32), cover
 
 
-def _shards(rng: Generator) -> Floats:
+def grains(rng: Generator) -> tuple[Floats, Floats]:
+    """Calcium in pieces about as small as nuclei, but of any shape and many sizes."""
+    cover = (_crumbs, _crumbs, _clumps, _splinters)[rng.integers(4)](rng)
+    cover = cover * inside(any_shape(rng) + rng.uniform(0, 110))
+    shade = np.exp(hills(rng, 10, 100) * log_uniform(rng, 0.02, 0.25))
+    hue = np.array([rng.uniform(0.5, 0.9), 1, rng.uniform(0.28, 0.55)]) * rng.uniform(1.35, 2.6)
+    return np.asarray(shade[..., None] * hue, np.float32), cover
+
+
+def _crumbs(rng: Generator) -> Floats:
+    height = hills(rng, 12, 45) + hills(rng, 40, 90) * rng.uniform(0, 0.6)
+    return inside(height - rng.uniform(0.1, 1.3), rng.uniform(0.15, 0.6))
+
+
+def _clumps(rng: Generator) -> Floats:
+    """Beads that have grown together."""
     image = Image.new("L", (_FINE, _FINE))
     canvas = ImageDraw.Draw(image)
+    largest = rng.uniform(3, 9)
+    for middle in rng.uniform(0, _FINE, (round(log_uniform(rng, 200, 700) / largest), 2)):
+        for x, y in (middle + rng.normal(0, 0.7 * largest, (rng.integers(1, 12), 2)).cumsum(axis=0)).tolist():
+            radius = log_uniform(rng, 1.5, largest)
+            canvas.ellipse((x - radius, y - radius, x + radius, y + radius), 255)
+    return np.asarray(image.reduce(2), np.float32) / np.float32(255)
+
+
+def _splinters(rng: Generator) -> Floats:
+    largest = log_uniform(rng, 7, 24)
+    count = round(log_uniform(rng, 9_000, 35_000) / largest**2)
+    return np.clip(2 * _scattered(rng, largest, count), 0, 1)
+
+
+def _shards(rng: Generator) -> Floats:
     largest = log_uniform(rng, 16, 60)
-    count = round(log_uniform(rng, 6, 160) * 20 / largest)
+    return _scattered(rng, largest, round(log_uniform(rng, 6, 160) * 20 / largest))
+
+
+def _scattered(rng: Generator, largest: float, count: int) -> Floats:
+    """Angular pieces around one place."""
+    image = Image.new("L", (_FINE, _FINE))
+    canvas = ImageDraw.Draw(image)
     rim = int(rng.integers(170, 256))
     for middle in rng.normal(rng.uniform(0, _FINE, 2), rng.uniform(25, 100), (count, 2)):
         angles = np.sort(rng.uniform(0, 2 * np.pi, rng.integers(4, 9)))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from scipy import ndimage
 
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.training.tile_check.shapes import SIDE, across, any_shape, half_plane, hills, inside, log_uniform
@@ -69,8 +70,33 @@ def pen(rng: Generator) -> tuple[Ink, float]:
     amount = (amount * np.exp(hills(rng, 1, 8) * rng.uniform(0, 0.2)))[..., None].astype(np.float32)
     hue = np.clip(colour + rng.normal(0, 0.07, 3), 0.01, None).astype(np.float32)
     if rng.random() < 0.6:
-        return Ink(np.exp(-amount * hue * log_uniform(rng, 0.35, 3.6)), np.zeros(3, np.float32)), hiding
+        return _dye(np.exp(-amount * hue * log_uniform(rng, 0.35, 3.6))), hiding
     return _pigment(np.minimum(amount * rng.uniform(0.35, 1), 1), np.exp(-hue * rng.uniform(2, 4))), hiding
+
+
+def faint_pen(rng: Generator) -> tuple[Ink, float]:
+    """The same for a thin green or blue film. A black one as thin does not change the scores."""
+    amount = np.exp(hills(rng, 1, 30) * rng.uniform(0, 0.2)) * rng.uniform(0.45, 1.1)
+    if rng.random() < 0.4:
+        amount = amount * inside(any_shape(rng), log_uniform(rng, 2, 50))
+    if rng.random() < 0.5:
+        hue = np.array([1, rng.uniform(0.15, 0.45), rng.uniform(0.4, 0.95)])
+        hiding = 0.5
+    else:
+        hue = np.array([1, rng.uniform(0.4, 0.85), rng.uniform(0.03, 0.2)])
+        hiding = 0.62
+    return _dye(np.exp(-amount[..., None] * hue)), hiding
+
+
+def beads(rng: Generator) -> tuple[Ink, float]:
+    """The same for ink that has drawn together into drops. They can be as small as nuclei, but are out of focus."""
+    drops = inside(hills(rng, 10, 40) - rng.uniform(0, 1), 0.3)
+    amount = ndimage.gaussian_filter(drops * inside(any_shape(rng) + rng.uniform(0, 110)), rng.uniform(0.8, 2))
+    # Red drops could not be told from blood.
+    hue = np.array([1, rng.uniform(0.55, 1.3), rng.uniform(0.1, 0.45)])
+    if rng.random() < 0.2:
+        hue = np.array([1, rng.uniform(0.25, 1), rng.uniform(0.5, 1)])
+    return _dye(1 - amount[..., None] * (1 - np.exp(-hue * log_uniform(rng, 0.8, 2.4)))), 0.14
 
 
 def surgical_ink(rng: Generator, into_tissue: Floats) -> Ink:
@@ -89,6 +115,10 @@ def surround(rng: Generator) -> Ink:
     """What lies beyond a round field of view, or what a scanner fills in with black."""
     cover = inside(half_plane(rng) + rng.uniform(-10, 40), log_uniform(rng, 1, 30))
     return _pigment(cover[..., None], log_uniform(rng, 0.003, 0.12) * rng.uniform(0.85, 1.15, 3))
+
+
+def _dye(passed: np.ndarray) -> Ink:
+    return Ink(passed.astype(np.float32), np.zeros(3, np.float32))
 
 
 def _pigment(cover: Floats, colour: np.ndarray) -> Ink:

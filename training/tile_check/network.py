@@ -1,6 +1,6 @@
 """The tile check as a torch module, its training, and its weights as the runtime takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.progress import Reporter
-from dbx_edge.runtime.slides import Block, Stain, features
+from dbx_edge.runtime.slides import BLOCKS, SIDE_PX, Block, Stain, averaged, features
 from dbx_edge.training.cells.steps import fast_arithmetic
 from dbx_edge.training.fitting.seeding import seeded
 from dbx_edge.training.tile_check.scenes import Scene
@@ -26,34 +26,32 @@ _STAIN_WEIGHT = 0.4
 _FOCUS_WEIGHT = 0.15
 
 
-class TileCheck(nn.Module):
-    """From `features` [N,16,16,51] to the logits of the blocks [N,8,8,5], the stain [N,3] and the focus [N,2]."""
+class BlockNetwork(nn.Module):
+    """What both looks have in common. A block has `patches` rows of `features` along its side."""
 
-    def __init__(self) -> None:
+    def __init__(self, patches: int, fine_width: int, classes: int) -> None:
         super().__init__()
         convolutions = {
-            "pixels": nn.Conv2d(51, _FINE_WIDTH, 1),
-            "detail": nn.Conv2d(_FINE_WIDTH, _FINE_WIDTH, 1),
-            "blocks": nn.Conv2d(_FINE_WIDTH, _FINE_WIDTH, 2, 2),
-            "around": nn.Conv2d(_FINE_WIDTH, _WIDTH, 3, padding=1, padding_mode="replicate"),
+            "pixels": nn.Conv2d(51, fine_width, 1),
+            "detail": nn.Conv2d(fine_width, fine_width, 1),
+            "blocks": nn.Conv2d(fine_width, fine_width, patches, patches),
+            "around": nn.Conv2d(fine_width, _WIDTH, 3, padding=1, padding_mode="replicate"),
         }
         self.layers = nn.ModuleDict(
             {name: nn.Sequential(c, nn.BatchNorm2d(c.out_channels), nn.ReLU()) for name, c in convolutions.items()}
         )
         self.whole = nn.Conv2d(2 * _WIDTH, _WIDTH, 1, bias=False)
         self.mixed = nn.Conv2d(_WIDTH, _WIDTH, 1)
-        self.classes = nn.Conv2d(_WIDTH, len(Block), 1)
-        self.tile = nn.Conv2d(2 * _WIDTH, _WIDTH, 1)
-        self.looks = nn.Conv2d(_WIDTH, len(Stain) + 2, 1)
+        self.classes = nn.Conv2d(_WIDTH, classes, 1)
 
-    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def block_logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """[N,8,8,C], and what it gathered of each whole tile [N,D,1,1]."""
         values = rows.permute(0, 3, 1, 2)
         for layer in self.layers.values():
             values = layer(values)
         whole = torch.cat([values.mean(dim=(2, 3), keepdim=True), values.amax(dim=(2, 3), keepdim=True)], dim=1)
         blocks = self.classes((self.mixed(values) + self.whole(whole)).relu())
-        looks = self.looks(self.tile(whole).relu()).flatten(1)
-        return blocks.permute(0, 2, 3, 1), looks[:, : len(Stain)], looks[:, len(Stain) :]
+        return blocks.permute(0, 2, 3, 1), whole
 
     def weights(self) -> dict[str, Floats]:
         """Each layer as a matrix whose rows go by row, column and channel."""
@@ -69,8 +67,23 @@ class TileCheck(nn.Module):
         return found
 
 
-def fit_tile_check(scenes: Sequence[Scene], epochs: int, reporter: Reporter) -> TileCheck:
-    tiles, blocks, stains, focuses = map(np.stack, zip(*scenes, strict=True))
+class TileCheck(BlockNetwork):
+    """From `features` [N,16,16,51] to the logits of the blocks [N,8,8,5], the stain [N,3] and the focus [N,2]."""
+
+    def __init__(self) -> None:
+        super().__init__(SIDE_PX // (4 * BLOCKS), _FINE_WIDTH, len(Block))
+        self.tile = nn.Conv2d(2 * _WIDTH, _WIDTH, 1)
+        self.looks = nn.Conv2d(_WIDTH, len(Stain) + 2, 1)
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        blocks, whole = self.block_logits(rows)
+        looks = self.looks(self.tile(whole).relu()).flatten(1)
+        return blocks, looks[:, : len(Stain)], looks[:, len(Stain) :]
+
+
+def fit_tile_check(scenes: Iterable[Scene], epochs: int, reporter: Reporter) -> TileCheck:
+    shrunk = (scene._replace(pixels=averaged(scene.pixels, SIDE_PX)) for scene in scenes)
+    tiles, blocks, stains, focuses = map(np.stack, zip(*shrunk, strict=True))
     rng = np.random.default_rng(0)
     steps = max(10, epochs * len(tiles) // _BATCH)
     with seeded(0):

@@ -4,7 +4,7 @@ A label has a bit for each class that would be right, so that a doubtful case te
 """
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from PIL import Image
 from scipy import ndimage
 
 from dbx_edge.runtime.arrays import Floats, Pixels
-from dbx_edge.runtime.slides import BLOCKS, SIDE_PX, Block, Stain, averaged
+from dbx_edge.runtime.slides import BLOCKS, Block, Stain
 from dbx_edge.training.tile_check import deposits, glass, inks, shapes
 from dbx_edge.training.tile_check.shapes import SIDE, hills, inside, log_uniform
 from dbx_edge.training.tile_check.tissues import Mask, Section, Source
@@ -35,30 +35,76 @@ Labels = NDArray[np.uint8]
 
 
 class Scene(NamedTuple):
-    view: Pixels
-    """The tile as the check sees it."""
+    pixels: Pixels
     blocks: Labels
     stain: int
     focus: int
 
 
+@dataclass(frozen=True)
+class Mix:
+    """How often each kind of scene is drawn."""
+
+    events: Mapping[str, float]
+    """What has happened to the tissue."""
+    with_tissue: float
+    sharpened: float = 0
+
+
+FIRST_LOOK = Mix(
+    {
+        "none": 0.41,
+        "smear": 0.1,
+        "blur": 0.1,
+        "pen": 0.14,
+        "margin": 0.07,
+        "surround": 0.03,
+        "fold": 0.09,
+        "calcium": 0.06,
+    },
+    with_tissue=0.75,
+)
+SECOND_LOOK = Mix(
+    {
+        "grains": 0.19,
+        "beads": 0.1,
+        "faint pen": 0.06,
+        "wide fold": 0.08,
+        # These must not be taken for them.
+        "none": 0.25,
+        "overstained": 0.14,
+        "lymphocytes": 0.05,
+        "blood": 0.03,
+        "blur": 0.06,
+        "smear": 0.01,
+        "margin": 0.02,
+        "surround": 0.01,
+    },
+    with_tissue=1,
+    sharpened=0.4,
+)
+
+
 class Scenes:
-    def __init__(self, sources: Sequence[Sequence[Pixels]]) -> None:
+    def __init__(self, sources: Sequence[Sequence[Pixels]], mix: Mix) -> None:
         """Each source is drawn from equally often."""
+        self._mix = mix
         self._sources = [Source(images) for images in sources]
 
     def draw(self, rng: Generator) -> Scene:
-        slide = self._with_tissue(rng) if rng.random() < 0.75 else _bare(rng)
+        slide = self._with_tissue(rng) if rng.random() < self._mix.with_tissue else _bare(rng)
         if rng.random() < 0.06:
             slide.mirror(int(rng.integers(2, SIDE // 2)))
+        if self._mix.sharpened and rng.random() < self._mix.sharpened:
+            slide.light = slide.light + (slide.light - _softened(slide.light, 0.8)) * rng.uniform(0.2, 1.2)
         pixels = _scanned(slide.light, rng)
         if slide.stain == 1 << Stain.H_AND_E and rng.random() < 0.14:
             pixels = pixels[..., ::-1]
             slide.stain = 1 << Stain.SWAPPED
         blocks = slide.blocks.astype(np.uint8)
         if np.isin(blocks, (_TISSUE, _SMEAR)).sum() < _FEWEST_TO_JUDGE:
-            return Scene(averaged(pixels, SIDE_PX), blocks, ANY, ANY)
-        return Scene(averaged(pixels, SIDE_PX), blocks, slide.stain, slide.focus)
+            return Scene(pixels, blocks, ANY, ANY)
+        return Scene(pixels, blocks, slide.stain, slide.focus)
 
     def _with_tissue(self, rng: Generator) -> "_Slide":
         source = self._sources[rng.integers(len(self._sources))]
@@ -74,8 +120,14 @@ class Scenes:
             section = crop.restained(rng)
         if rng.random() < 0.3:
             section = section.times(rng.uniform(0.25, 0.7) if rng.random() < 0.45 else rng.uniform(1.2, 2))
-        event = rng.choice(list(_EVENTS), p=list(_EVENTS.values()))
-        if stain is Stain.H_AND_E and event not in ("fold", "calcium"):
+        event = rng.choice(list(self._mix.events), p=list(self._mix.events.values()))
+        if event == "overstained" and stain is Stain.H_AND_E:
+            section = crop.overstained(rng)
+        elif event == "lymphocytes":
+            section = section.holding(*deposits.lymphocytes(rng))
+        elif event == "blood":
+            section = section.holding(*deposits.blood(rng))
+        elif stain is Stain.H_AND_E and event not in ("fold", "wide fold", "calcium"):
             section = _with_deposits(section, rng)
             section = _uneven(section, source, rng)
         edge = shapes.any_shape(rng) + hills(rng, 6, 30) * rng.uniform(0, 3)
@@ -87,12 +139,20 @@ class Scenes:
             slide.fold(section, source.crop(rng).as_stained(), rng)
         elif event == "calcium":
             slide.calcify(tint, rng)
+        elif event == "wide fold":
+            slide.fold_widely(section, rng)
+        elif event == "grains":
+            slide.sprinkle(tint, rng)
         elif event == "smear":
             slide.smear(section, rng)
         elif event == "blur":
             slide.blur(rng)
         elif event == "pen":
-            slide.mark(rng)
+            slide.mark(*inks.pen(rng))
+        elif event == "faint pen":
+            slide.mark(*inks.faint_pen(rng))
+        elif event == "beads":
+            slide.mark(*inks.beads(rng))
         elif event == "margin":
             slide.paint(inks.surgical_ink(rng, edge))
         elif event == "surround":
@@ -105,16 +165,6 @@ class Scenes:
 
 
 _DEPOSITS = (deposits.blood, deposits.debris, deposits.mucin, deposits.secretion, deposits.crowd, deposits.crowd)
-_EVENTS = {
-    "none": 0.41,
-    "smear": 0.1,
-    "blur": 0.1,
-    "pen": 0.14,
-    "margin": 0.07,
-    "surround": 0.03,
-    "fold": 0.09,
-    "calcium": 0.06,
-}
 
 
 @dataclass
@@ -140,6 +190,28 @@ class _Slide:
         is_plain = (_shares(cover) > 0.5) & (_shares(added[..., 1]) > 0.65) & (self.blocks == _TISSUE)
         is_plain &= cover.mean() < 0.93
         self._cover(is_plain, _shares(cover) > 0.1)
+
+    def fold_widely(self, section: Section, rng: Generator) -> None:
+        """Three deep, over most of the tile or all of it. No gap is left to let the light through."""
+        cover = inside(shapes.half_plane(rng) + rng.uniform(0, 250), rng.uniform(1, 5))
+        layers = np.rot90(section.density, int(rng.integers(1, 4))) + section.density[::-1]
+        if rng.random() < 0.4:
+            layers = _softened(layers, rng.uniform(0.5, 2))
+        added = layers * cover[..., None]
+        self.light = self.light * _light(added)
+        self._cover((_shares(added[..., 1]) > 1) & (self.blocks == _TISSUE), _shares(cover) > 0.1)
+        self.stain = ANY
+
+    def sprinkle(self, tint: Floats, rng: Generator) -> None:
+        """With grains of calcium. Those that are no darker than the tissue teach nothing."""
+        density, cover = deposits.grains(rng)
+        darkening = cover[..., None] * (self.light - _light(density + tint))
+        self.light = self.light - darkening
+        shares = _shares(darkening[..., 1] > 0.12)
+        around = ndimage.uniform_filter(shares, 3)
+        self._cover((shares > 0.08) & (around > 0.1), ndimage.uniform_filter(_shares(cover), 3) > 0.01)
+        # With red and blue swapped, they would look like blood.
+        self.stain = ANY
 
     def calcify(self, tint: Floats, rng: Generator) -> None:
         density, cover = deposits.calcium(rng)
@@ -168,9 +240,8 @@ class _Slide:
         self.blocks = np.where(self.blocks == _GLASS, _GLASS, self.blocks | _SMEAR * (self.blocks != _TISSUE))
         self.focus = SOFT
 
-    def mark(self, rng: Generator) -> None:
+    def mark(self, ink: inks.Ink, hiding: float) -> None:
         """With a pen. Tissue under it is covered if it shows through, and may be if it does not."""
-        ink, hiding = inks.pen(rng)
         grain = _shares((np.abs(self.light - np.roll(self.light, 3, 0)) * ink.passed).max(axis=2))
         self.light = ink.over(self.light)
         depth = _shares(ink.depth)
@@ -209,7 +280,7 @@ def _bare(rng: Generator) -> _Slide:
         slide.light = _softened(slide.light, rng.uniform(0.5, 1.5))
     kind = rng.random()
     if kind < 0.35:
-        slide.mark(rng)
+        slide.mark(*inks.pen(rng))
     elif kind < 0.39:
         slide.paint(inks.surround(rng))
     return slide

@@ -57,6 +57,14 @@ class Crop:
         # The glass is tinted later, so the tint that came with the stain is taken off the glass.
         return self._section(density * np.clip(self._depth() / 25, 0, 1)[..., None])
 
+    def overstained(self, rng: Generator) -> Section:
+        """With crisp nuclei as dark as calcium, in stroma that may be pale."""
+        own = DENSITY.take(self.pixels)
+        low, high = np.percentile(own[::3, ::3, 0], [rng.uniform(30, 75), 98])
+        nuclear = np.clip((own[..., :1] - low) / max(high - low, 0.25), 0, 1.2)
+        hue = np.array([rng.uniform(0.55, 1.1), 1, rng.uniform(0.3, 0.55)]) * rng.uniform(0.4, 1.6)
+        return self._section(own * rng.uniform(0.4, 1.1) + nuclear * hue)
+
     def otherwise_stained(self, rng: Generator) -> Section:
         """As an immunostain, positive or not, or as a trichrome."""
         own = DENSITY.take(self.pixels)
