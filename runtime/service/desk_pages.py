@@ -14,6 +14,8 @@ from dbx_edge.runtime.patients import (
     words_for,
 )
 from dbx_edge.runtime.results import (
+    EDIT,
+    SEEN,
     OutputFolder,
     Step,
     WorkedOut,
@@ -94,7 +96,7 @@ class DeskPages:
         back = None
         if self._desk.can_take_back(step):
             back = ("steps-back", {"number": step.number})
-        elif slide and step.action in ("edit", "seen") and step.person and not is_taken_back:
+        elif slide and step.action in (EDIT, SEEN) and step.person and not is_taken_back:
             back = (link_to(slide, "edits"), {"take_back": step.number})
         return ShownStep(step, link, back, is_taken_back)
 

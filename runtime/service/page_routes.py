@@ -6,10 +6,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
 
-from dbx_edge.runtime.results import HEATMAP, MODELS, REPORT, THUMBNAIL, ResultFolder, encoded
+from dbx_edge.runtime.results import HEATMAP, MODELS, REPORT, THUMBNAIL, ResultFolder, encoded, with_review_mark
 from dbx_edge.runtime.service import closeups
 from dbx_edge.runtime.service.edits import Edit
-from dbx_edge.runtime.service.people import person_of
+from dbx_edge.runtime.service.people import person_of, reader_of
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.review import Review
 from dbx_edge.runtime.service.reviews import Reviews
@@ -25,14 +25,17 @@ def page_routes(reviews: Reviews) -> APIRouter:
     def under_review(folder: str) -> Review:
         return _found(reviews.get(folder))
 
-    def notice_deletions() -> None:
-        if out.drop_deleted(among=()):
+    def notice_deletion(folder: str) -> None:
+        if out.drop_deleted([folder]):
             out.keep_tables_true()
 
-    def stored(file: Path, kind: str, is_ours: bool) -> Response:
+    def content_of(file: Path, is_ours: bool) -> bytes:
         if not (is_ours and file.is_file() and file.resolve().is_relative_to(out.path.resolve())):
             raise RefusalError(404, "no-such-page", "There is no such page.")
-        return Response(file.read_bytes(), media_type=kind)
+        return file.read_bytes()
+
+    def stored(file: Path, kind: str, is_ours: bool) -> Response:
+        return Response(content_of(file, is_ours), media_type=kind)
 
     @router.get("/{folder}/overview")
     def overview(folder: str) -> Response:
@@ -58,12 +61,12 @@ def page_routes(reviews: Reviews) -> APIRouter:
 
     @router.post("/{folder}/edits")
     def edit(folder: str, asked: Edit, request: Request) -> Response:
-        notice_deletions()
+        notice_deletion(folder)
         with reviews.editing(folder) as opened:
             review = _found(opened)
             step = review.edit(asked, person_of(request))
             done = {"step": step.number, "text": step.text} if step else {"step": None, "text": "Nothing has changed."}
-            return JSONResponse(done | {"page": review.page().decode()})
+            return JSONResponse(done | {"page": review.page(person_of(request)).decode()})
 
     @router.get(f"/{{folder}}/{MODELS}/{{model}}/{{name}}")
     def other_models_file(folder: str, model: str, name: str) -> Response:
@@ -72,11 +75,14 @@ def page_routes(reviews: Reviews) -> APIRouter:
         return stored(out.path / folder / MODELS / model / name, _STORED.get(name, ""), is_ours)
 
     @router.get(f"/{{folder}}/{REPORT}")
-    def report(folder: str) -> Response:
+    def report(folder: str, request: Request) -> Response:
+        notice_deletion(folder)
         with reviews.editing(folder) as review:
             if review:
-                return HTMLResponse(review.page())
-        return stored(out.path / folder / REPORT, _STORED[REPORT], out.holds(folder))
+                return HTMLResponse(review.page(reader_of(request)))
+        record = out.slide(folder)
+        page = content_of(out.path / folder / REPORT, out.holds(folder))
+        return HTMLResponse(with_review_mark(page, record.signature if record else None))
 
     @router.get(f"/{{folder}}/{THUMBNAIL}")
     def thumbnail(folder: str) -> Response:

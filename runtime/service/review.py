@@ -27,6 +27,7 @@ from dbx_edge.runtime.results import (
 )
 from dbx_edge.runtime.scoring import ScoredSlide
 from dbx_edge.runtime.service.closeups import affordable_levels
+from dbx_edge.runtime.service.desk_pages import signing_facts
 from dbx_edge.runtime.service.edit_steps import areas_before, difference, to_take_back, words_for_taking_back
 from dbx_edge.runtime.service.edits import Change, Edit, Editor, Verdict, by_id, is_score
 from dbx_edge.runtime.service.onward import next_page
@@ -68,10 +69,13 @@ class Review:
             roi = dataclasses.replace(roi, file=summary.roi.file)
         self.result = self._saved.result(scores, summary, roi, Recipe.parse(summary.source.recipe).outline)
 
-    def page(self) -> bytes:
+    def page(self, person: Person | None) -> bytes:
         self._follow_the_file()
         result = self.result
         cases = [case for case in self._out.cases if any(slide.folder == self._name for slide in case.slides)]
+        record = self._out.slide(self._name)
+        if record is None:
+            raise RefusalError(404, "no-such-page", "That result has been deleted.")
         facts = ReviewFacts(
             scores=self._scores,
             made_on=self._made_on,
@@ -79,6 +83,7 @@ class Review:
             open_places=open_places(result.typed_summary, self._out.history, self._name),
             cases=[(case, page_name(case)) for case in cases],
             next_page=next_page(self._name, cases, self._out.page),
+            desk={"person": person, "root": "../", "signing": signing_facts(record, self._out, person)},
         )
         return review_page(result, result.measurements, result.typed_summary, self._out.page, facts)
 

@@ -5,6 +5,7 @@ import html
 import json
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.patients import read_case_table
 from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import History, OutputFolder, ResultFolder, Step
-from tests.runtime.hosts import InProcess
+from tests.runtime.browsers import in_both_browsers, in_chromium_only, tap
+from tests.runtime.hosts import InProcess, eventually
+from tests.runtime.reviewed import Reviewed
 from tests.samples import corners, invoke, save_tiff
 
 HEADER = "slide,patient,bed_diameter_1_mm,bed_diameter_2_mm,cellularity,positive_nodes\n"
@@ -221,3 +224,73 @@ def test_a_result_that_is_taken_from_its_history_is_provisional(out):
     with InProcess(out):
         assert table(out, "slides.csv")["a.tif"]["review"] == "provisional"
         assert "Signed by" not in (out / "a.tif/report.html").read_text()
+
+
+@pytest.fixture
+def served(scored, out):
+    with Reviewed(scored, out) as running:
+        yield running
+
+
+def shows(page, text):
+    page.wait_for_function("text => document.body.innerText.includes(text)", arg=text)
+
+
+@in_both_browsers
+def test_by_keys_and_mouse_a_patient_goes_from_values_to_a_signature_that_an_edit_ends(browser, served):
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(served.url)
+        assert "not given" in page.inner_text("#patients tr:has-text('P2')")
+        page.get_by_role("link", name="P2").click()
+        page.click("#bed_diameter_1_mm")
+        for text in ("24", "18", "", "none", "", "40"):
+            page.keyboard.type(text)
+            page.keyboard.press("Tab")
+        page.wait_for_selector("#positive_nodes[aria-invalid]")
+        page.dblclick("#positive_nodes")
+        page.keyboard.type("0")
+        page.keyboard.press("Tab")
+        shows(page, "index 2.007")
+        page.click("[name=signer]")
+        page.keyboard.type("Ada")
+        page.keyboard.press("Enter")
+        shows(page, "Signed by Ada")
+
+        page.get_by_role("link", name="b.tif").click()
+        shows(page, "Signed by Ada")
+        page.click("#viewer")
+        page.keyboard.press("h")
+        page.keyboard.press("Enter")
+        shows(page, "The signature of Ada has ended. The outlines and corrections changed.")
+
+        page.get_by_role("link", name="History").click()
+        page.get_by_role("button", name="Take back").click()
+        shows(page, "Takes back step")
+    assert served.areas("b.tif") == []
+    assert table(served.out)["P2"]["review"] == "provisional"
+
+
+def test_by_touch_a_slide_is_signed(tablet, served):
+    tablet.goto(served.url + "c.tif/report.html")
+    tablet.evaluate("() => { document.querySelector('[name=signer]').value = 'Ada' }")
+    tap(tablet, "#sign button")
+
+    eventually(lambda: table(served.out, "slides.csv")["c.tif"]["signed_by"] == "Ada")
+
+
+@in_chromium_only
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler is not installed")
+def test_a_patient_of_many_slides_fits_a_narrow_window_and_each_printed_sheet_names_them(browser, served, tmp_path):
+    change_table(served, TABLE + "".join(f"block-{number}-of-a-long-name,P1,,,,\n" for number in range(70)))
+    with browser.new_page(viewport={"width": 360, "height": 700}) as page:
+        page.goto(served.url + "patients/P1.html")
+        overflowing = "() => [...document.querySelectorAll('html, .wide')].some(e => e.scrollWidth > e.clientWidth)"
+        assert not page.evaluate(overflowing)
+        page.pdf(path=tmp_path / "a.pdf")
+
+    sheets = subprocess.check_output(["pdftotext", tmp_path / "a.pdf", "-"], text=True).split("\f")[:-1]
+    assert len(sheets) > 2
+    assert all(sheet.startswith("Patient P1 · Provisional") for sheet in sheets)
+    assert not any(sheet.rstrip().endswith(("INPUTS", "SLIDES")) for sheet in sheets)
+    assert "Values and slides" not in "".join(sheets)

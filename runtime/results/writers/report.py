@@ -60,6 +60,8 @@ class ReviewFacts:
     """The slide's patient, with that page."""
     next_page: tuple[str, str]
     """Its title and path."""
+    desk: Mapping[str, object]
+    """What all the service's pages have."""
 
 
 def write_report(
@@ -89,8 +91,9 @@ def review_page(
         "isNode": summary.is_node,
     }
     values["areas"] = [(area.digest, area.label or "", box_around(area.geometry)) for area in areas[-_LISTED_AREAS:]]
-    values |= {"overview": "overview", "cohort_page": cohort_page, "review": facts}
-    return render("report", ["viewer", "closeup", "saving", "editor", "checking"], "data: 'self'", True, **values)
+    values |= {"overview": "overview", "cohort_page": cohort_page, "review": facts, "desk": facts.desk}
+    scripts = ["viewer", "closeup", "desk", "signing", "saving", "editor", "checking"]
+    return render("report", scripts, "data: 'self'", True, **values)
 
 
 def _values(

@@ -64,7 +64,7 @@ function judge(isTumour) {
 
 // Only once all is saved: a verdict that is refused opens its place again, and the last may have made another.
 async function goOn() {
-  while (unsaved) await turn;
+  while (unsaved) await desk.turn;
   if (!placesLeft()) location.assign(byId("onward").firstElementChild.href);
 }
 
@@ -90,7 +90,7 @@ frame.addEventListener("adopted", showProgress);
 frame.addEventListener("marking", ({ detail: stop }) => {
   if (!stop.isOpen) return;
   saving.add(stop);
-  turn.then(() => saving.delete(stop)).then(showProgress);
+  desk.turn.then(() => saving.delete(stop)).then(showProgress);
   moveOn();
 });
 frame.addEventListener("taking-back", () => (reopening = openStops()));

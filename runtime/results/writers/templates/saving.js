@@ -1,6 +1,5 @@
 // On the review page: sends the edits. The service answers each with the page anew, and with its step in the history.
 const ownSteps = { undo: [], redo: [] };
-let turn = Promise.resolve();
 let unsaved = 0;
 let adopted = null;
 // Why an edit was not saved. Those that were waiting behind it must not hide that.
@@ -40,7 +39,7 @@ async function post(edit) {
 function send(next, ended) {
   if (!unsaved) trouble = null;
   unsaved += 1;
-  turn = turn.then(async () => {
+  desk.turn = desk.turn.then(async () => {
     const edit = next();
     const answer = edit && (await post(edit));
     unsaved -= 1;
@@ -78,6 +77,5 @@ function takeBack(from, to) {
 
 Object.assign(actions, { undo: () => takeBack("undo", "redo"), redo: () => takeBack("redo", "undo") });
 Object.assign(keys, { "ctrl+z": (event) => actions[event.shiftKey ? "redo" : "undo"](), "ctrl+y": actions.redo });
-// Another tab may have changed the slide meanwhile.
-addEventListener("focus", () => (turn = turn.then(reload).catch(() => {})));
+desk.refresh = reload;
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
