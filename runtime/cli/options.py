@@ -63,6 +63,9 @@ settle = click.option(
     show_default=True,
     help="With --watch, how long a slide's files must stay unchanged.",
 )
+dicom = click.option(
+    "--dicom", is_flag=True, help="Also write DICOM objects, which carry the patient's identity. For DICOM slides."
+)
 backend = click.option(
     "--backend", type=click.Choice(get_args(BackendName)), help="Default: the fastest that is installed."
 )

@@ -48,9 +48,7 @@ from dbx_edge.runtime.system import extras
 )
 @click.option("--score-all", is_flag=True, help="With --roi, score beyond the outline too, so that it can grow later.")
 @click.option("--embeddings", is_flag=True, help="Also write each tile's embedding, as TRIDENT and CLAM read them.")
-@click.option(
-    "--dicom", is_flag=True, help="Also write DICOM objects, which carry the patient's identity. For DICOM slides."
-)
+@options.dicom
 @click.option("--reference", metavar="TEXT", help="Your own name for the one slide. Results and events repeat it.")
 @options.mpp
 @options.override_mpp

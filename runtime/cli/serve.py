@@ -37,6 +37,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @options.settle
 @options.mpp
 @options.override_mpp
+@options.dicom
 @click.option(
     "--patients",
     metavar="TABLE",
@@ -86,6 +87,7 @@ def main(
     settle: float,
     mpp: float | None,
     override_mpp: bool,
+    dicom: bool,
     patients: Path | None,
     keep_scans: bool,
     host: str,
@@ -111,9 +113,11 @@ def main(
         raise click.UsageError("Missing option '-o' / '--out'.")
     if watch and not slides:
         raise click.UsageError("--watch needs --slides FOLDER.")
+    if dicom and not watch:
+        raise click.UsageError("--dicom is for the files that --watch scores.")
     if override_mpp and mpp is None:
         raise click.UsageError("--override-mpp needs --mpp.")
-    settings = Settings(models, Request(device, backend, precision, threads), mpp, override_mpp, screen)
+    settings = Settings(models, Request(device, backend, precision, threads), mpp, override_mpp, screen, dicom=dicom)
     intake = Intake(slides, watch, settle, patients, keep_scans)
     limits = ServiceLimits(max_scans, idle_timeout, backlog_mb)
     with command() as reporter:

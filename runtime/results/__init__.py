@@ -41,7 +41,7 @@ from dbx_edge.runtime.results.output_folder import OutputFolder, check_writable
 from dbx_edge.runtime.results.patient_pages import page_name
 from dbx_edge.runtime.results.places import SEEN, made_on, open_places, place_key
 from dbx_edge.runtime.results.result import SlideResult, model_files, result_of
-from dbx_edge.runtime.results.result_folder import ResultFolder
+from dbx_edge.runtime.results.result_folder import ResultFolder, Writer
 from dbx_edge.runtime.results.saved_corrections import EDIT, SavedCorrections, outline_hash
 from dbx_edge.runtime.results.scoring_run import ScoringRun, SlideOptions, Task, outline_notices
 from dbx_edge.runtime.results.signatures import (

@@ -34,7 +34,7 @@ from dbx_edge.runtime.service.onward import next_page
 from dbx_edge.runtime.service.people import Person
 from dbx_edge.runtime.service.refusal import RefusalError
 from dbx_edge.runtime.service.review_files import ReviewFiles
-from dbx_edge.runtime.slides import Slide
+from dbx_edge.runtime.slides import SlideFiles, open_slide
 
 
 class Review:
@@ -45,7 +45,7 @@ class Review:
         folder: ResultFolder,
         summary: Summary,
         scores: ScoredSlide,
-        slide: Slide,
+        slide_files: SlideFiles,
         out: OutputFolder,
         reporter: Reporter,
     ) -> None:
@@ -59,10 +59,10 @@ class Review:
         self._made_on = made_on(summary)
         self._scores = scores
         self._saved = SavedCorrections(folder.path)
-        self.slide = slide
+        self.slide = open_slide(slide_files.path, slide_files.scene)
         self.marks = Marks(scores)
-        self.files = ReviewFiles(folder, summary, self._saved, out, reporter)
-        weakref.finalize(self, slide.close)
+        self.files = ReviewFiles(folder, summary, slide_files, self._saved, out, reporter)
+        weakref.finalize(self, self.slide.close)
         roi = roi_for(scores, folder.path / OUTLINE if summary.roi else None)
         if roi and summary.roi:
             # The folder's outline is a copy of that file.

@@ -1,11 +1,13 @@
 """Brings a result's files up to its review. The corrections are saved already, so this may come later, or fail."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 
 from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import (
+    DICOM_REPORT,
     REPLACED,
     SCORES,
     SUMMARY,
@@ -14,7 +16,10 @@ from dbx_edge.runtime.results import (
     SavedCorrections,
     SlideResult,
     Summary,
+    Writer,
+    dicom_export,
 )
+from dbx_edge.runtime.slides import SlideFiles
 from dbx_edge.runtime.system import file_stamp
 
 _FEW_TILES_AND_AREAS = 200
@@ -23,10 +28,17 @@ _PAUSE_SECONDS = 3.0
 
 class ReviewFiles:
     def __init__(
-        self, folder: ResultFolder, stored: Summary, saved: SavedCorrections, out: OutputFolder, reporter: Reporter
+        self,
+        folder: ResultFolder,
+        stored: Summary,
+        slide: SlideFiles,
+        saved: SavedCorrections,
+        out: OutputFolder,
+        reporter: Reporter,
     ) -> None:
         self._folder = folder
         self._stored = stored
+        self._slide = slide
         self._stamp: object = None
         self._out = out
         self._reporter = reporter
@@ -97,12 +109,24 @@ class ReviewFiles:
         # The step before in a review follows from the scores and the history, so only other results are kept.
         is_a_step = self._written is not None and folder.is_whole(was)
         keep_in = None if is_a_step else self._out.path / REPLACED
-        folder.write(result, result.measurements, result.typed_summary, keep_in, {}, folder.model_hashes(was))
+        folder.write(
+            result, result.measurements, result.typed_summary, keep_in, self._dicom(result), folder.model_hashes(was)
+        )
         self._stored = folder.read() or was
         self._written = result
         if result.roi is None:
             self._saved.remove_if_empty()
         self._out.mark_files(folder.path.name)
+
+    def _dicom(self, result: SlideResult) -> Mapping[str, Writer]:
+        """A result that has DICOM objects keeps them, so that the report which is signed can be verified."""
+        if DICOM_REPORT not in self._stored.files:
+            return {}
+        try:
+            return dicom_export(self._slide)(result)
+        except DbxError as error:
+            self._reporter.note(Notice("dicom-dropped", f"{self._slide.name} has lost its DICOM objects. {error}"))
+            return {}
 
 
 def _identity(summary: Summary) -> object:

@@ -11,7 +11,7 @@ from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results import OutputFolder, ResultFolder, Summary, kept_file
 from dbx_edge.runtime.service.review import Review
-from dbx_edge.runtime.slides import SlideFiles, list_slides, open_slide
+from dbx_edge.runtime.slides import SlideFiles, list_slides
 
 _OPEN_AT_ONCE = 8
 
@@ -118,7 +118,7 @@ class Reviews:
         scores = folder.scores(summary)
         if scores is None or scores.grid.mpp is None:
             return None
-        return Review(folder, summary, scores, open_slide(slide.path, slide.scene), self.out, self._reporter)
+        return Review(folder, summary, scores, slide, self.out, self._reporter)
 
     def _slide_of(self, summary: Summary) -> SlideFiles | None:
         """By its content, so that a file which has taken its name is never shown under its scores."""

@@ -31,6 +31,8 @@ def serve(
 ) -> None:
     """Returns after Ctrl-C or SIGTERM, once the scans that are being finished are saved."""
     extras.require("serve")
+    if settings.dicom:
+        extras.require("dicom")
     import uvicorn
 
     from dbx_edge.runtime.service.app import make_app

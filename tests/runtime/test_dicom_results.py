@@ -30,6 +30,7 @@ from dbx_edge.runtime.service.desk import Desk, NewSignature
 from dbx_edge.runtime.service.people import Person
 from dbx_edge.runtime.slides import TileGrid
 from tests.runtime.dicom_slides import NAME, ORIGIN_MM, PATIENT_ID, item, save_dicom_slide
+from tests.runtime.hosts import InProcess
 from tests.samples import corners, invoke, save_tiff, sedeen
 
 MPP = (0.5, 0.52)
@@ -296,3 +297,11 @@ def test_the_report_is_verified_by_its_observer_for_as_long_as_the_slide_is_sign
     assert "Error" not in said
     assert unsigned.VerificationFlag == pydicom.dcmread(file).VerificationFlag == "UNVERIFIED"
     assert "VerifyingObserverSequence" not in pydicom.dcmread(file)
+
+
+def test_an_edit_in_the_review_is_in_the_report(exported_to, tmp_path):
+    out = shutil.copytree(exported_to.parent, tmp_path / "out")
+    with InProcess(out, slides=[exported_to.parents[1] / "slide"]) as host:
+        host.http.post("/a.dcm/edits", json={"stroke": {"tool": "healthy", "points": corners(300, 0, 300, 300)}})
+
+    assert pydicom.dcmread(out / "a.dcm/measurements.dcm").SeriesDescription.startswith("CORRECTED")
