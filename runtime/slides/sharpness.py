@@ -38,6 +38,8 @@ _LEAST_COARSE = 400
 """The power of a lane's coarsest band. Mucin and secretions have less, and nothing that could be sharp."""
 _MOST_FINE = 40
 """Of its finest. With more it is sharp, and only meets something soft and dark, such as a bubble's rim."""
+_SHARP_ACROSS = 6
+"""The power of the fourth differences over that of the first. Blurred lanes have about 1."""
 _SMALLEST_LANE_VIEW_PX = 48
 
 _DIRECTIONS = 8
@@ -96,7 +98,16 @@ def _have_blurred_lanes(grey: Floats, is_tissue: Mask) -> Mask:
     is_full = np.stack([is_tissue.sum(axis=2), is_tissue.sum(axis=1)], axis=1) >= _FULL_LANE
     may_be_blurred = is_full & (powers[0] > _LEAST_COARSE) & (powers[-1] < _MOST_FINE)
     is_blurred = may_be_blurred & _lacks_detail(powers, _LEAST_LANE_RATIOS)
+    for tile, turned, lane in np.argwhere(is_blurred).tolist():
+        is_blurred[tile, turned, lane] = not _is_sharp_across(grey[tile].T if turned else grey[tile], lane)
     return np.asarray((is_blurred.sum(axis=2) >= _FEWEST_LANES).any(axis=1))
+
+
+def _is_sharp_across(grey: Floats, lane: int) -> bool:
+    """Fibres that run along a lane have no detail along it either."""
+    rows = np.array_split(grey, BLOCKS)[lane]
+    fine, coarse = (np.square(np.diff(rows, order, axis=0)).mean() for order in (4, 1))
+    return bool(fine > _SHARP_ACROSS * coarse)
 
 
 def _powers(grey: Floats) -> Floats:

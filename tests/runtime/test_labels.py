@@ -14,7 +14,7 @@ from dbx_edge.runtime.bundle import PAPER_CLASSES, TileClass
 from dbx_edge.runtime.measurements import Meaning, Shape, read_label, read_roi, roi_of
 from dbx_edge.runtime.measurements.annotations.meanings import WORDS, words_in
 from dbx_edge.runtime.results.writers.geojson import areas_as_geojson
-from dbx_edge.runtime.service.edits import Edit, Stroke, edited
+from dbx_edge.runtime.service.edits import Editor, Stroke, by_id
 from dbx_edge.runtime.slides import TileGrid
 
 MODEL = SimpleNamespace(classes=PAPER_CLASSES, cutoffs=(0, 30, 70))
@@ -242,6 +242,6 @@ def test_a_regions_text_does_not_hide_its_layer_in_imagescope(tmp_path):
 def test_a_score_drawn_on_the_review_page_leaves_separate_tumours_and_deposits():
     areas = roi(("separate tumour", INNER), ("deposit", APART)).areas
     stroke = Stroke(tool="percent", percent=10, points=[(0, 0), (3000, 0), (3000, 3000), (0, 3000)])
-    after = edited(areas, Edit(stroke=stroke, seen=[area.digest for area in areas]), None, GRID.slide_px)
+    after = Editor(SimpleNamespace(grid=GRID), by_id(areas), None).drawn(stroke, None).areas
     found = roi_of(after, "a", "a", GRID, MODEL)
     assert (found.separate_px.area, found.deposits_px.area) == (INNER.area, APART.area)

@@ -36,7 +36,7 @@ _LEARNING_RATE = 6e-3
 _HARD = 0.2
 """A scene is drawn more often the higher its last loss was, up to this."""
 _EASY = 0.02
-_CAUTION = 3.5
+_CAUTION = 4.5
 """Taken off the log odds that a block is covered, which is far rarer on slides than in the scenes."""
 
 _DOUBT_WIDTH = 64
