@@ -21,6 +21,7 @@ from dbx_edge.runtime.bundle.permission import gate_statuses
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.results import ResultFolder, result_of
 from tests.runtime.cohorts import contents, rows, save_cohort
+from tests.runtime.hosts import InProcess
 from tests.runtime.test_devices import chosen
 from tests.samples import ROOT, change_manifest, edit_manifest, invoke
 
@@ -131,6 +132,17 @@ def test_stored_scores_and_their_corrections_give_the_files_that_they_gave(secon
     for name in ("tiles.csv", "cells.csv"):
         assert (tmp_path / "again" / name).read_bytes() == (folder.path / name).read_bytes()
     assert again.summary()["tumour_bed"] == stored["tumour_bed"]
+
+
+def test_the_service_shows_an_earlier_releases_result_as_provisional_with_its_corrections(second, tmp_path):
+    corrections = (second / "results/corrections/section.svs.geojson").read_bytes()
+    for slides in ([], [tmp_path / "slides"]):
+        with InProcess(second / "results", slides=slides) as host:
+            page = host.http.get("/section.svs/report.html").text
+        assert "Provisional: nobody has signed this." in page
+        assert "Corrected" in page
+    assert [row["review"] for row in rows(second / "results")] == ["provisional"]
+    assert (second / "results/corrections/section.svs.geojson").read_bytes() == corrections
 
 
 def test_the_earlier_built_in_model_still_runs_and_its_checkpoint_loads(second, tmp_path):

@@ -155,7 +155,7 @@ class JobQueue:
             (self._seen_before if is_seen_before else self._new).append(job)
 
     def _kept_source(self, slide: SlideFiles, stamp: str | None) -> Source | None:
-        folder = self._out.earlier_folder(slide) if self._orders.keeps_results else None
+        folder = self._out.names.earlier_folder(slide) if self._orders.keeps_results else None
         return self._source_if_untouched(folder, stamp) if folder else None
 
     def _source_if_untouched(self, folder: Path, stamp: str | None) -> Source | None:
@@ -168,7 +168,7 @@ class JobQueue:
     def _jobs(self, stamps: Mapping[SlideFiles, str | None]) -> list[Job]:
         orders = self._orders
         slides = list(stamps)
-        folders = self._out.assign(slides)
+        folders = self._out.names.assign(slides)
 
         def is_taken(number: int, path: str) -> bool:
             with self._out.turn:
@@ -182,7 +182,7 @@ class JobQueue:
         return list(map(self._named_as_its_scan, jobs))
 
     def _named_as_its_scan(self, job: Job) -> Job:
-        scan = self._out.scan_kept_as(job.slide)
+        scan = self._out.names.scan_kept_as(job.slide)
         return replace(job, scan_name=scan.slide, shown_path=scan.slide) if scan else job
 
     def _with_outlines(self, jobs: list[Job]) -> list[Job]:

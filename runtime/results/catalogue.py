@@ -129,6 +129,11 @@ class Catalogue:
         found = self._store.execute(query, [os.fsencode(folder)]).fetchone()
         return Entry(*found) if found else None
 
+    def holds(self, folder: str) -> bool:
+        """Whether that folder has a result."""
+        entry = self.entry(folder)
+        return entry is not None and entry.changed != NO_RESULT
+
     def record(self, folder: str) -> SlideRecord:
         """Of a folder that has an entry."""
         return _record(self._one("SELECT record FROM slides WHERE folder = ?", os.fsencode(folder)))

@@ -1,13 +1,11 @@
-"""The one owner of the output folder: its lock, which slide gets which folder, and the cohort's table and page."""
+"""The one owner of the output folder: its lock, and the tables and pages that follow from its results."""
 
 import errno
-import functools
 import os
 import re
 import shutil
 import sqlite3
 import threading
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -26,16 +24,16 @@ from dbx_edge.runtime.results.file_names import (
     HEATMAP,
     HISTORY,
     INDEX,
-    KEPT_SCANS,
     MODELS,
     PATIENTS,
     REPLACED,
     REPORT,
+    SCORES,
     SUMMARY,
     TABLE,
 )
+from dbx_edge.runtime.results.folder_names import FolderNames
 from dbx_edge.runtime.results.history import History
-from dbx_edge.runtime.results.kept_scan import kept_file
 from dbx_edge.runtime.results.other_models import replaced_folder
 from dbx_edge.runtime.results.patient_pages import PatientPages
 from dbx_edge.runtime.results.places import open_places
@@ -63,7 +61,6 @@ from dbx_edge.runtime.system import remove_leftovers, scratch_in
 
 _CATALOGUE = ".dbx-edge.catalogue"
 _LOCK = ".dbx-edge.lock"
-_OURS = (REPLACED, TABLE, INDEX, CASES, PATIENTS, f"{PATIENTS}.csv", CORRECTIONS, HISTORY, KEPT_SCANS)
 _PROBE_BYTES = 1 << 18
 _FEW_SLIDES = 200
 _DELETED = "deleted"
@@ -71,19 +68,13 @@ _SCENE = re.compile(r" scene \d+$")
 
 
 class OutputFolder:
-    """Gives each slide `<its name>/`, or, if that is taken, the same with a tag for its path. Close it to unlock it."""
+    """Close it to unlock it."""
 
     def __init__(self, path: Path, reporter: Reporter) -> None:
         if path.is_file():
             raise OutputError(f"{path} is a file, so results cannot go there. Give -o a folder.")
         self.path = path
         self._reporter = reporter
-        self._holders: dict[str, SlideFiles] = {}
-        """The slide that each folder has been given to in this run, by the folder's name in lower case."""
-        self._given: dict[tuple[Path, int | None], Path] = {}
-        self._foreign: set[str] = set()
-        self._reserved: set[str] = set()
-        """For the scans that are being saved."""
         self._pages = PatientPages(path)
         self._failed_scans: list[tuple[SlideRecord, Row]] = []
         self._tables_are_behind = False
@@ -98,6 +89,7 @@ class OutputFolder:
             self.history = History(path)
             self._catalogue = Catalogue(path / _CATALOGUE)
             opened.callback(self._catalogue.close)
+            self.names = FolderNames(path, self._catalogue, self.turn)
             self._files = TableFiles(path, self._catalogue, reporter)
             self.tables = self._files.paths
             """Where the page and the tables are, since a user's own file may have the usual name."""
@@ -148,8 +140,7 @@ class OutputFolder:
     def holds(self, folder: str) -> bool:
         """Whether this is the name of one of its results."""
         with self.turn:
-            entry = self._catalogue.entry(folder)
-        return entry is not None and entry.changed != NO_RESULT
+            return self._catalogue.holds(folder)
 
     def knows(self, slide: SlideFiles) -> bool:
         return any(self._catalogue.namesakes(name) for name in (slide.name, scene_name(slide.path, 1)))
@@ -183,20 +174,6 @@ class OutputFolder:
             if entry:
                 self._catalogue.commit()
 
-    @contextmanager
-    def new_scan_folder(self, scan_name: str, tag: str) -> Iterator[Path]:
-        """No other slide gets it during the block. `tag` tells the scan from an earlier one of its name."""
-        name = portable(scan_name)
-        with self.turn, self._writing():
-            self.check()
-            is_taken = self._is_taken(name) or _is_used(self.path / name) or kept_file(self.path / name).exists()
-            name = tagged(name, tag) if is_taken else name
-            self._reserved.add(name.casefold())
-        try:
-            yield self.path / name
-        finally:
-            self._reserved.discard(name.casefold())
-
     def add_scan(self, result: SlideResult, folder: Path) -> None:
         """Save a scan in its new folder. It takes the turn only once the files are written."""
         with self._writing():
@@ -208,13 +185,6 @@ class OutputFolder:
                     shutil.rmtree(folder / MODELS, ignore_errors=True)
                 raise
         self.take_in(folder, result.typed_summary)
-
-    def scan_kept_as(self, slide: SlideFiles) -> SlideRecord | None:
-        """The scan whose pixels this file holds, if it is one of those in this folder."""
-        file = slide.path
-        if file.absolute().parent.name != KEPT_SCANS or file.resolve() != kept_file(self.path / file.stem).resolve():
-            return None
-        return self.slide(file.stem) if self.holds(file.stem) else None
 
     def add_failed_scan(self, name: str, tag: str, external_id: str | None, cause: str) -> None:
         """If its row cannot be written now, it comes with the next tables."""
@@ -345,68 +315,6 @@ class OutputFolder:
             if record and record.page and self.history.of_slide(folder):
                 follow_signature(ResultFolder(self.path / folder), record)
 
-    def assign(self, slides: Sequence[SlideFiles]) -> list[Path]:
-        """It takes the turn for one slide at a time, and not while it hashes one that may have moved."""
-        uses = Counter(slide.name.casefold() for slide in slides)
-        folders: dict[SlideFiles, Path] = {}
-        namesakes = functools.cache(self._catalogue.namesakes)
-        left_behind = functools.cache(lambda name: {content: f for f, content in namesakes(name) if self._is_free(f)})
-
-        def give(slide: SlideFiles, name: str | None) -> None:
-            if name:
-                folders[slide] = self.path / name
-                self._given[slide.path, slide.scene] = folders[slide]
-                self._holders[name.casefold()] = slide
-
-        # All slides get their own earlier folders before any is taken for a slide that has moved.
-        for slide in slides:
-            with self.turn:
-                give(slide, self._own(slide))
-        for slide in (slide for slide in slides if slide not in folders):
-            with self.turn:
-                free = left_behind(slide.name.casefold())
-            give(slide, _claim(free, slide))
-        for slide in (slide for slide in slides if slide not in folders):
-            key = slide.name.casefold()
-            with self.turn:
-                give(slide, self._new(slide, uses[key] > 1 or bool(namesakes(key))))
-        return [folders[slide] for slide in slides]
-
-    def earlier_folder(self, slide: SlideFiles) -> Path | None:
-        """The one that a slide of this name and place has had."""
-        with self.turn:
-            name = self._own(slide)
-        return self.path / name if name else None
-
-    def _own(self, slide: SlideFiles) -> str | None:
-        scan = self.scan_kept_as(slide)
-        if scan:
-            return scan.folder
-        given = self._given.get((slide.path, slide.scene))
-        name = given.name if given else self._catalogue.folder_at(slide.name, slide.location())
-        return name if name and self._holders.get(name.casefold(), slide).path == slide.path else None
-
-    def _is_free(self, folder: str) -> bool:
-        holder = self._holders.get(folder.casefold())
-        return holder is None or not holder.path.exists()
-
-    def _is_taken(self, name: str) -> bool:
-        key = name.casefold()
-        is_reserved = key in self._holders or key in self._foreign or key in self._reserved or key in _OURS
-        is_too_long = len(os.fsencode(f"{name}.geojson")) > 255
-        return is_reserved or is_too_long or self._catalogue.entry(name) is not None
-
-    def _new(self, slide: SlideFiles, name_is_shared: bool) -> str:
-        plain = self.path / slide.name
-        if os.path.isfile(plain):  # noqa: PTH113 - Path's raises an error for a name that is too long
-            raise OutputError(f"{plain} is a file, so results cannot go there. Give -o a folder of its own.")
-        if not (name_is_shared or self._is_taken(slide.name)):
-            return slide.name
-        name = tagged(slide.name, f"{slide.location()}{slide.scene or ''}")
-        while name.casefold() in self._foreign:
-            name += "~"
-        return name
-
     def _catch_up(self) -> None:
         """Read the results that have come, gone or changed since the catalogue last saw them."""
         known = self._catalogue.times()
@@ -431,7 +339,7 @@ class OutputFolder:
                 without_result.append(entry.name)
                 cause = folder.why_foreign()
                 if cause:
-                    self._foreign.add(entry.name.casefold())
+                    self.names.leave_alone(entry.name)
                     foreign.append(f"{entry.name}/summary.json {cause}")
         self._drop([*known, *without_result])
         self._catalogue.commit()
@@ -505,17 +413,28 @@ class OutputFolder:
         self._put(record, None if record.status == "failed" else summary, entry)
 
     def _put(self, record: SlideRecord, summary: Summary | None, entry: Entry | None) -> None:
-        page = _page_in(self.path / record.folder) if summary else None
-        record = record.model_copy(update={"page": page, "figures": SlideFigures()}).with_review(None)
+        record = record.model_copy(update={"page": None, "figures": SlideFigures()}).with_review(None)
         if summary:
-            # A new summary lacks its files' hashes. That of the scores is the saved one's, whatever the outline.
-            saved = summary if summary.files else ResultFolder(self.path / record.folder).read()
-            places = len(open_places(summary, self.history, record.folder))
-            figures = figures_of(summary.model_copy(update={"files": saved.files if saved else {}}), places)
-            record = checked(record.model_copy(update={"figures": figures}), self.history)
-            if saved and saved.signature != record.signature:
-                follow_signature(ResultFolder(self.path / record.folder), record)
+            record = self._with_result(record, summary)
         self._catalogue.put(record, cohort_row(record, summary), entry)
+
+    def _with_result(self, record: SlideRecord, summary: Summary) -> SlideRecord:
+        folder = ResultFolder(self.path / record.folder)
+        # A new summary lacks its files' hashes. That of the scores is the saved one's, whatever the outline.
+        saved = summary if summary.files else folder.read()
+        files = saved.files if saved else {}
+        page = _page_in(folder.path)
+        if saved is None and self.holds(record.folder):
+            # A review is just moving its files into place.
+            earlier = self._catalogue.record(record.folder)
+            files = {SCORES: earlier.figures.scores_sha256}
+            page = earlier.page
+        places = len(open_places(summary, self.history, record.folder))
+        figures = figures_of(summary.model_copy(update={"files": files}), places)
+        record = checked(record.model_copy(update={"page": page, "figures": figures}), self.history)
+        if saved and saved.signature != record.signature:
+            follow_signature(folder, record)
+        return record
 
     def _remembered_patients(self) -> CaseTable | None:
         """Deleting `cases.csv` makes the folder forget them."""
@@ -572,17 +491,5 @@ def _entry(folder: Path, summary: Summary) -> Entry:
     return Entry(location, content, folder.stat().st_mtime_ns, result)
 
 
-def _is_used(folder: Path) -> bool:
-    """A save that failed can leave a folder with nothing but scratch files."""
-    return folder.is_file() or any(folder.glob("[!.]*"))
-
-
 def _page_in(folder: Path) -> str | None:
     return next((name for name in (REPORT, HEATMAP) if (folder / name).is_file()), None)
-
-
-def _claim(free: dict[str, str], slide: SlideFiles) -> str | None:
-    try:
-        return free.pop(slide.content_hash(), None) if free else None
-    except OSError:
-        return None

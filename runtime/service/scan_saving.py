@@ -50,7 +50,8 @@ class ScanSaving:
     def _save(
         self, result: SlideResult, tag: str, kept: KeptScan | None, announce: Callable[[SlideResult], None]
     ) -> tuple[SlideResult, Path]:
-        with self._out.new_scan_folder(result.slide, tag) as folder:
+        self._out.check()
+        with self._out.names.new_scan_folder(result.slide, tag) as folder:
             table = self._out.patients
             is_node = table is not None and table.is_node(result.slide, folder.name)
             try:

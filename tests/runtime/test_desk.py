@@ -215,6 +215,17 @@ def test_a_signature_outlasts_a_rerun_a_lost_catalogue_and_a_kill_before_the_fil
         assert "Signed by" in (folder / "a.tif/report.html").read_text()
 
 
+def test_a_signature_outlasts_a_step_that_comes_while_the_slides_files_are_being_moved_into_place(host):
+    sign(host)
+    folder = host.out / "a.tif"
+    unsaved = ResultFolder(folder).read().model_copy(update={"files": {}})
+    (folder / "summary.json").rename(folder / "away")
+
+    host.folder.take_in(folder, unsaved)
+
+    assert host.folder.slide("a.tif").signature
+
+
 def test_a_result_that_is_taken_from_its_history_is_provisional(out):
     with InProcess(out) as host:
         sign(host)
