@@ -1,4 +1,4 @@
-"""`--watch`: scores the files that arrive under `--slides`, whenever no scan needs the model."""
+"""`--watch`: scores the files that arrive under `--slides`, whenever no scan or review must come first."""
 
 import threading
 from collections.abc import Sequence
@@ -74,16 +74,18 @@ class Arrivals(Reporter):
             in_hand = replace(in_hand, share_done=done / total)
         if self._scans.are_busy:
             self._in_hand = replace(in_hand, is_paused=True)
-            self._give_way()
+            self._give_way(self._scans)
+        elif self._reviews.are_busy:
+            self._give_way(self._reviews)
         self._in_hand = in_hand
         if self._stopping.is_set():
             raise _Stopped
 
-    def _give_way(self) -> None:
+    def _give_way(self, to: Scans | Reviews) -> None:
         with ExitStack() as lent:
             for models in self._scans.analyzer.models.values():
                 lent.enter_context(models.fast.scorer.lent())
-            while self._scans.are_busy and not self._stopping.wait(_GLANCE_SECONDS):
+            while to.are_busy and not self._stopping.wait(_GLANCE_SECONDS):
                 pass
 
     def _files(self) -> Files:

@@ -1,6 +1,7 @@
 """Brings a result's files up to its review. The corrections are saved already, so this may come later, or fail."""
 
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -23,7 +24,10 @@ from dbx_edge.runtime.slides import SlideFiles
 from dbx_edge.runtime.system import file_stamp
 
 _FEW_TILES_AND_AREAS = 200
-_PAUSE_SECONDS = 3.0
+_PAUSE_SECONDS = 30.0
+"""Longer than a person looks between two edits."""
+_GLANCE_SECONDS = 0.5
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class ReviewFiles:
@@ -46,11 +50,12 @@ class ReviewFiles:
         self._writing = threading.Lock()
         self._wanted: SlideResult | None = None
         self._written: SlideResult | None = None
-        self._timer: threading.Timer | None = None
+        self._waiting: threading.Thread | None = None
+        self._cancelled = threading.Event()
 
     @property
     def are_behind(self) -> bool:
-        return self._timer is not None and self._timer.is_alive()
+        return self._waiting is not None and self._waiting.is_alive()
 
     def are_replaced(self) -> bool:
         """Whether the folder holds another result by now, or none."""
@@ -62,22 +67,34 @@ class ReviewFiles:
             self._writing.release()
 
     def write_soon(self, result: SlideResult) -> None:
-        """A large result's files take seconds. They are written once the edits pause."""
+        """A large result's files take seconds. They are written once the edits pause, or the slide is signed."""
         self._wanted = result
-        self._cancel()
+        self._cancelled.set()
         if len(result.scored) + len(result.roi.areas if result.roi else ()) < _FEW_TILES_AND_AREAS:
             self._write()
             return
-        self._timer = threading.Timer(_PAUSE_SECONDS, self._write)
-        self._timer.start()
+        self._cancelled = threading.Event()
+        self._waiting = threading.Thread(target=self._write_when_due, args=[self._cancelled], daemon=True)
+        self._waiting.start()
 
     def finish(self) -> None:
-        self._cancel()
+        self._cancelled.set()
         self._write()
 
-    def _cancel(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+    def _write_when_due(self, cancelled: threading.Event) -> None:
+        due = time.monotonic() + _PAUSE_SECONDS
+        while time.monotonic() < due and not self._is_signed():
+            if cancelled.wait(_GLANCE_SECONDS):
+                return
+        with _ONE_AT_A_TIME:
+            if not cancelled.is_set():
+                self._write()
+
+    def _is_signed(self) -> bool:
+        with suppress(DbxError):
+            record = self._out.slide(self._folder.path.name)
+            return record is not None and record.signature is not None
+        return False
 
     def _are_replaced(self) -> bool:
         stamp = None

@@ -28,13 +28,19 @@ class Reviews:
         self._reporter = reporter
         self._open: OrderedDict[str, Review] = OrderedDict()
         self._turns: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
+        self._at_work = 0
         self._listing = threading.Lock()
-        """For these two, and only ever held for a moment."""
+        """For these three, and only ever held for a moment."""
         self._slides = self._list()
         unscored = [slide.path.name for slide in self._slides if not out.knows(slide)]
         if unscored and not is_watching:
             text = f"{out.path} has no result yet for {some(unscored)}. To score those, add --watch."
             reporter.note(Notice("slide-unscored", text))
+
+    @property
+    def are_busy(self) -> bool:
+        """Whether somebody waits for an edit or a page."""
+        return self._at_work > 0
 
     def get(self, folder: str) -> Review | None:
         """To read from, even during an edit. None if the result has no slide here, or stores no scores."""
@@ -50,7 +56,7 @@ class Reviews:
     @contextmanager
     def editing(self, folder: str) -> Iterator[Review | None]:
         """The same, for one thread at a time. Other slides do not wait for it."""
-        with self._turn(folder):
+        with self._busy(), self._turn(folder):
             review = self._open.get(folder)
             if review is None or review.files.are_replaced() or not self.out.holds(folder):
                 self._close(folder)
@@ -79,6 +85,16 @@ class Reviews:
         for folder in list(self._open):
             with self._turn(folder):
                 self._close(folder)
+
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        with self._listing:
+            self._at_work += 1
+        try:
+            yield
+        finally:
+            with self._listing:
+                self._at_work -= 1
 
     def _turn(self, folder: str) -> "threading.RLock":
         with self._listing:
