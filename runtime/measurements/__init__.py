@@ -14,7 +14,7 @@ from dbx_edge.runtime.measurements.annotations.shapes import (
     repaired,
     share_inside,
 )
-from dbx_edge.runtime.measurements.areas import box_around, grid_shares, only_areas
+from dbx_edge.runtime.measurements.areas import box_around, grid_shares, only_areas, points_of
 from dbx_edge.runtime.measurements.bed import Extent, TumourBed
 from dbx_edge.runtime.measurements.bed_range import BedRange
 from dbx_edge.runtime.measurements.doubt import Finding, Reason, patches_of_doubt

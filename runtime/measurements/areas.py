@@ -150,8 +150,13 @@ def _cut_at(sides: Sides, signs: Sides, lines: NDArray[np.int64], axis: int) -> 
     return pieces, signs[side]
 
 
+def points_of(cells: Cells) -> NDArray[np.float32]:
+    """[N,2], with each axis in one piece of memory, on which NumPy works several times as quickly."""
+    return np.array([cells["x"], cells["y"]]).T
+
+
 def are_inside(cells: Cells, area_px: BaseGeometry) -> NDArray[np.bool_]:
-    return points_inside(np.column_stack([cells["x"], cells["y"]]), area_px)
+    return points_inside(points_of(cells), area_px)
 
 
 def points_inside(points_px: NDArray[Any], area_px: BaseGeometry) -> NDArray[np.bool_]:
@@ -160,12 +165,15 @@ def points_inside(points_px: NDArray[Any], area_px: BaseGeometry) -> NDArray[np.
     if len(points_px) < _MANY_POINTS:
         return np.asarray(shapely.intersects_xy(area_px, points_px))
     width, height = (int(points_px[:, axis].max()) + 1 for axis in (0, 1))
+    if area_px.covers(shapely.box(0, 0, width, height)):
+        return np.ones(len(points_px), bool)
     side = 1 + max(width, height) // _LATTICE
     lattice = TileGrid((width, height), (side, side))
     columns, rows = (points_px[:, axis].astype(np.int32) // side for axis in (0, 1))
-    shares = _shares_by_sides(area_px, lattice)[rows * lattice.columns + columns]
-    is_inside = shares > 0
-    near_edge = np.flatnonzero(is_inside & (shares < 1))
+    shares = _shares_by_sides(area_px, lattice)
+    squares = (rows * lattice.columns + columns).astype(np.intp)
+    is_inside = (shares > 0).take(squares)
+    near_edge = np.flatnonzero(((shares > 0) & (shares < 1)).take(squares))
     is_inside[near_edge] = shapely.intersects_xy(area_px, points_px[near_edge])
     return np.asarray(is_inside)
 

@@ -123,7 +123,7 @@ def outlines_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[BaseGeome
     """The convex hull of each group of tiles."""
     return [
         outline_focus(tissue.grid, tiles, tissue.cellularity, cells_px, tissue.mpp)
-        for tiles, cells_px in zip(foci, _cells_of(tissue, foci), strict=True)
+        for tiles, cells_px in zip(foci, _outer_cells_of(tissue, foci), strict=True)
     ]
 
 
@@ -154,14 +154,19 @@ def _pieces_with_tumour(pieces: NDArray[np.int64], foci: list[NDArray[np.int64]]
     return (*places(pieces * (pieces == of_bed), grid), *others) if others else ()
 
 
-def _cells_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[Points]:
-    """The tumour cells in the tiles of each focus."""
+def _outer_cells_of(tissue: Tissue, foci: list[NDArray[np.int64]]) -> list[Points]:
+    """The tumour cells of each focus that may lie on its hull. None does that has others beyond each corner."""
     owners = np.full(len(tissue.grid), len(foci))
     for number, tiles in enumerate(foci):
         owners[tiles] = number
-    owner = owners[tissue.tiles_of_cells]
-    ends = np.bincount(owner, minlength=len(foci))[: len(foci)].cumsum()
-    return np.split(tissue.tumour_cells_px[np.argsort(owner)], ends)[:-1]
+    owners[np.bincount(tissue.tiles_of_cells, minlength=len(owners)) == 0] = len(foci)
+    around = np.pad(owners.reshape(tissue.solid.shape), 1, constant_values=len(foci))
+    corners = np.array([around[:-2, :-2], around[:-2, 2:], around[2:, :-2], around[2:, 2:]])
+    is_outer = (owners < len(foci)) & (corners.reshape(4, -1) != owners).any(axis=0)
+    outer = np.flatnonzero(is_outer.take(tissue.tiles_of_cells))
+    owner = owners[tissue.tiles_of_cells[outer]]
+    ends = np.bincount(owner, minlength=len(foci)).cumsum()
+    return np.split(tissue.tumour_cells_px[outer[np.argsort(owner)]], ends)[:-1]
 
 
 def _clipped(region: Region, outline_px: BaseGeometry) -> Region:

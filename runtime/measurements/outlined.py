@@ -8,7 +8,7 @@ import shapely
 
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.kinds import BENIGN, DOUBTFUL, TUMOUR
+from dbx_edge.runtime.kinds import BENIGN, DOUBTFUL, TUMOUR, Cells
 from dbx_edge.runtime.measurements.areas import are_inside, grid_shares, joined, only_areas, parts_on
 from dbx_edge.runtime.measurements.roi import Roi, read_roi
 from dbx_edge.runtime.measurements.tissue import Tissue
@@ -53,10 +53,19 @@ def outlined(scores: ScoredSlide, roi: Roi | None) -> ScoredSlide:
     tumour, _ = Tissue.of(slide, slide.grid.mpp).corrected_inside(roi.outline_px, roi.shares, roi)
     percents = np.where(roi.overridden[scored] > 0, tumour[scored] / roi.shares[scored], slide.cellularity)
     if cells is not None and slide.kinds.knows_tumour_cells:
-        cells = cells.copy()
-        cells["class"][(cells["class"] == TUMOUR) & are_inside(cells, roi.healthy_px)] = BENIGN
+        cells = _with_healthy_as_benign(cells, roi)
     answers = replace(slide.answers, cellularity=percents.clip(0, 100).astype(np.float32))
     return replace(slide, answers=answers, cells=cells, outline=replace(slide.outline, uncorrected=slide))
+
+
+def _with_healthy_as_benign(cells: Cells, roi: Roi) -> Cells:
+    if roi.healthy_px.is_empty:
+        return cells
+    # NumPy's own copy goes field by field, which takes several times as long.
+    cells = np.frombuffer(bytearray(cells.data), cells.dtype)
+    healthy = np.flatnonzero(are_inside(cells, roi.healthy_px))
+    cells["class"][healthy[cells["class"][healthy] == TUMOUR]] = BENIGN
+    return cells
 
 
 def _tumour_outside(scores: ScoredSlide, roi: Roi) -> tuple[int, ...]:
@@ -86,9 +95,10 @@ def _open_doubt(scores: ScoredSlide, roi: Roi) -> Floats | None:
     open_px = only_areas(roi.outline_px.difference(marked_px)) if marked_px.area else roi.outline_px
     open_shares = grid_shares(open_px, grid)
     is_crossed = has_doubt & (open_shares > 0) & (open_shares < 1)
-    is_asked = is_crossed[scores.tiles_of_cells] & (scores.cells["class"] <= BENIGN)
-    cells = scores.cells[is_asked]
-    tiles = scores.tiles_of_cells[is_asked]
+    crossed = np.flatnonzero(is_crossed.take(scores.tiles_of_cells))
+    asked = crossed[scores.cells["class"][crossed] <= BENIGN]
+    cells = scores.cells[asked]
+    tiles = scores.tiles_of_cells[asked]
     counts = np.bincount(tiles, minlength=len(grid))
     np.divide(np.bincount(tiles, are_inside(cells, open_px), len(grid)), counts, out=open_shares, where=counts > 0)
     return np.asarray(scores.doubtful * open_shares[scored], np.float32)
@@ -125,8 +135,8 @@ def _inside(scores: ScoredSlide, roi: Roi) -> ScoredSlide:
     cells_outside = None
     if cells is not None:
         is_inside = are_inside(cells, roi.outline_px)
-        cells_outside = cells[~is_inside]
-        cells = cells[is_inside]
+        cells_outside = cells.compress(~is_inside)
+        cells = cells.compress(is_inside) if len(cells_outside) else cells
     return replace(
         scores,
         states=states.astype(np.uint8),

@@ -21,7 +21,7 @@ MIN_AREA_MM2 = 0.06
 MIN_TILES = 2
 
 _MANY_TILES = 500
-"""So many are outlined more quickly by their runs along the rows."""
+"""So many are outlined more quickly by their outer sides."""
 _FULL = 0.02
 _NUCLEUS_RADIUS_UM = 4.0
 
@@ -81,17 +81,28 @@ def grow_regions(
 
 def outline_tiles(grid: TileGrid, tiles: NDArray[np.int64]) -> BaseGeometry:
     """Their indices must rise."""
-    x, y, width, height = grid.boxes(tiles).T
     if len(tiles) > _MANY_TILES:
-        starts = np.flatnonzero((np.diff(tiles, prepend=-2) > 1) | (x == 0))
-        ends = np.append(starts[1:], len(tiles)) - 1
-        return shapely.union_all(shapely.box(x[starts], y[starts], (x + width)[ends], (y + height)[ends])).simplify(0)
+        return _outline_by_sides(grid, tiles)
+    x, y, width, height = grid.boxes(tiles).T
     squares = shapely.box(x, y, x + width, y + height)
     if len(squares) == 1:
         square: BaseGeometry = squares[0]
         return square
     # Tiles that touch only at a corner can leave a ring that touches itself.
     return shapely.make_valid(shapely.coverage_union_all(squares), method="structure").simplify(0)
+
+
+def _outline_by_sides(grid: TileGrid, tiles: NDArray[np.int64]) -> BaseGeometry:
+    is_held = np.zeros((grid.rows, grid.columns), bool)
+    is_held.flat[tiles] = True
+    tops = np.argwhere(np.diff(is_held, axis=0, prepend=False, append=False))
+    lefts = np.argwhere(np.diff(is_held, axis=1, prepend=False, append=False))
+    sides = np.vstack([tops[:, None] + [(0, 0), (0, 1)], lefts[:, None] + [(0, 0), (1, 0)]])
+    sides_px = np.minimum(sides[..., ::-1] * grid.tile_px, grid.slide_px)
+    faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(sides_px)))
+    # The holes are faces too.
+    held = faces[is_held.flat[grid.tiles_at(shapely.get_coordinates(shapely.point_on_surface(faces)))]]
+    return shapely.MultiPolygon(list(held)).simplify(0) if len(held) > 1 else held[0].simplify(0)
 
 
 def outline_focus(

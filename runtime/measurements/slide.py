@@ -222,12 +222,13 @@ def _weights(slide: ScoredSlide, roi: Roi | None) -> NDArray[np.float64]:
 
 
 def _count_cells(cells: Cells, classes: tuple[str, ...], bed: TumourBed | None) -> CellCounts:
-    def by_class(some: Cells) -> dict[str, int]:
-        return dict(zip(classes, np.bincount(some["class"], minlength=len(classes)).tolist(), strict=True))
+    def by_class(numbers: NDArray[np.uint8]) -> dict[str, int]:
+        return {name: int(np.count_nonzero(numbers == number)) for number, name in enumerate(classes)}
 
+    numbers = cells["class"].copy()
     if bed is None:
-        return CellCounts(by_class(cells), None, None)
-    inside = by_class(cells[are_inside(cells, bed.outline_px)])
+        return CellCounts(by_class(numbers), None, None)
+    inside = by_class(numbers[are_inside(cells, bed.outline_px)])
     area_mm2 = bed.area_mm2 - bed.uncounted_mm2
     has_density = bed.mean_cellularity is not None and "lymphocyte" in inside
-    return CellCounts(by_class(cells), inside, inside["lymphocyte"] / area_mm2 if has_density else None)
+    return CellCounts(by_class(numbers), inside, inside["lymphocyte"] / area_mm2 if has_density else None)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import shapely
@@ -19,6 +19,7 @@ from dbx_edge.runtime.measurements.areas import (
     only_areas,
     parts_on,
     points_inside,
+    points_of,
     tile_areas_mm2,
 )
 from dbx_edge.runtime.measurements.corrections import Override
@@ -75,6 +76,8 @@ class Tissue:
     cellularity: Map
     rule: RegionRule
     tumour_cells_px: Points = field(default_factory=lambda: np.empty((0, 2)))
+    tiles_of_cells: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """The tile of each of those."""
     uncorrected: "Tissue | None" = None
     """The model's own, if a pathologist has overridden some of it."""
     confirmed: Mask | None = None
@@ -135,9 +138,9 @@ class Tissue:
             return cls(slide.grid, mpp, solid, hidden, evidence, cellularity, BY_PROBABILITY)
         parts = (slide.cells,) if slide.outline.cells_outside is None else (slide.cells, slide.outline.cells_outside)
         cells_px = _points_of(parts, TUMOUR)
-        tissue = cls(
-            slide.grid, mpp, solid, hidden, cellularity * _is_sure(slide), cellularity, BY_CELLULARITY, cells_px
-        )
+        evidence = cellularity * _is_sure(slide)
+        tiles = slide.grid.tiles_at(cells_px)
+        tissue = cls(slide.grid, mpp, solid, hidden, evidence, cellularity, BY_CELLULARITY, cells_px, tiles)
         if slide.malignancy is None or slide.doubtful is None:
             return tissue
         whole_doubt = slide.outline.whole_doubt
@@ -174,13 +177,9 @@ class Tissue:
         return float(self.areas_mm2 @ in_section.ravel())
 
     @cached_property
-    def tiles_of_cells(self) -> NDArray[np.int64]:
-        return self.grid.tiles_at(self.tumour_cells_px)
-
-    @cached_property
     def pieces(self) -> NDArray[np.int64]:
         """For each tile of the grid, a number for its piece of tissue. Open glass lies between two pieces."""
-        return number_pieces(self.solid, self.links)
+        return _pieces(self.solid, self.links)
 
     def regions(self) -> list[Region]:
         """What a pathologist has marked as tumour is never a speck."""
@@ -203,6 +202,7 @@ class Tissue:
             evidence=self.evidence * kept,
             cellularity=self.cellularity * kept,
             tumour_cells_px=self.tumour_cells_px[is_outside],
+            tiles_of_cells=self.tiles_of_cells[is_outside],
             confirmed=None if self.confirmed is None else self.confirmed & ~_marked(area_px, self.grid),
         )
 
@@ -211,10 +211,12 @@ class Tissue:
         if self.whole_doubt is None or not is_chosen.any():
             return self
         benign_px = _points_of(self.cells, BENIGN)
+        tiles = self.grid.tiles_at(benign_px)
         return replace(
             self,
             cellularity=np.maximum(self.cellularity, self.whole_doubt * is_chosen.reshape(self.solid.shape)),
-            tumour_cells_px=np.vstack([self.tumour_cells_px, benign_px[is_chosen[self.grid.tiles_at(benign_px)]]]),
+            tumour_cells_px=np.vstack([self.tumour_cells_px, benign_px[is_chosen[tiles]]]),
+            tiles_of_cells=np.append(self.tiles_of_cells, tiles[is_chosen[tiles]]),
             uncorrected=self.uncorrected and self.uncorrected.with_doubt_as_tumour(is_chosen),
         )
 
@@ -320,7 +322,7 @@ class Tissue:
         percents = self.cellularity.ravel()
         tiles = self.tiles_of_cells
         count = len(self.grid)
-        crossed = ((shares > 0) & (shares < 1))[tiles]
+        crossed = np.flatnonzero(((shares > 0) & (shares < 1)).take(tiles))
         if less_px is None:
             is_inside = points_inside(self.tumour_cells_px[crossed], outline_px)
         else:
@@ -334,7 +336,21 @@ class Tissue:
 def pieces_of(slide: ScoredSlide) -> NDArray[np.int64]:
     """As `Tissue.pieces`, for any model."""
     states = slide.states.reshape(slide.grid.rows, slide.grid.columns)
-    return number_pieces(_is_solid(states) | inked_tissue(slide), slide.links)
+    return _pieces(_is_solid(states) | inked_tissue(slide), slide.links)
+
+
+def _pieces(solid: Mask, links: NDArray[np.uint8] | None) -> NDArray[np.int64]:
+    """Each reading of a slide has the same, and so has each edit of it."""
+    return _known_pieces(solid.shape, solid.tobytes(), None if links is None else links.tobytes())
+
+
+@lru_cache(maxsize=8)
+def _known_pieces(shape: tuple[int, ...], solid: bytes, links: bytes | None) -> NDArray[np.int64]:
+    numbers = number_pieces(
+        np.frombuffer(solid, bool).reshape(shape), None if links is None else np.frombuffer(links, np.uint8)
+    )
+    numbers.flags.writeable = False
+    return numbers
 
 
 def tile_areas_px(grid: TileGrid, roi: Roi | None) -> NDArray[np.float64]:
@@ -348,8 +364,8 @@ def overridden_whole(roi: Roi) -> Mask:
 
 
 def _points_of(parts: tuple[Cells, ...], cell_class: int) -> Points:
-    cells = np.concatenate([part[part["class"] == cell_class] for part in parts])
-    return np.column_stack([cells["x"], cells["y"]]).astype(np.float64)
+    of_class = [points_of(part.compress(part["class"] == cell_class)) for part in parts]
+    return np.concatenate(of_class, dtype=np.float64)
 
 
 def _as_map(slide: ScoredSlide, values: Floats) -> Map:

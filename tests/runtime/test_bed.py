@@ -8,9 +8,9 @@ from scipy import ndimage
 from shapely import affinity
 
 from dbx_edge.runtime.measurements.areas import grid_shares
-from dbx_edge.runtime.measurements.bed import find_tumour, measure_extent
+from dbx_edge.runtime.measurements.bed import find_tumour, measure_extent, outlines_of
 from dbx_edge.runtime.measurements.bed_range import read_beds
-from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY
+from dbx_edge.runtime.measurements.regions import BY_CELLULARITY, BY_PROBABILITY, outline_focus, outline_tiles
 from dbx_edge.runtime.measurements.roi import Roi
 from dbx_edge.runtime.measurements.tissue import Tissue
 from dbx_edge.runtime.slides import label
@@ -161,8 +161,28 @@ def test_a_bed_holds_all_the_cells_of_its_tiles_so_that_uneven_tumour_keeps_its_
     percents[10:12, 10:13] = [[80, 30, 30], [30, 30, 30]]
     cells = np.random.default_rng(0).uniform((2560, 2560), (3328, 3072), (400, 2))
     with_a_stray = np.vstack([cells, (9000, 9000)])
-    bed = find_tumour(
-        Tissue(GRID, MPP, percents >= 0, percents < 0, percents, percents, BY_CELLULARITY, with_a_stray)
-    ).bed
+    maps = (percents >= 0, percents < 0, percents, percents)
+    bed = find_tumour(Tissue(GRID, MPP, *maps, BY_CELLULARITY, with_a_stray, GRID.tiles_at(with_a_stray))).bed
     assert shapely.intersects_xy(bed.outline_px, with_a_stray).tolist() == [True] * 400 + [False]
     assert bed.mean_cellularity == pytest.approx(percents.sum() / 6, abs=2)
+
+
+def test_a_focus_is_outlined_by_its_outer_cells_as_by_all():
+    rng = np.random.default_rng(0)
+    percents = np.zeros((64, 64))
+    percents[10:20, 10:20] = rng.uniform(10, 90, (10, 10))
+    tiles = np.flatnonzero(percents)
+    cells = rng.uniform(2560, 5120, (200, 2))
+    maps = (percents >= 0, percents < 0, percents, percents)
+    (hull,) = outlines_of(Tissue(GRID, MPP, *maps, BY_CELLULARITY, cells, GRID.tiles_at(cells)), [tiles])
+    assert hull.equals(outline_focus(GRID, tiles, percents, cells, MPP))
+
+
+@pytest.mark.parametrize("share", [0.6, 0.9, 1])
+def test_many_tiles_are_outlined_as_their_union(share):
+    grid = TileGrid((4000, 2900), (128, 96))
+    tiles = np.flatnonzero(np.random.default_rng(0).random(len(grid)) < share)
+    x, y, width, height = grid.boxes(tiles).T
+    outline = outline_tiles(grid, tiles)
+    assert outline.is_valid
+    assert outline.equals(shapely.union_all(shapely.box(x, y, x + width, y + height)))

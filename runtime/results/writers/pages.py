@@ -4,8 +4,10 @@ import base64
 import functools
 import hashlib
 import io
+import threading
 from collections.abc import Sequence
 from importlib import resources
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -15,10 +17,20 @@ from dbx_edge.runtime.patients import with_titles
 from dbx_edge.runtime.results.writers.review_mark import readable_time, review_mark
 
 
+class _Templates(jinja2.Environment):
+    """Threads that want one template at once would each compile it."""
+
+    _turn = threading.RLock()
+
+    def get_template(self, *arguments: Any, **named: Any) -> jinja2.Template:
+        with self._turn:
+            return super().get_template(*arguments, **named)
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader(__package__)
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    templates = _Templates(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     templates.globals |= {"review_mark": review_mark, "readable_time": readable_time}
     templates.filters["with_titles"] = with_titles
     return templates

@@ -1,6 +1,7 @@
 """Writes `report.html`. The viewer is an SVG in µm, or in pixels for an image that has no pixel size."""
 
 import base64
+import functools
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,9 +16,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
+from dbx_edge.runtime.arrays import Indices
 from dbx_edge.runtime.bundle import Output
 from dbx_edge.runtime.kinds import BENIGN, MOST_CELLULAR, dot_paths
-from dbx_edge.runtime.measurements import Measurements, Roi, Stop, box_around, find_stops
+from dbx_edge.runtime.measurements import Measurements, Roi, Stop, box_around, find_stops, points_of
 from dbx_edge.runtime.patients import Case
 from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE, faults
 from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary, ToCheck
@@ -103,9 +105,6 @@ def _values(
     grid = slide.grid
     scale = np.array(slide.grid.mpp or (1, 1))
     states = np.where(slide.states == TileState.OUTSIDE_TISSUE, TileState.OUTSIDE, slide.states).astype(np.uint8)
-    painted = np.array([_LEFT_OUT.get(state, ("", (0, 0, 0, 0)))[1] for state in TileState], np.uint8)
-    painted = painted[states].reshape(grid.rows, grid.columns, 4)
-    is_glass = (states == TileState.GLASS).reshape(grid.rows, grid.columns, 1)
     found = measured.findings
     bed = measured.bed
     apart: list[BaseGeometry] = []
@@ -114,6 +113,7 @@ def _values(
         apart += [speck.outline_px for speck in found.specks]
     open_boxes = {(place.reason, tuple(place.box_px)) for place in open_places}
     stops = [_stop(stop, (stop.kind, stop.place.box_px) in open_boxes) for stop in find_stops(slide, measured)]
+    tiles_of_cells = grid.tiles_at(np.empty((0, 2)) if slide.cells is None else points_of(slide.cells))
     notices = list(zip(summary.notice_codes, summary.notices, strict=True))
     data = {
         "size": (scale * grid.slide_px).tolist(),
@@ -158,13 +158,13 @@ def _values(
         "has_classes": slide.manifest.has_classes,
         "gate_of_kinds": slide.kinds.described(summary.gate.figures) if summary.gate.figures else {},
         "audit_of_kinds": slide.kinds.described(slide.audit.figures) if slide.audit else {},
-        "glass": _layer(painted * is_glass),
-        "left_out": _layer(painted * ~is_glass),
+        "glass": _layer_of_states(grid.columns, states.tobytes(), is_glass=True),
+        "left_out": _layer_of_states(grid.columns, states.tobytes(), is_glass=False),
         "kinds": [(name, colour[:3], int(np.sum(states == state))) for state, (name, colour) in _LEFT_OUT.items()],
         "state_names": {state.word: name for state, (name, _) in LEFT_OUT.items()},
         "finding": FINDING_WORDS.get(summary.finding or ""),
         "to_check": open_places,
-        "doubtful_cells": _doubtful_cells(slide),
+        "doubtful_cells": _doubtful_cells(slide, tiles_of_cells),
         "marks": slide.kinds.marks(slide.answers),
         "faults": len(faults(slide, measured)),
         "ramp": RAMP.tolist() if slide.cellularity is not None else None,
@@ -173,7 +173,7 @@ def _values(
         "outline": _path(bed.outline_px if bed else measured.roi.outline_px if measured.roi else None, scale),
         "diameters": (bed.diameters_px * scale).tolist() if bed else [],
         "foci": [_path(outline_px, scale) for outline_px in apart],
-        "galleries": _galleries(slide) if grid.mpp else {},
+        "galleries": _galleries(slide, tiles_of_cells) if grid.mpp else {},
     }
 
 
@@ -207,13 +207,13 @@ def _marked(roi: Roi | None) -> dict[str, list[BaseGeometry]]:
     return by_label | {override.score.label: [override.whole_px] for override in roi.overrides}
 
 
-def _doubtful_cells(slide: ScoredSlide) -> int:
+def _doubtful_cells(slide: ScoredSlide, tiles_of_cells: Indices) -> int:
     """The epithelial cells in tiles that are doubtful."""
     if slide.cells is None or slide.doubtful is None or not slide.doubtful.any():
         return 0
     is_doubtful = np.zeros(len(slide.grid), bool)
     is_doubtful[list(slide.scored)] = slide.doubtful > 0
-    return int(np.count_nonzero(is_doubtful[slide.tiles_of_cells] & (slide.cells["class"] <= BENIGN)))
+    return int(np.count_nonzero(is_doubtful.take(tiles_of_cells) & (slide.cells["class"] <= BENIGN)))
 
 
 def _has_fast_answers(slide: ScoredSlide) -> bool:
@@ -248,6 +248,16 @@ def _map_layer(slide: ScoredSlide, output: Output) -> dict[str, object]:
     return {"picture": picture, "colours": dict(zip(output.classes, colours[:, :3].tolist(), strict=False))}
 
 
+@functools.lru_cache(maxsize=16)
+def _layer_of_states(columns: int, states: bytes, is_glass: bool) -> str:
+    """The glass, or else the other tiles that were left out. Few edits change either."""
+    colours = np.zeros((len(TileState), 4), np.uint8)
+    for state, (_, colour) in _LEFT_OUT.items():
+        if (state is TileState.GLASS) == is_glass:
+            colours[state] = colour
+    return _layer(colours[np.frombuffer(states, np.uint8).reshape(-1, columns)])
+
+
 def _layer(colours: NDArray[np.uint8]) -> str:
     """Enlarged, since some PDF viewers blur a picture of one pixel a tile."""
     rows, columns = colours.shape[:2]
@@ -263,13 +273,17 @@ def _path(area_px: BaseGeometry | list[BaseGeometry] | None, scale: NDArray[np.f
     return template % tuple((shapely.get_coordinates(rings) * scale).ravel().tolist())
 
 
-def _galleries(slide: ScoredSlide) -> dict[str, list[dict[str, object]]]:
+def _galleries(slide: ScoredSlide, tiles_of_cells: Indices) -> dict[str, list[dict[str, object]]]:
+    is_shown = np.zeros(len(slide.grid), bool)
+    is_shown[[tile.index for tiles in slide.pictures.galleries.values() for tile in tiles]] = True
+    cells = None if slide.cells is None else slide.cells.compress(is_shown.take(tiles_of_cells))
+
     def entry(title: str, index: int, pixels: NDArray[np.uint8]) -> dict[str, object]:
         picture = data_url(encoded(Image.fromarray(on_slide_only(slide.grid, index, pixels))))
         return {
             "index": index,
             "picture": picture,
-            "cells": {} if slide.cells is None else dot_paths(slide.cells, slide.kinds.cell_classes, slide.grid, index),
+            "cells": {} if cells is None else dot_paths(cells, slide.kinds.cell_classes, slide.grid, index),
             "caption": _caption(slide, title, index),
         }
 
