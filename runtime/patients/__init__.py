@@ -20,5 +20,6 @@ from dbx_edge.runtime.patients.entries import BREAST, NODE, NOT_THEIRS, read_ent
 from dbx_edge.runtime.patients.matching import slides_by_patient
 from dbx_edge.runtime.patients.names import MISSING, PatientIds, endings, patient_id, patient_key, plain, plain_id
 from dbx_edge.runtime.patients.needs import Need, need_of, slides_to_check
+from dbx_edge.runtime.patients.row_index import RowIndex
 from dbx_edge.runtime.patients.slide_records import BedFigures, Signature, SlideFigures, SlideRecord
 from dbx_edge.runtime.patients.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, Row, read_table

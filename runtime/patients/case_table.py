@@ -90,9 +90,17 @@ class Entry(BaseModel):
     value: Value
     table_had: Value
     """When it was entered."""
+    table_rows: list[str] = []
+    """The slides that the table then gave the patient."""
     table_has: Value = None
+    entered_for: str | None = None
+    """The patient who had this one's slides then, and whom the table no longer lists."""
     person: str
     time: str
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        return self.column, plain(self.slide)
 
     @property
     def differs_from_the_table(self) -> bool:
@@ -101,7 +109,7 @@ class Entry(BaseModel):
     @property
     def is_in_conflict(self) -> bool:
         """Whether the person cannot have seen what the table says now."""
-        return self.differs_from_the_table and self.table_has != self.table_had
+        return self.entered_for is not None or (self.differs_from_the_table and self.table_has != self.table_had)
 
 
 class Patient(BaseModel):
@@ -114,6 +122,12 @@ class Patient(BaseModel):
     """The columns that are not read, by their titles."""
     entries: list[Entry] = []
     """The fields above follow these, where there are any."""
+    table_rows: list[str] | None = None
+    """Where there are entries: the names of the slides as the table has them."""
+
+    @property
+    def rows_in_the_table(self) -> list[str]:
+        return [slide.name for slide in self.slides] if self.table_rows is None else self.table_rows
 
 
 class CaseTable(BaseModel):

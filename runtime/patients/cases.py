@@ -171,8 +171,8 @@ def _to_narrow_it(case: Case) -> str:
     unreviewed = [slide.name for slide in slides if slide.figures.beds_with_doubt]
     if unreviewed:
         remedies.append(
-            f"Nobody has reviewed the specks or doubtful epithelium on {some(unreviewed)}. "
-            "Mark them as healthy, in situ or a percentage, inside the bed too."
+            f"There are specks or doubtful epithelium on {some(unreviewed)}. Those inside a bed are not among the "
+            "places to check. Mark them as healthy, in situ or a percentage, or enter the cellularity."
         )
     return " ".join(remedies)
 

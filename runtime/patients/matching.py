@@ -56,7 +56,7 @@ def _slides_of_row(listed: ListedSlide, matches: Sequence[SlideRecord]) -> list[
     if not _are_scenes_of_one_file(matches):
         candidates = some([slide.path or slide.folder for slide in matches])
         folders = some([f"{slide.folder}/" for slide in matches])
-        remedy = f"In the table, name the right result's folder with its slash ({folders}), or move the others away."
+        remedy = f"In its place, list the right result's folder with its slash ({folders}), or move the others away."
         return [_missing(listed).with_status("ambiguous", f"It could be {candidates}. {remedy}")]
     return [_as_listed(slide, listed.is_node) for slide in matches]
 
@@ -89,7 +89,7 @@ def _as_listed(slide: SlideRecord, is_node: bool) -> SlideRecord:
     if slide.status == "complete" and figures.is_node != is_node:
         slide = slide.with_status("out of date", "Its tissue has changed in the table. Run it again.")
     elif slide.status == "complete" and figures.is_outdated:
-        slide = slide.with_status("out of date", "An earlier release measured it, by another rule. Run it again.")
+        slide = slide.with_status("out of date", "An earlier release measured it, by another rule. Run dbx-run again.")
     elif slide.status == "complete" and figures.lacks_cellularity:
         slide = slide.with_status("empty", "It has no tissue that was given a cellularity. Check it, or its row.")
     if figures.is_node == is_node:

@@ -68,6 +68,9 @@ def conflicts(case: Case, patient: Patient) -> Iterator[str]:
     largest_mm = case.outlined_metastasis_mm or 0
     if entered.get(NODES) == 0 and largest_mm > _ISOLATED_CELLS_MM:
         yield f"No positive node is entered, but a deposit of {largest_mm:.1f} mm is outlined. Correct one."
+    metastasis_mm = entered.get(METASTASIS, 0)
+    if metastasis_mm and largest_mm > metastasis_mm * (1 + _DIAMETER_SHARE) + _ISOLATED_CELLS_MM:
+        yield f"A deposit of {largest_mm:.1f} mm is outlined, but {metastasis_mm:g} mm is entered. Correct one."
     if not beds_on(slides) and (names := _names(slides, lambda own: own.separate_tumours_mm)):
         yield f"All the tumour on {names} is marked as separate. The index is of the largest tumour, so unmark that."
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from dbx_edge.runtime.patients import Entry, Value, plain, title_of, words_for
+from dbx_edge.runtime.patients import Entry, Patient, Value, plain, title_of, words_for
 from dbx_edge.runtime.results.history import Step
 
 ENTRY = "entry"
 
 
-def entry_step(person: str, patient: str, column: str, slide: str, value: Value, table_has: Value) -> Step:
+def entry_step(person: str, patient: Patient, column: str, slide: str, value: Value, table_has: Value) -> Step:
     """A `value` of None gives the say back to the table."""
     title = title_of(column, slide)
     if value is not None:
@@ -17,8 +17,9 @@ def entry_step(person: str, patient: str, column: str, slide: str, value: Value,
         text = f"{title}: cleared."
     else:
         text = f"{title}: went back to the table's {words_for(column, table_has)}."
-    data = {"column": column, "slide": slide, "value": value, "table_had": table_has}
-    return Step(person=person, action=ENTRY, patient=patient, text=text, data=data)
+    rows = patient.rows_in_the_table
+    data = {"column": column, "slide": slide, "value": value, "table_had": table_has, "table_rows": rows}
+    return Step(person=person, action=ENTRY, patient=patient.name, text=text, data=data)
 
 
 def subject_of(step: Step) -> tuple[str, str]:
@@ -32,5 +33,5 @@ def latest_entries(steps: Iterable[Step]) -> Mapping[tuple[str, str], Step]:
 
 
 def entries_in(steps: Iterable[Step]) -> list[Entry]:
-    held = (step for step in latest_entries(steps).values() if step.data["value"] is not None)
-    return [Entry(**step.data, person=step.person or "", time=step.time) for step in held]
+    """With those that have been cleared, whose value is None."""
+    return [Entry(**step.data, person=step.person or "", time=step.time) for step in latest_entries(steps).values()]

@@ -13,6 +13,7 @@ from dbx_edge.runtime.patients import (
     words_for,
 )
 from dbx_edge.runtime.results.history import History, Step
+from dbx_edge.runtime.results.writers.review_mark import readable_time
 
 SIGNATURE = "signature"
 SIGNATURE_END = "signature_end"
@@ -78,7 +79,7 @@ def checked(subject: _Signed, history: History) -> _Signed:
         history.add(_about(subject, Step(person=None, action=SIGNATURE_END, text=changes)))
     end = _last(steps_of(subject, history), SIGNATURE_END)
     assert end is not None
-    return subject.with_review(None, f"The signature of {signed.person} has ended. {end.text}")
+    return subject.with_review(None, f"The signature of {signed.person} ended on {readable_time(end.time)}. {end.text}")
 
 
 def _last(steps: Sequence[Step], *actions: str) -> Step | None:

@@ -71,7 +71,7 @@ def make_app(scans: Scans, reviews: Reviews, token: str, logins: Logins | None =
         return Response(generate_latest(scans.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     pages = [
-        desk_routes(scans.out),
+        desk_routes(scans.out, scans.board),
         queue_routes(scans),
         page_routes(reviews),
     ]

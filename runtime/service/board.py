@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.progress import Notice, Reporter
 
+PATIENTS_TABLE = "table of patients"
+"""The subject of a warning."""
+
 
 @dataclass(frozen=True)
 class FileInHand:
@@ -47,6 +50,11 @@ class Board:
     def warnings(self) -> list[Notice]:
         with self._warning:
             return list(self._warnings.values())
+
+    @property
+    def table_fault(self) -> Notice | None:
+        """Why the patients' table as it was last saved is not the one in force."""
+        return self._warnings.get(PATIENTS_TABLE)
 
     def warn(self, subject: str, notice: Notice) -> None:
         """It is logged once, and shown until its subject is cleared or has another warning."""

@@ -6,11 +6,14 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from dbx_edge.runtime.errors import InputError
 from dbx_edge.runtime.patients import (
+    BREAST,
+    NODE,
     NOT_THEIRS,
     TISSUE,
     Case,
     Patient,
     PatientIds,
+    RowIndex,
     SlideRecord,
     Value,
     patient_id,
@@ -36,6 +39,7 @@ from dbx_edge.runtime.results import (
     unchecked_places,
     withdrawal_step,
 )
+from dbx_edge.runtime.service.board import Board
 from dbx_edge.runtime.service.people import Person
 from dbx_edge.runtime.service.refusal import RefusalError
 
@@ -65,8 +69,13 @@ class NewSignature(BaseModel):
 class Desk:
     """Each change is in the history before it returns, and nothing has changed after a refusal."""
 
-    def __init__(self, out: OutputFolder) -> None:
+    def __init__(self, out: OutputFolder, board: Board) -> None:
         self._out = out
+        self._board = board
+
+    @property
+    def table_fault(self) -> str | None:
+        return self._board.table_fault
 
     def enter(self, asked: NewEntry, person: Person) -> WorkedOut | None:
         """A slide for a name that is not known makes a new patient. Returns the patient, unless they have gone."""
@@ -79,6 +88,8 @@ class Desk:
             present = words_for(asked.column, value_of(patient, asked.column, asked.slide))
             if asked.shown not in (None, present):
                 raise _changed(f"{title_of(asked.column, asked.slide)} has become {present} meanwhile.")
+            if value in (BREAST, NODE) and value_of(patient, TISSUE, asked.slide) is None:
+                self._check_is_nobodys(asked.slide, patient)
             self._add(self._entry(person, patient, asked.column, asked.slide, value))
             return self._out.worked_out().get(patient_id(asked.patient))
 
@@ -88,13 +99,13 @@ class Desk:
         if not 0 < len(name) <= _LONGEST_NAME:
             raise InputError(f"Give the name to sign with, in up to {_LONGEST_NAME} characters.")
         with self._out.turn:
-            self._out.drop_deleted(own.folder for own in slides_of(self._subject(asked)))
-            subject = self._subject(asked)
+            self._out.drop_deleted(own.folder for own in slides_of(self.subject(asked.slide, asked.patient)))
+            subject = self.subject(asked.slide, asked.patient)
             if subject.signature:
                 raise _changed(f"{subject.signature.by} has signed this meanwhile.")
             if asked.seen != as_seen(subject):
                 raise _changed("The figures have changed meanwhile.")
-            obstacle = obstacle_to_signing(subject)
+            obstacle = obstacle_to_signing(subject, self.table_fault)
             if obstacle:
                 raise RefusalError(409, "not-ready", obstacle)
             if unchecked_places(subject) and not asked.accepts_unchecked:
@@ -148,7 +159,16 @@ class Desk:
             raise InputError(f"The table has {in_table} there. Enter another value, or take it out of the table.")
         if value == table_has or (value == NOT_THEIRS and table_has is None):
             value = None
-        return entry_step(person.name, patient.name, column, slide, value, table_has)
+        return entry_step(person.name, patient, column, slide, value, table_has)
+
+    def _check_is_nobodys(self, name: str, patient: Patient) -> None:
+        """A slip would otherwise take the class, and end the signature, of two patients."""
+        row = RowIndex([[name]])
+        for case in self._out.cases:
+            theirs = next((slide for slide in case.slides if row.rows_for(slide.name, slide.folder)), None)
+            if theirs and case.patient != patient.name:
+                text = f"{theirs.name} is a slide of {case.patient}. To move it, first mark it as {NOT_THEIRS} there."
+                raise RefusalError(409, "taken", text)
 
     def _new_patient(self, asked: NewEntry) -> Patient:
         if asked.column != TISSUE:
@@ -159,9 +179,9 @@ class Desk:
         ids.add(asked.patient, "The page")
         return Patient(name=asked.patient)
 
-    def _subject(self, asked: NewSignature) -> SlideRecord | Case:
-        known = self._out.worked_out().get(patient_id(asked.patient or ""))
-        subject = known.case if known else self._out.slide(asked.slide or "")
+    def subject(self, slide: str | None, patient: str | None) -> SlideRecord | Case:
+        known = self._out.worked_out().get(patient_id(patient or ""))
+        subject = known.case if known else self._out.slide(slide or "")
         if subject is None:
             raise RefusalError(404, "no-such-page", "That is no longer listed. Go back to the worklist.")
         return subject
@@ -172,15 +192,17 @@ class Desk:
         self._out.follow_history(step.slide for step in steps if step.slide)
 
 
-def obstacle_to_signing(subject: SlideRecord | Case) -> str | None:
+def obstacle_to_signing(subject: SlideRecord | Case, table_fault: str | None = None) -> str | None:
     if isinstance(subject, Case):
+        if table_fault:
+            return "No patient can be signed until the table of patients can be read again."
         if subject.causes:
             return "A patient can be signed once they have a class."
         return next(filter(None, map(obstacle_to_signing, subject.slides)), None)
     if subject.status != "complete":
         return f"{subject.name} is {subject.status}, and only a complete result can be signed."
     if subject.figures.is_outdated or not subject.figures.scores_sha256:
-        return f"An earlier release measured {subject.name}. Score it again, and then sign it."
+        return f"An earlier release measured {subject.name}. Stop the service, and score it again with dbx-run."
     return None
 
 

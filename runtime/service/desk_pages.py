@@ -62,7 +62,8 @@ class DeskPages:
             if known is None:
                 return None
             desk = {"person": person, "root": "../", **self._unlisted(), **self._form(known)}
-            desk["signing"] = signing_facts(known.case, self._out, person)
+            desk["signing"] = signing_facts(known.case, self._out, person, self._desk.table_fault)
+            desk["table_fault"] = self._desk.table_fault
         return case_page(known.case, self._out.page, desk)
 
     def history(self, slide: str | None, patient: str | None, before: int | None, person: Person | None) -> bytes:
@@ -119,14 +120,16 @@ class DeskPages:
         }
 
 
-def signing_facts(subject: SlideRecord | Case, out: OutputFolder, person: Person | None) -> dict[str, Any]:
+def signing_facts(
+    subject: SlideRecord | Case, out: OutputFolder, person: Person | None, table_fault: str | None = None
+) -> dict[str, Any]:
     """For `signing.html`."""
     signed = standing(steps_of(subject, out.history))
     return {
         "subject": subject,
         "about": {"patient": subject.patient} if isinstance(subject, Case) else {"slide": subject.folder},
         "seen": as_seen(subject),
-        "obstacle": obstacle_to_signing(subject),
+        "obstacle": obstacle_to_signing(subject, table_fault),
         "unchecked": unchecked_places(subject),
         "step": signed and signed.number,
         "person": person,

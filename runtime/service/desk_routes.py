@@ -6,15 +6,16 @@ from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from dbx_edge.runtime.results import PATIENTS, OutputFolder
+from dbx_edge.runtime.service.board import Board
 from dbx_edge.runtime.service.desk import Desk, NewEntry, NewSignature
 from dbx_edge.runtime.service.desk_pages import DeskPages
 from dbx_edge.runtime.service.people import person_of, reader_of
 from dbx_edge.runtime.service.refusal import RefusalError
 
 
-def desk_routes(out: OutputFolder) -> APIRouter:
+def desk_routes(out: OutputFolder, board: Board) -> APIRouter:
     router = APIRouter(include_in_schema=False)
-    desk = Desk(out)
+    desk = Desk(out, board)
     pages = DeskPages(out, desk)
 
     @router.get("/")
@@ -39,6 +40,11 @@ def desk_routes(out: OutputFolder) -> APIRouter:
     def enter(asked: NewEntry, request: Request) -> Response:
         known = desk.enter(asked, person_of(request))
         return JSONResponse({"page": known and known.row["page"]})
+
+    @router.get("/signatures")
+    def signature(slide: str | None = None, patient: str | None = None) -> Response:
+        signed = desk.subject(slide, patient).signature
+        return JSONResponse({"at": signed and signed.at})
 
     @router.post("/signatures")
     def sign(asked: NewSignature, request: Request) -> Response:

@@ -9,13 +9,12 @@ from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.patients import SlideRecord
 from dbx_edge.runtime.progress import Notice
 from dbx_edge.runtime.results import ResultFolder
-from dbx_edge.runtime.service.board import cause_of
+from dbx_edge.runtime.service.board import PATIENTS_TABLE, cause_of
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scans import Scans
 
 _ROUND_SECONDS = 0.5
 _RETRY_SECONDS = 10
-_TABLE = "table of patients"
 _PATIENTS = "patients"
 _OUT_OF_DATE = "out of date"
 _DOUBTED = (_OUT_OF_DATE, "partial")
@@ -57,9 +56,9 @@ class PatientWatch:
         file.poll()
         if file.fault:
             text = f"The table of patients cannot be used, so its last sound version still holds. {file.fault}"
-            self._board.warn(_TABLE, Notice("patients-unreadable", text))
+            self._board.warn(PATIENTS_TABLE, Notice("patients-unreadable", text))
         else:
-            self._board.clear(_TABLE)
+            self._board.clear(PATIENTS_TABLE)
         if file.table is not earlier:
             self._out.patients = file.table
             self._scans.show_changes()

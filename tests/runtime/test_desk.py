@@ -13,8 +13,9 @@ import pytest
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.patients import read_case_table
-from dbx_edge.runtime.progress import SILENT
+from dbx_edge.runtime.progress import SILENT, Notice
 from dbx_edge.runtime.results import History, OutputFolder, ResultFolder, Step
+from dbx_edge.runtime.service.board import PATIENTS_TABLE
 from tests.runtime.browsers import in_both_browsers, in_chromium_only, tap
 from tests.runtime.hosts import InProcess, eventually
 from tests.runtime.reviewed import Reviewed
@@ -124,13 +125,34 @@ def test_an_entry_against_the_table_is_shown_and_a_table_that_changes_later_with
     assert table(host.out)["P1"]["cellularity"] == "60.0"
 
 
-def test_a_slide_that_is_given_to_a_second_patient_counts_for_neither_until_one_gives_it_up(host):
-    enter(host, "New", "tissue", "breast", slide="a.tif")
-    assert all("two patients: P1, New" in table(host.out)[name]["cause"] for name in ("P1", "New"))
+def test_a_slide_moves_to_another_patient_only_once_the_first_has_given_it_up(host):
+    assert "a.tif is a slide of P1" in enter(host, "New", "tissue", "breast", slide="a.tif").json()["message"]
 
     enter(host, "P1", "tissue", "not theirs", slide="a")
+    enter(host, "New", "tissue", "breast", slide="a.tif")
     assert [table(host.out)[name]["slides"] for name in ("P1", "New")] == ["0", "1"]
-    assert "two patients" not in table(host.out)["New"]["cause"]
+
+
+def test_a_patient_whose_id_is_corrected_in_the_table_has_no_class_until_their_entries_are_kept_or_dropped(host):
+    enter(host, "P1", "cellularity", "10")
+    enter(host, "P1", "in_situ_percent", "20")
+
+    change_table(host, TABLE.replace("a,P1", "a.tif,Q7"))
+    assert table(host.out)["Q7"]["cause"].count("for P1, who had these slides") == 2
+    assert "Drop 20%" in words(host, "/patients/Q7.html")
+
+    enter(host, "Q7", "cellularity", "10%")
+    enter(host, "Q7", "in_situ_percent", "")
+    row = table(host.out)["Q7"]
+    assert (row["status"], row["cellularity"], row["in_situ_percent"]) == ("complete", "10.0", "0")
+
+
+def test_no_patient_is_signed_while_the_table_as_it_was_last_saved_cannot_be_read(host):
+    form = sign_form(host, "/patients/P1.html") | {"name": "A", "accepts_unchecked": True}
+    host.scans.board.warn(PATIENTS_TABLE, Notice("patients-unreadable", "Row 3 is broken."))
+
+    assert host.http.post("/signatures", json=form).status_code == 409
+    assert "Row 3 is broken." in words(host, "/patients/P1.html")
 
 
 def test_everything_is_provisional_until_it_is_signed_and_again_once_that_is_taken_back(host):
@@ -274,13 +296,30 @@ def test_by_keys_and_mouse_a_patient_goes_from_values_to_a_signature_that_an_edi
         page.click("#viewer")
         page.keyboard.press("h")
         page.keyboard.press("Enter")
-        shows(page, "The signature of Ada has ended. The outlines and corrections changed.")
+        shows(page, "UTC. The outlines and corrections changed.")
 
         page.get_by_role("link", name="History").click()
         page.get_by_role("button", name="Take back").click()
         shows(page, "Takes back step")
     assert served.areas("b.tif") == []
     assert table(served.out)["P2"]["review"] == "provisional"
+
+
+@in_chromium_only
+@pytest.mark.parametrize("path", ["patients/P1.html", "a.tif/report.html"])
+def test_a_double_click_signs_once_and_an_open_page_never_prints_a_signature_that_has_ended(browser, served, path):
+    with browser.new_page() as page:
+        page.goto(served.url + path)
+        page.fill("[name=signer]", "Ada")
+        page.dblclick("#sign button", delay=150)
+        shows(page, "Signed by Ada")
+        printed = "() => (dispatchEvent(new Event('beforeprint')), document.body.innerText.includes('Signed by'))"
+        assert page.evaluate(printed)
+
+        draw(served)
+        assert not page.evaluate(printed)
+        shows(page, "The signature of Ada ended")
+    assert not [step for step in served.folder.history.steps if step.takes_back]
 
 
 def test_by_touch_a_slide_is_signed(tablet, served):

@@ -26,6 +26,7 @@ from dbx_edge.runtime.results.writers.dicom import SourceImage
 from dbx_edge.runtime.results.writers.dicom.cells import write_cells
 from dbx_edge.runtime.results.writers.dicom.parametric_map import write_map
 from dbx_edge.runtime.results.writers.dicom.report import _one_ring, write_report
+from dbx_edge.runtime.service.board import Board
 from dbx_edge.runtime.service.desk import Desk, NewSignature
 from dbx_edge.runtime.service.people import Person
 from dbx_edge.runtime.slides import TileGrid
@@ -282,7 +283,7 @@ def test_the_report_is_verified_by_its_observer_for_as_long_as_the_slide_is_sign
     file = out / exported_to.name / "measurements.dcm"
     unsigned = pydicom.dcmread(file)
     with closing(OutputFolder(out, SILENT)) as folder:
-        desk = Desk(folder)
+        desk = Desk(folder, Board(SILENT))
         asked = NewSignature(slide="a.dcm", seen=as_seen(folder.slide("a.dcm")), accepts_unchecked=True)
         desk.sign(asked, Person("Zoë O=Neil", has_own_token=True))
         signed = hd.sr.srread(file)

@@ -228,6 +228,7 @@ def test_outlined_deposits_are_measured_and_offered_and_the_table_still_decides(
     assert (case.outlined_nodes, case.outlined_metastasis_mm) == (1, pytest.approx(15 * 0.128))
     assert round(case.index, 3) == 3.031
     assert "a deposit of 1.9 mm is outlined" in cases("a,P,,,,,0,,,yes\nn,P,node", slide("a"), node)[0].causes[0]
+    assert "but 0.2 mm is entered" in cases("a,P,,,,,1,0.2,,yes\nn,P,node", slide("a"), node)[0].causes[0]
 
 
 @pytest.mark.parametrize(

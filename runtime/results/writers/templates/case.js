@@ -8,11 +8,17 @@ document.addEventListener("change", async ({ target: field }) => {
   field.dataset.sending = text;
   const saved = await desk.post("entries", () => ({ patient, column, slide, text, shown: field.dataset.shown }));
   delete field.dataset.sending;
+  if (field.value === text) delete field.dataset.typing;
   field.ariaInvalid = saved || field.value !== text || field.tagName === "SELECT" ? null : "true";
+  field.title = field.ariaInvalid ? desk.told.textContent : "";
+  const refused = document.querySelector("[aria-invalid=true]");
+  if (saved && refused) desk.tell(refused.title, true);
 });
 
 document.addEventListener("input", ({ target }) => target.dataset.column && (target.dataset.typing = ""));
 document.addEventListener("focusout", ({ target }) => delete target.dataset?.typing);
+
+addEventListener("beforeunload", (event) => document.querySelector("#entering [data-typing], [data-sending]") && event.preventDefault());
 
 // The fields stay in place, so that a person can type on while the figures follow.
 document.addEventListener("refreshed", ({ detail: fresh }) => {

@@ -10,8 +10,8 @@ desk.tell = (text, isAlert = false) => {
 
 desk.refresh = async () => {
   const answer = await fetch(location.href);
-  // Such as a patient who has gone. The service's page for that says what to do.
-  if (!answer.ok) return answer.status === 404 && location.reload();
+  // The login has ended, or the patient has gone. The service's page for that says what to do.
+  if (!answer.ok) return [401, 404].includes(answer.status) && location.reload();
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
   for (const part of document.querySelectorAll(desk.parts)) {
     const other = fresh.getElementById(part.id);
@@ -31,6 +31,8 @@ desk.post = (path, made, done = "Saved.") =>
     try {
       const answer = await fetch(desk.root + path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(made()) });
       const body = await answer.json();
+      // A patient who was only on the pages goes with their last slide.
+      if (body.page === null) return location.assign(desk.root);
       await desk.refresh().catch(() => {});
       desk.tell(answer.ok ? done : `Not saved. ${body.message}`, !answer.ok);
       return answer.ok ? body : null;
@@ -40,8 +42,10 @@ desk.post = (path, made, done = "Saved.") =>
     }
   }));
 
-document.addEventListener("click", ({ target }) => {
-  if (target.dataset?.post) desk.post(target.dataset.post, () => JSON.parse(target.dataset.body));
+document.addEventListener("click", ({ target, detail: clicks }) => {
+  const { post, body, ask } = target.dataset ?? {};
+  // The second click of a double one may land on a button that has only just come.
+  if (post && clicks < 2 && (!ask || confirm(ask))) desk.post(post, () => JSON.parse(body));
   if (target.id === "log-out") fetch(`${desk.root}logout`, { method: "POST" }).then(() => location.reload());
 });
 // Somebody else may have changed something meanwhile, or this person on another page.
