@@ -99,7 +99,7 @@ def _outline_by_sides(grid: TileGrid, tiles: NDArray[np.int64]) -> BaseGeometry:
     lefts = np.argwhere(np.diff(is_held, axis=1, prepend=False, append=False))
     sides = np.vstack([tops[:, None] + [(0, 0), (0, 1)], lefts[:, None] + [(0, 0), (1, 0)]])
     sides_px = np.minimum(sides[..., ::-1] * grid.tile_px, grid.slide_px)
-    faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(sides_px)))
+    faces = shapely.get_parts(shapely.polygonize(np.asarray(shapely.linestrings(sides_px))))
     # The holes are faces too.
     held = faces[is_held.flat[grid.tiles_at(shapely.get_coordinates(shapely.point_on_surface(faces)))]]
     return shapely.MultiPolygon(list(held)).simplify(0) if len(held) > 1 else held[0].simplify(0)

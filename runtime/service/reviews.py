@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from dbx_edge.runtime.errors import InputError
+from dbx_edge.runtime.errors import InputError, OutputError
 from dbx_edge.runtime.progress import Notice, Reporter, some
-from dbx_edge.runtime.results import OutputFolder, ResultFolder, Summary, kept_file
+from dbx_edge.runtime.results import OutputFolder, ResultFolder, Source, Summary, kept_file
 from dbx_edge.runtime.service.review import Review
 from dbx_edge.runtime.slides import SlideFiles, list_slides
 
@@ -125,10 +125,10 @@ class Reviews:
         summary = folder.read() if self.out.holds(name) else None
         if summary is None:
             return None
-        slide = _kept_scan(folder, summary) or self._slide_of(summary)
+        slide = self._kept_scan(folder, summary) or self._slide_of(folder, summary)
         if slide is None and summary.source:
             self._slides = self._list()
-            slide = self._slide_of(summary)
+            slide = self._slide_of(folder, summary)
         if slide is None:
             return None
         scores = folder.scores(summary)
@@ -136,7 +136,7 @@ class Reviews:
             return None
         return Review(folder, summary, scores, slide, self.out, self._reporter)
 
-    def _slide_of(self, summary: Summary) -> SlideFiles | None:
+    def _slide_of(self, folder: ResultFolder, summary: Summary) -> SlideFiles | None:
         """By its content, so that a file which has taken its name is never shown under its scores."""
         source = summary.source
         if source is None:
@@ -144,9 +144,28 @@ class Reviews:
         named = (slide for slide in self._slides if summary.slide.startswith(slide.path.name))
         for slide in sorted(named, key=lambda slide: slide.location() != source.location):
             with suppress(OSError):
-                if self._is_inside(slide) and (slide.stamp() == source.stamp or slide.content_hash() == source.sha256):
+                if self._is_inside(slide) and self._is_source(slide, folder, source):
                     return next((scene for scene in slide.scenes() if scene.name == summary.slide), None)
         return None
+
+    def _kept_scan(self, folder: ResultFolder, summary: Summary) -> SlideFiles | None:
+        file = kept_file(folder.path)
+        slide = SlideFiles(file, (file,))
+        with suppress(OSError):
+            if summary.source and self._is_source(slide, folder, summary.source):
+                return slide
+        return None
+
+    def _is_source(self, slide: SlideFiles, folder: ResultFolder, source: Source) -> bool:
+        """A slide that has been copied or touched is hashed once, since that can take seconds."""
+        stamp = slide.stamp()
+        if stamp == source.stamp or self.out.has_noted(folder.path, stamp, source.sha256):
+            return True
+        if slide.content_hash() != source.sha256:
+            return False
+        with suppress(OutputError):
+            self.out.note_stamp(folder.path, stamp, source.sha256)
+        return True
 
     def _is_inside(self, slide: SlideFiles) -> bool:
         """A link may lead out of the folders."""
@@ -154,13 +173,3 @@ class Reviews:
 
     def _list(self) -> list[SlideFiles]:
         return list_slides(self._folders, skip=self.out.path, masks=False).slides
-
-
-def _kept_scan(folder: ResultFolder, summary: Summary) -> SlideFiles | None:
-    file = kept_file(folder.path)
-    slide = SlideFiles(file, (file,))
-    source = summary.source
-    with suppress(OSError):
-        if source and (slide.stamp() == source.stamp or slide.content_hash() == source.sha256):
-            return slide
-    return None

@@ -297,3 +297,17 @@ def test_sigterm_stops_the_service_in_mid_slide_and_the_table_says_what_is_left(
         assert host.process.wait(PATIENCE_S) == 0
     assert statuses(out) == {"s0.tif": "pending"}
     assert not (out / "s0.tif").exists()
+
+
+def test_a_file_waits_while_a_review_is_at_work(models, drop, out, tmp_path, monkeypatch):
+    is_waiting = threading.Event()
+    give_way = Arrivals._give_way
+    monkeypatch.setattr(Arrivals, "_give_way", lambda *arguments: (is_waiting.set(), give_way(*arguments)))
+    (drop / "s0.tif").unlink()
+    late = (drop / "s1.tif").rename(tmp_path / "s1.tif")
+    with Laboratory(out, models, drop) as lab:
+        with lab._reviews.editing("another"):
+            late.rename(drop / "s1.tif")
+            assert is_waiting.wait(PATIENCE_S)
+            assert lab.files()["in_hand"]["share_done"] == 0
+        eventually(lambda: statuses(out) == {"s1.tif": "complete"})

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 
 from dbx_edge.runtime.results import History
-from dbx_edge.runtime.service import reviews
+from dbx_edge.runtime.service import review_files, reviews
+from dbx_edge.runtime.slides import SlideFiles
 from tests.runtime.cohorts import PATIENCE_S, contents
+from tests.runtime.hosts import eventually
 from tests.runtime.judged import BENIGN, GRID, LIKELY, SURE, UNSURE, judged
 from tests.runtime.reviewed import Reviewed, add_slide, around, tiles
+from tests.runtime.test_desk import sign
 from tests.runtime.test_roi import labelled
 
 BENT = [*tiles(1, 20, 1, 2), *tiles(2, 21, 1, 1)]
@@ -214,3 +217,31 @@ def test_a_score_on_a_slide_that_is_wholly_blurred_counts(tmp_path):
     summary = host.stored()
     assert (summary.status, summary.finding, summary.mean_cellularity) == ("complete", "tumour", pytest.approx(30))
     assert ("no-tissue" in summary.notice_codes, "No tissue" in page, ">30%<" in page) == (False, False, True)
+
+
+def test_a_large_slides_files_wait_for_a_signature_or_a_pause_and_are_never_signed_wrongly(host, monkeypatch):
+    monkeypatch.setattr(review_files, "_FEW_TILES_AND_AREAS", 0)
+    monkeypatch.setattr(review_files, "_GLANCE_SECONDS", 0.01)
+    monkeypatch.setattr(review_files, "_PAUSE_SECONDS", 10 * PATIENCE_S)
+    files = host._reviews.get("a.tif").files
+    host.mark("healthy", (1, 1, 3, 3))
+    assert not host.stored().corrections
+    assert sign(host, "/a.tif/report.html").status_code == 200
+    eventually(lambda: not files.are_behind)
+    signed = host.stored()
+    assert signed.corrections
+    assert signed.signature
+    host.mark("healthy", (12, 12, 3, 2))
+    assert (host.stored().corrections, host.stored().signature) == (signed.corrections, None)
+    monkeypatch.setattr(review_files, "_PAUSE_SECONDS", 0)
+    host.mark("healthy", (20, 1, 1, 1))
+    eventually(lambda: not files.are_behind)
+    assert host.stored().corrections == host.result().typed_summary.corrections != signed.corrections
+
+
+def test_a_slide_that_was_copied_is_hashed_only_once(lab, monkeypatch):
+    with Reviewed(lab) as host:
+        assert host.result()
+    monkeypatch.setattr(SlideFiles, "content_hash", lambda _: pytest.fail("It was hashed again."))
+    with Reviewed(lab) as host:
+        assert host.result()
