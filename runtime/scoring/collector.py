@@ -108,7 +108,7 @@ class Collector:
 
         They become unscanned. Any that were scored stay so, and are returned, since they are cut short.
         """
-        lost = self._blanks.over_tissue(self._shares)
+        lost = self._blanks.dropped(self._shares)
         if unmet is not None:
             lost |= unmet
         if self._wanted is not None:

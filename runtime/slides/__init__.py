@@ -1,7 +1,7 @@
 """Slides and plain images behind one contract, their grid of tiles, and what each tile shows.
 Training, calibration and inference all cut tiles with this code."""
 
-from dbx_edge.runtime.slides.blanks import Blanks
+from dbx_edge.runtime.slides.blanks import Blanks, Planned
 from dbx_edge.runtime.slides.brightfield import check_brightfield
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.components import Place, label, places, places_of, tiles_by_number

@@ -13,9 +13,9 @@ from dbx_edge.runtime.arrays import Mask, Pixels
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
 from dbx_edge.runtime.slides import tissue
-from dbx_edge.runtime.slides.blanks import crossings_of_glass
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.contract import GLASS, Slide
+from dbx_edge.runtime.slides.crossings import crossings_of_glass
 from dbx_edge.runtime.slides.examination import COARSE_PX, Tile, examine, filled_out, outside_tile
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.margins import Windows, mirrored_margin, without_margin

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from dbx_edge.runtime.arrays import Floats, Mask, Pixels, Tiles, stacked
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.slides import sharpness, tissue
-from dbx_edge.runtime.slides.blanks import ALL_BLANK, UNKNOWN, Crossings, crossings_of
 from dbx_edge.runtime.slides.clock import StageClock
+from dbx_edge.runtime.slides.crossings import UNKNOWN, Crossings, crossings_of
 from dbx_edge.runtime.slides.erasing import without_ink
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.margins import without_margin
@@ -131,7 +131,7 @@ def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
     found = look.found
     is_shred = min(grid.coverage(index)) < _SHRED
     # A person chose an image that is taken whole, so it is not ink.
-    never_ink = grid.mpp is None or (is_shred and look.crossings != ALL_BLANK)
+    never_ink = grid.mpp is None or (is_shred and not look.crossings.is_all_blank)
     state = TileState.TISSUE if found.state is TileState.INK and never_ink else found.state
     hues = _NO_HUES
     if (state is TileState.TISSUE or found.is_smear) and not is_shred:

@@ -1,11 +1,13 @@
 """Where a slide's tiles lie."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _STEPS_DOWN, _STEPS_ACROSS = np.mgrid[-1:2, -1:2].reshape(2, -1)
+_Value = TypeVar("_Value", bound=np.generic)
 
 
 def grown(mask: NDArray[np.bool_], steps: int = 1) -> NDArray[np.bool_]:
@@ -16,6 +18,17 @@ def grown(mask: NDArray[np.bool_], steps: int = 1) -> NDArray[np.bool_]:
             axis[1:] |= axis[:-1]
             axis[:-1] |= axis[1:]
     return wider
+
+
+def beside(sides: NDArray[_Value]) -> NDArray[_Value]:
+    """From planes for the tiles' tops, rights, bottoms and lefts, the same for the sides that face them, or 0."""
+    top, right, bottom, left = sides
+    facing = np.zeros_like(sides)
+    facing[0, 1:] = bottom[:-1]
+    facing[1, :, :-1] = left[:, 1:]
+    facing[2, :-1] = top[1:]
+    facing[3, :, 1:] = right[:, :-1]
+    return facing
 
 
 @dataclass(frozen=True)

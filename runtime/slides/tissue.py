@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Pixels, Tiles
+from dbx_edge.runtime.slides.crossings import is_black
 from dbx_edge.runtime.slides.network import BLOCKS, DENSITY, SIDE_PX, Block, see
 from dbx_edge.runtime.slides.resizing import averaged
 from dbx_edge.runtime.slides.second_look import after_second_look
@@ -102,6 +103,8 @@ def _found(view: Pixels, counts: list[int], textured: int, sides: int, blocks: i
     """`counts` has the blocks of each class."""
     _, tissue, ink, smear, covered = counts
     state = TileState.INK if ink + covered >= MIN_BLOCKS else TileState.GLASS
+    if ink and not (smear or covered) and _is_glass_beside_fill(view, tissue, ink, textured):
+        return TissueFound(state, 0, has_ink=state is TileState.INK)
     if textured >= MIN_BLOCKS and covered <= min(MAX_COVERED_BLOCKS, tissue - 1):
         is_fleck = tissue + ink <= _FLECK_BLOCKS and _stain_in(view) < _FLECK_STAIN
         state = TileState.GLASS if is_fleck else TileState.TISSUE
@@ -109,6 +112,16 @@ def _found(view: Pixels, counts: list[int], textured: int, sides: int, blocks: i
     if state is TileState.GLASS and not is_smear:
         return TissueFound(state, tissue / BLOCKS**2, blocks=blocks)
     return TissueFound(state, blocks.bit_count() / BLOCKS**2, is_smear, sides, blocks, textured, ink >= MIN_BLOCKS)
+
+
+def _is_glass_beside_fill(view: Pixels, tissue: int, ink: int, textured: int) -> bool:
+    """Whether all the ink is pure black, and the rest would be glass without it. The numbers count blocks."""
+    if not 0 < tissue <= _FLECK_BLOCKS:
+        return False
+    is_fill = is_black(view)
+    if np.count_nonzero(_over_blocks(np.maximum, is_fill[None].view(np.uint8))) < ink:
+        return False
+    return textured < MIN_BLOCKS or _stain_in(view[~is_fill]) < _FLECK_STAIN
 
 
 def _over_blocks(extreme: np.ufunc, green: Pixels) -> Pixels:

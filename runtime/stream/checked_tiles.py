@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from dbx_edge.runtime.arrays import Mask
-from dbx_edge.runtime.slides import SIDES, Blanks, Hues, Tile, TileGrid, TileState
+from dbx_edge.runtime.slides import SIDES, Blanks, Hues, Planned, Tile, TileGrid, TileState
 
 
 class CheckedTiles:
     """Each array has a row for each tile of the grid. For one thread at a time."""
 
-    def __init__(self, grid: TileGrid, is_wanted: Mask) -> None:
+    def __init__(self, grid: TileGrid, is_wanted: Mask, planned: Planned | None) -> None:
         self.grid = grid
         self.states = np.where(is_wanted, TileState.GLASS, TileState.OUTSIDE).astype(np.uint8)
         self.tissue_shares = np.zeros(len(grid), np.float32)
@@ -20,6 +20,8 @@ class CheckedTiles:
         self.has_come = np.zeros(len(grid), bool)
         self._sides = np.zeros(len(grid), np.uint8)
         self._blanks = Blanks(grid)
+        self._planned = planned
+        self._known_blanks = np.zeros(len(grid), bool)
 
     def add(self, tile: Tile) -> None:
         """Of a tile that is added twice, the later pixels hold."""
@@ -38,8 +40,13 @@ class CheckedTiles:
         return checked
 
     def blanked(self) -> Mask:
-        """The tiles in which a dropped frame hides tissue."""
-        return self._blanks.over_tissue(self.tissue_shares)
+        """The tiles in which a dropped frame may hide tissue."""
+        known = Planned(self._known_blanks, self._known_blanks) if self._known_blanks.any() else None
+        return self._blanks.dropped(self.tissue_shares, self._planned or known)
+
+    def remember_blanks(self, tiles: Mask) -> None:
+        """They stand in for a plan, so that a blank stays a fault when the part that showed it has been mended."""
+        self._known_blanks = self._known_blanks | tiles
 
     def unscanned(self) -> Mask:
         """Of the tiles that never came, those that tissue runs up to, and those in line beyond them."""

@@ -18,11 +18,12 @@ from dbx_edge.runtime.stream.checked_tiles import CheckedTiles
 from dbx_edge.runtime.stream.held_tiles import HeldTiles
 from dbx_edge.runtime.stream.limits import ScanLimits
 from dbx_edge.runtime.stream.live_bed import LiveBed
+from dbx_edge.runtime.stream.plan import Plan
 from dbx_edge.runtime.stream.tickets import Tickets
 
 
 class Feed:
-    def __init__(self, name: str, run: ScoringRun, callbacks: Callbacks, limits: ScanLimits) -> None:
+    def __init__(self, name: str, run: ScoringRun, callbacks: Callbacks, limits: ScanLimits, plan: Plan | None) -> None:
         self.name = name
         self.run = run
         self.collector = run.collector
@@ -32,7 +33,8 @@ class Feed:
         self._callbacks = callbacks
         self._counting = threading.Condition()
         grid = self.collector.grid
-        self.checked = CheckedTiles(grid, np.fromiter(map(self.collector.wants, range(len(grid))), bool))
+        is_wanted = np.fromiter(map(self.collector.wants, range(len(grid))), bool)
+        self.checked = CheckedTiles(grid, is_wanted, plan.tiles(grid) if plan else None)
         self._adding = threading.Lock()
         self._is_answered = np.zeros(len(grid), bool)
         self._bed = LiveBed(self._bed_so_far, callbacks.bed_changed) if callbacks.wants_bed else None

@@ -35,7 +35,9 @@ def find_flaws(feed: Feed, checked: CheckedTiles, cut_short: Sequence[int], over
     if overhang > MOST_OVERHANG:
         yield Flaw("pixels_outside", grid, np.ones(len(grid), bool))
         return
-    unscanned = checked.unscanned() | checked.blanked()
+    blanked = checked.blanked()
+    feed.checked.remember_blanks(blanked)
+    unscanned = checked.unscanned() | blanked
     unscanned[list(cut_short)] = True
     unscanned &= tile_areas_px(grid, run.roi) > 0
     # Tissue seldom ends in line with the place where it was cut.

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dbx_edge.runtime.arrays import Mask
+from dbx_edge.runtime.arrays import Indices, Mask
 from dbx_edge.runtime.errors import InputError
-from dbx_edge.runtime.slides import TileGrid
+from dbx_edge.runtime.slides import Planned, TileGrid
 from dbx_edge.runtime.stream.assembler import Padded
 
 Area = tuple[int, int, int, int]
@@ -38,20 +38,21 @@ class Plan:
 
     def unmet(self, grid: TileGrid, finished: Mask, padded: Sequence[Padded]) -> Mask:
         """The tiles that lack planned pixels. `finished` and `padded` are the assembler's."""
-        unmet = self._tiles(grid) & ~finished
+        unmet = self._reached(grid) & ~finished
         for own in padded:
             unmet[own.tile] = unmet[own.tile] and self._lacks_pixels(grid, own)
         return unmet
 
-    def _tiles(self, grid: TileGrid) -> Mask:
+    def tiles(self, grid: TileGrid) -> Planned:
+        starts = -(-self._starts // grid.tile_px)
+        ends = np.where(self._ends == grid.slide_px, (grid.columns, grid.rows), self._ends // grid.tile_px)
+        wholly = _within(grid, starts, np.maximum(starts, ends))
+        return Planned(self._reached(grid) | wholly, wholly)
+
+    def _reached(self, grid: TileGrid) -> Mask:
         """Those that an area reaches into by more than the slack."""
         slack = np.minimum(np.multiply(grid.tile_px, _SLACK).astype(int), (self._ends - self._starts - 1) // 2)
-        left, top = ((self._starts + slack) // grid.tile_px).T
-        right, bottom = ((self._ends - slack - 1) // grid.tile_px + 1).T
-        corners = np.zeros((grid.rows + 1, grid.columns + 1), np.int32)
-        for rows, columns, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
-            np.add.at(corners, (rows, columns), sign)
-        return np.asarray(corners.cumsum(axis=0).cumsum(axis=1)[:-1, :-1].ravel() > 0)
+        return _within(grid, (self._starts + slack) // grid.tile_px, (self._ends - slack - 1) // grid.tile_px + 1)
 
     def _lacks_pixels(self, grid: TileGrid, padded: Padded) -> bool:
         x, y, width, height = grid.box(padded.tile)
@@ -60,6 +61,16 @@ class Plan:
         for left, top, right, bottom in np.hstack([starts, ends])[(starts < ends).all(axis=1)].tolist():
             is_planned[top:bottom, left:right] = True
         return bool(np.count_nonzero(is_planned & padded.missing) > _SLACK * math.prod(grid.tile_px))
+
+
+def _within(grid: TileGrid, starts: Indices, ends: Indices) -> Mask:
+    """The tiles in any of some boxes, whose corners are a column and a row."""
+    left, top = starts.T
+    right, bottom = ends.T
+    corners = np.zeros((grid.rows + 1, grid.columns + 1), np.int32)
+    for rows, columns, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
+        np.add.at(corners, (rows, columns), sign)
+    return np.asarray(corners.cumsum(axis=0).cumsum(axis=1)[:-1, :-1].ravel() > 0)
 
 
 def unfinished_end(grid: TileGrid, has_come: Mask) -> Area | None:

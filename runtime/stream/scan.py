@@ -56,8 +56,9 @@ class Scan:
     ) -> None:
         """`runs` are by their models' names. The callbacks are the first one's, and the scan fails only with it."""
         (name, run), *others = runs.items()
-        self._first = Feed(name, run, Callbacks(run, listeners), limits)
-        self._feeds = [self._first, *(Feed(name, run, Callbacks(run, Listeners()), limits) for name, run in others)]
+        self._first = Feed(name, run, Callbacks(run, listeners), limits, plan)
+        self._feeds = [self._first]
+        self._feeds += (Feed(name, run, Callbacks(run, Listeners()), limits, plan) for name, run in others)
         self._refusals = refusals
         self._plan = plan
         self._unmet_at_close: dict[Lane, Mask] = {}
@@ -250,7 +251,7 @@ class Scan:
             unfinished_px=None if is_bounded else unfinished_end(feed.checked.grid, feed.checked.has_come),
             has_dropped_rescan=bool(self._dropped),
         )
-        return feed.run.conclude(feed.again, arrival, self._clock, self._unmet_at_close[lane])
+        return feed.run.conclude(feed.again, arrival, self._clock, self._unmet_at_close[lane] | feed.checked.blanked())
 
     def _wind_down(self) -> None:
         for lane in self._lanes:

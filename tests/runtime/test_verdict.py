@@ -84,6 +84,19 @@ def test_a_blank_strip_is_unscanned_and_neither_ink_nor_glass_in_a_scan_and_in_i
     np.testing.assert_array_equal(file.states, scan.result.states)
 
 
+@pytest.mark.parametrize(("is_planned", "fill"), [(False, 0), (True, 255)])
+def test_the_rest_of_a_blank_stays_a_fault_when_its_part_in_the_tissue_is_mended(is_planned, fill, analyzer):
+    sound = np.full((768, 1024, 3), 243, np.uint8)
+    sound[:, :256] = SHARP[:768, :256]
+    with analyzer.scan((1024, 768), 0.5, planned=[(0, 0, 1024, 768)] if is_planned else None) as scan:
+        scan.push(np.full_like(sound[:256], fill), 0, 256)
+        scan.push(sound, 0, 0)
+        assert verdict_of(scan).regions == (RescanRegion(0, 256, 1024, 256, "unscanned"),)
+        scan.push(sound[256:512, :512], 0, 256, replace=True)
+        assert verdict_of(scan).regions == (RescanRegion(512, 256, 512, 256, "unscanned"),)
+    assert scan.result.status == "partial"
+
+
 @pytest.mark.parametrize(
     ("planned", "stop", "missed"),
     [
