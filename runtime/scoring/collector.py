@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Indices, Mask, Pixels
 from dbx_edge.runtime.bundle import Manifest
@@ -23,12 +24,15 @@ from dbx_edge.runtime.slides import (
     Tile,
     TileGrid,
     TileState,
+    blurred_at_seams,
     check_brightfield,
     is_another_stain,
     section_shares,
     seems_swapped,
     tissue_links,
 )
+
+_LEAST_UNDER_INK = 1 / 8
 
 
 def needed_tiles(grid: TileGrid, kinds: Kinds, outlined: Mask) -> Mask:
@@ -77,6 +81,7 @@ class Collector:
         self._shares = np.zeros(len(grid), np.float32)
         self._blocks = np.zeros(len(grid), np.uint64)
         self._has_ink = np.zeros(len(grid), bool)
+        self._soft_sides = np.zeros(len(grid), np.uint8)
         self._blanks = Blanks(grid)
         self._hues: dict[int, Hues] = {}
         self._cells: dict[int, Cells] = {}
@@ -95,6 +100,7 @@ class Collector:
         self._shares[tile.index] = tile.tissue_share
         self._blocks[tile.index] = _blocks_of(tile)
         self._has_ink[tile.index] = tile.state is TileState.INK or tile.has_ink
+        self._soft_sides[tile.index] = tile.soft_sides
         self._blanks.add(tile.index, tile.crossings)
         if tile.state in (TileState.TISSUE, TileState.OTHER_STAIN) and self.is_outlined(tile.index):
             self._hues[tile.index] = tile.hues
@@ -107,7 +113,15 @@ class Collector:
         """After the last tile, for those that a blank hides or that lack planned pixels.
 
         They become unscanned. Any that were scored stay so, and are returned, since they are cut short.
+        What else only neighbours can show is settled too: black fill is glass, and a soft seam is blur.
         """
+        is_fill = self._blanks.black_fill()
+        self._has_ink[is_fill] = False
+        is_bare_fill = is_fill & (self._states == TileState.INK) & (self._shares < _LEAST_UNDER_INK)
+        self._states[is_bare_fill] = TileState.GLASS
+        self._blocks[is_bare_fill] = 0
+        self._states = self._with_blurred_seams()
+        self._scored_shares *= self.scored
         lost = self._blanks.dropped(self._shares)
         if unmet is not None:
             lost |= unmet
@@ -168,7 +182,8 @@ class Collector:
         self, name: str, provenance: Provenance, arrival: Arrival | None = None, with_cells: bool = True
     ) -> ScoredSlide:
         """By the answers so far."""
-        indices = np.flatnonzero(self.scored)
+        states = self._with_blurred_seams()
+        indices = np.flatnonzero(states == TileState.TISSUE)
         answers = self.answers(indices)
         if with_cells and self._cells:
             answers = replace(answers, cells=[self._cells[index] for index in indices.tolist()])
@@ -188,7 +203,7 @@ class Collector:
             grid=self.grid,
             manifest=self._manifest,
             provenance=provenance,
-            states=self._states,
+            states=states,
             tissue_shares=self._shares,
             section_shares=section_shares(self.grid, blocks),
             # Tissue may go on under ink.
@@ -204,6 +219,9 @@ class Collector:
         """Of these scored tiles, by all that is known of their neighbours so far."""
         surroundings = Surroundings(self.grid, self._sheet.all.measures, self._scored_shares)
         return self.kinds.in_context(self._sheet.all.rows(indices), indices, surroundings)
+
+    def _with_blurred_seams(self) -> NDArray[np.uint8]:
+        return np.where(blurred_at_seams(self.grid, self._soft_sides), np.uint8(TileState.BLURRED), self._states)
 
     def _all_hues(self) -> Floats:
         return np.array(list(self._hues.values()), np.float32).reshape(-1, len(Hues._fields))

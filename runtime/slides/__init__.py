@@ -39,5 +39,6 @@ from dbx_edge.runtime.slides.scale import (
 from dbx_edge.runtime.slides.second_look import CLOSE_SIDE_PX, need_second_look
 from dbx_edge.runtime.slides.section import WHOLE_TILE, section_shares
 from dbx_edge.runtime.slides.shared_reads import SharedReads
+from dbx_edge.runtime.slides.sharpness import blurred_at_seams
 from dbx_edge.runtime.slides.stain import Hues, is_another_stain, knows_other_stains, seems_swapped
 from dbx_edge.runtime.slides.tissue import MAX_COVERED_BLOCKS, SIDES, TileState, classify_tile, runs_up_to

@@ -42,51 +42,74 @@ class Planned(NamedTuple):
     wholly: Mask
 
 
+class _Planes:
+    """What the tiles show, each field as a plane of rows and columns."""
+
+    def __init__(self, grid: TileGrid, tiles: Codes) -> None:
+        planes = np.ascontiguousarray(tiles.T).reshape(-1, grid.rows, grid.columns)
+        self.shades, is_square = planes[:2]
+        self.down, self.across, self.patches = np.split(planes[2:], (_FIELDS, 2 * _FIELDS))
+        self.sides = _sides_of_patches(self.patches, self.down, self.across, self.shades >= Shade.BLACK)
+        self.is_without_blank = (self.shades != Shade.UNSEEN) & (self.shades < Shade.BLACK)
+        has_edge = _has_straight_edge(self.down) | _has_straight_edge(self.across) | _is_edge(self.sides).any(axis=0)
+        self._is_straight = has_edge | (is_square > 0)
+
+    def straight_parts(self, is_blank: Mask) -> Mask:
+        """Leaves out those whose rim is mostly ragged, as that of a black pen's stroke or a lumen is."""
+        parts = label(is_blank, diagonal=False)
+        is_rim = is_blank & beside(np.stack([self.is_without_blank] * 4)).any(axis=0)
+        votes = np.bincount(parts[is_rim], np.where(self._is_straight[is_rim], 1, -1), parts.max() + 1)
+        return np.asarray(is_blank & (votes >= 0)[parts])
+
+
 class Blanks:
     """Any thread may add tiles. One that is never added shows no edge."""
 
     def __init__(self, grid: TileGrid) -> None:
         self._grid = grid
-        self._tiles = np.zeros((len(grid), 1 + 2 * _FIELDS + len(Patch._fields)), np.uint8)
+        self._tiles = np.zeros((len(grid), 2 + 2 * _FIELDS + len(Patch._fields)), np.uint8)
 
     def add(self, index: int, crossings: Crossings) -> None:
-        self._tiles[index] = (crossings.shade, *crossings.down, *crossings.across, *crossings.patch)
+        down, across, shade, patch, is_square = crossings
+        self._tiles[index] = (shade, is_square, *down, *across, *patch)
+
+    def black_fill(self) -> Mask:
+        """The tiles whose black no pen has drawn."""
+        is_black = self._tiles[:, 0] == Shade.BLACK
+        if not is_black.any():
+            return np.asarray(is_black)
+        return _Planes(self._grid, self._tiles).straight_parts(is_black.reshape(self._grid.rows, -1)).ravel()
 
     def dropped(self, tissue_shares: Floats, planned: Planned | None = None) -> Mask:
         """The tiles of each blank that cuts tissue off or was planned. Any part of it may hide more tissue."""
         grid = self._grid
         if grid.mpp is None or self._tiles[:, 0].max() < Shade.BLACK:
             return np.zeros(len(grid), bool)
-        shape = (grid.rows, grid.columns)
-        planes = np.ascontiguousarray(self._tiles.T).reshape(-1, *shape)
-        shades = planes[0]
-        down, across, patches = np.split(planes[1:], (_FIELDS, 2 * _FIELDS))
-        sides = _sides_of_patches(patches, down, across, shades >= Shade.BLACK)
+        planes = _Planes(grid, self._tiles)
+        shape = planes.shades.shape
 
         # A pen has colour too, and a sliver is too narrow to show that an edge is straight.
         near_tissue = grid.grown(tissue_shares >= _LEAST_TISSUE).reshape(shape)
         is_large = (2 * grid.areas_px() >= math.prod(grid.tile_px)).reshape(shape)
         deepest = _DEEPEST_PADDING_UM / (grid.tile_px[0] * grid.mpp[0])
-        in_rows = _in_bands(down, near_tissue & is_large[:1], deepest)
-        in_columns = _in_bands(across.swapaxes(1, 2), (near_tissue & is_large[:, :1]).T, deepest).T
-        cutting = in_rows | in_columns | _at_corners(patches, (sides == STAINED) & near_tissue)
+        in_rows = _in_bands(planes.down, near_tissue & is_large[:1], deepest)
+        in_columns = _in_bands(planes.across.swapaxes(1, 2), (near_tissue & is_large[:, :1]).T, deepest).T
+        cutting = in_rows | in_columns | _at_corners(planes.patches, (planes.sides == STAINED) & near_tissue)
 
-        is_blank = [shades == Shade.BLACK, shades == Shade.WHITE]
-        is_glass_white = _is_glass_white(shades.ravel()[tissue_shares < 1 / 2])
-        dropped = np.zeros(shape, bool)
-        if planned is not None:
-            is_straight = _has_straight_edge(down) | _has_straight_edge(across) | _is_edge(sides).any(axis=0)
-            is_lost = _lacks_planned_pixels(grid, patches, planned).reshape(shape)
-            is_seen = (shades != Shade.UNSEEN) & (shades < Shade.BLACK)
-            for own in is_blank[: 1 if is_glass_white else 2]:
-                dropped |= _straight_parts(own & planned.in_part.reshape(shape), is_lost, is_straight, is_seen)
+        black = planes.shades == Shade.BLACK
+        white = planes.shades == Shade.WHITE
+        is_glass_white = _is_glass_white(planes.shades.ravel()[tissue_shares < 1 / 2])
         if is_glass_white:
             # Nothing shows where such a blank ends, but a band goes straight on.
-            in_line = in_rows.any(axis=1, keepdims=True) | in_columns.any(axis=0)
-            is_blank[1] &= in_line | grown(cutting, 2)
-        for own in is_blank:
-            dropped |= _parts_with(own, cutting)
-        return (dropped | _spilt_into(dropped, sides == BLANK, shades)).ravel()
+            white &= in_rows.any(axis=1, keepdims=True) | in_columns.any(axis=0) | grown(cutting, 2)
+        dropped = _parts_with(black, cutting) | _parts_with(white, cutting)
+        if planned is not None:
+            is_lost = _lacks_planned_pixels(grid, planes.patches, planned).reshape(shape)
+            for own in [black] if is_glass_white else [black, white]:
+                dropped |= planes.straight_parts(_parts_with(own & planned.in_part.reshape(shape), is_lost))
+        # A patch goes on into the next tile, though too little of it may be there to be seen.
+        spilt = beside((planes.sides == BLANK) & dropped).any(axis=0) & planes.is_without_blank
+        return np.asarray(dropped | spilt).ravel()
 
 
 def _is_glass_white(shades: Codes) -> bool:
@@ -127,26 +150,11 @@ def _lacks_planned_pixels(grid: TileGrid, patches: Codes, planned: Planned) -> M
     return np.asarray(is_large & ((shares == 1) | planned.wholly))
 
 
-def _straight_parts(is_blank: Mask, is_lost: Mask, is_straight: Mask, is_seen: Mask) -> Mask:
-    """The parts with a lost tile, unless most of their rim is ragged, as that of a black pen's stroke is."""
-    if not (is_blank & is_lost).any():
-        return np.zeros_like(is_blank)
-    parts = label(is_blank, diagonal=False)
-    is_rim = is_blank & beside(np.stack([is_seen] * 4)).any(axis=0)
-    votes = np.bincount(parts[is_rim], np.where(is_straight[is_rim], 1, -1), parts.max() + 1)
-    return np.asarray(np.isin(parts, parts[is_blank & is_lost]) & (votes >= 0)[parts])
-
-
 def _parts_with(is_blank: Mask, marked: Mask) -> Mask:
     if not (is_blank & marked).any():
         return np.zeros_like(is_blank)
     parts = label(is_blank, diagonal=False)
     return np.isin(parts, parts[is_blank & marked])
-
-
-def _spilt_into(dropped: Mask, is_open: Mask, shades: Codes) -> Mask:
-    """The tiles into which a patch goes on, though too little of it is there to be seen."""
-    return np.asarray(beside(is_open & dropped).any(axis=0) & (shades != Shade.UNSEEN) & (shades < Shade.BLACK))
 
 
 def _in_bands(crossings: Codes, may_be_cut: Mask, deepest_padding: float) -> Mask:

@@ -28,6 +28,7 @@ _BAND = re.compile(bytes([BLANK]) + b"{2,}")
 _BLEED = 2
 """In lines. JPEG mixes the two sides of an edge."""
 _SAMPLED = slice(3, None, 19)
+_MOST_EDGES = 3
 _SHORTEST_PATCH = 16
 """In pixels of the view, along its longer side."""
 
@@ -75,6 +76,8 @@ class Crossings(NamedTuple):
     across: Crossing
     shade: Shade
     patch: Patch = _NO_PATCH
+    is_square: bool = False
+    """Whether a black blank's edges follow rows and columns, as those of a camera's fields do."""
 
     @property
     def is_all_blank(self) -> bool:
@@ -143,10 +146,17 @@ def _with_blank(view: Pixels, coverage: tuple[float, float], by_rims: Crossings)
     down = _crossing(_lines(is_blank, is_stained)[:height].tobytes())
     across = _crossing(_lines(is_blank.T, is_stained.T)[:width].tobytes())
     patch = _patch(is_blank[:height, :width], is_stained[:height, :width])
-    if not (patch.width or any(down[2:]) or any(across[2:])):
-        return by_rims
-    has_black = np.count_nonzero(is_blank & (view[..., 1] < _BLACK)) >= SIDE_PX
-    return Crossings(down, across, Shade.BLACK if has_black else Shade.WHITE, patch)
+    black = is_blank & (view[..., 1] < _BLACK)
+    if np.count_nonzero(black) >= SIDE_PX:
+        return Crossings(down, across, Shade.BLACK, patch, _is_square(black[:height, :width]))
+    has_white = patch.width or any(down[2:]) or any(across[2:])
+    return Crossings(down, across, Shade.WHITE, patch) if has_white else by_rims
+
+
+def _is_square(marks: Mask) -> bool:
+    """Whether most of the outline lies in a few rows and columns."""
+    steps = [np.sort(np.count_nonzero(own[1:] != own[:-1], axis=1)) for own in (marks, marks.T)]
+    return bool(sum(own[-_MOST_EDGES:].sum() for own in steps) >= 3 / 4 * sum(own.sum() for own in steps))
 
 
 def _blank_and_stained(pixels: Pixels) -> tuple[Mask, Mask]:

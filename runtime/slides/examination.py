@@ -51,6 +51,8 @@ class Tile:
     """As `TissueFound.blocks`."""
     has_ink: bool = False
     crossings: Crossings = UNKNOWN
+    soft_sides: int = 0
+    """Of a scored tile, a bit for each of `SIDES` along which it is blurred."""
     own: Pixels | None = None
     """The tile as it was scanned, if `pixels` has a margin, or has had ink beside its tissue erased."""
     view: Pixels | None = None
@@ -82,21 +84,21 @@ def examine(grid: TileGrid, tiles: Sequence[tuple[int, Pixels]], tiling: Tiling,
         found = tissue.find_tissue(views, seen.blocks)
         side = sharpness.view_side(tiling, grid)
         is_mirrored = np.array([min(grid.coverage(index)) < 1 - _SHRED for index, _ in tiles])
-        blurred = _are_blurred(resized, views, found, seen.softness, is_mirrored, side)
+        blurred, soft_sides = _find_blur(resized, views, found, seen.softness, is_mirrored, side)
         crossings = crossings_of(grid, [index for index, _ in tiles], views)
-        looks = map(_Look, resized, views, seen.blocks, found, seen.stains, blurred, crossings)
+        looks = map(_Look, resized, views, seen.blocks, found, seen.stains, blurred, soft_sides, crossings)
         return [_tile(grid, index, look, tiling.any_stain) for (index, _), look in zip(tiles, looks, strict=True)]
 
 
-def _are_blurred(
+def _find_blur(
     tiles: Sequence[Pixels],
     views: Tiles,
     found: Sequence[tissue.TissueFound],
     softness: Floats,
     is_mirrored: Mask,
     side: int,
-) -> list[bool]:
-    """Focus is judged on views of this `side`. `views` are the network's."""
+) -> tuple[list[bool], list[int]]:
+    """Whether each is blurred, and its soft sides, judged on views of this `side`. `views` are the network's."""
     # A coarser view cannot tell a smear from sharp tissue, and a finer one shows blur that the network cannot see.
     sees_smears = side >= SIDE_PX * 0.9
     is_finer = side > SIDE_PX * 1.1
@@ -107,6 +109,7 @@ def _are_blurred(
     is_textured = np.array([own.textured >= _FEWEST_TEXTURED for own in found])
     is_judged_whole = is_textured | (softness > _SOFT) | is_finer
     suspects = np.flatnonzero(holds_tissue & ~blurred).tolist()
+    soft_sides = np.zeros(len(tiles), np.int64)
     if suspects:
         own_views = [views[n] if side == SIDE_PX else averaged(tiles[n], max(1, side)) for n in suspects]
         blocks = np.array([found[n].blocks for n in suspects], "<u8").view(np.uint8)
@@ -114,7 +117,8 @@ def _are_blurred(
         blur = sharpness.find_blur(stacked(own_views), is_tissue)
         # At the slide's edge, one soft lane and its mirror image would count as two.
         blurred[suspects] = (blur.is_whole & is_judged_whole[suspects]) | (blur.is_in_lanes & ~is_mirrored[suspects])
-    return list(blurred)
+        soft_sides[suspects] = blur.soft_sides
+    return list(blurred), soft_sides.tolist()
 
 
 class _Look(NamedTuple):
@@ -124,6 +128,7 @@ class _Look(NamedTuple):
     found: tissue.TissueFound
     stains: Floats
     is_blurred: bool
+    soft_sides: int
     crossings: Crossings
 
 
@@ -140,7 +145,8 @@ def _tile(grid: TileGrid, index: int, look: _Look, any_stain: bool) -> Tile:
         else:
             hues = _NO_HUES if any_stain else hues_of(look.stains, found.share)
             state = TileState.OTHER_STAIN if hues.is_other_stain else TileState.TISSUE
-    findings = (found.share, hues, found.sides, found.blocks, found.has_ink, look.crossings)
+    soft_sides = look.soft_sides if state is TileState.TISSUE else 0
+    findings = (found.share, hues, found.sides, found.blocks, found.has_ink, look.crossings, soft_sides)
     tile = Tile(index, state, look.pixels, *findings, view=look.view)
     if state is TileState.TISSUE and found.has_ink and not never_ink:
         return replace(tile, pixels=without_ink(look.pixels, look.view, look.classes == Block.INK), own=look.pixels)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from dbx_edge.runtime.arrays import Floats, Mask, Pixels, Tiles
 from dbx_edge.runtime.bundle import Tiling
-from dbx_edge.runtime.slides.grid import TileGrid
+from dbx_edge.runtime.slides.grid import TileGrid, beside
 from dbx_edge.runtime.slides.network import BLOCKS
 from dbx_edge.runtime.slides.resizing import averaged
 
@@ -52,6 +52,8 @@ class Blur(NamedTuple):
 
     is_whole: Mask
     is_in_lanes: Mask
+    soft_sides: NDArray[np.int64]
+    """A bit for each of `SIDES` whose outermost lane is blurred."""
 
 
 def view_side(tiling: Tiling, grid: TileGrid) -> int:
@@ -64,12 +66,21 @@ def view_side(tiling: Tiling, grid: TileGrid) -> int:
 def find_blur(views: Tiles, is_tissue: Mask) -> Blur:
     """`views` are tiles that have been shrunk to `view_side`, and `is_tissue` marks their blocks, [N,8,8]."""
     count, side = views.shape[:2]
-    none = np.zeros(count, bool)
-    if side < _SMALLEST_VIEW_PX:
-        return Blur(none, none)
-    grey = _grey(views)
-    is_in_lanes = _have_blurred_lanes(grey, is_tissue) if side >= _SMALLEST_LANE_VIEW_PX else none
-    return Blur(np.asarray(_lacks_detail(_powers(grey).swapaxes(0, 1), _LEAST_RATIOS).any(axis=1)), is_in_lanes)
+    is_whole = np.zeros(count, bool)
+    lanes = np.zeros((count, 2, BLOCKS), bool)
+    if side >= _SMALLEST_VIEW_PX:
+        grey = _grey(views)
+        is_whole |= _lacks_detail(_powers(grey).swapaxes(0, 1), _LEAST_RATIOS).any(axis=1)
+        if side >= _SMALLEST_LANE_VIEW_PX:
+            lanes |= _blurred_lanes(grey, is_tissue)
+    is_in_lanes = np.asarray((lanes.sum(axis=2) >= _FEWEST_LANES).any(axis=1))
+    return Blur(is_whole, is_in_lanes, lanes[:, [0, 1, 0, 1], [0, -1, -1, 0]] @ (1, 2, 4, 8))
+
+
+def blurred_at_seams(grid: TileGrid, soft_sides: NDArray[np.uint8]) -> Mask:
+    """The tiles whose soft side faces another's. A scanner whose strips are whole tiles wide has its lanes there."""
+    is_soft = np.unpackbits(soft_sides.reshape(1, grid.rows, grid.columns), axis=0, count=4, bitorder="little")
+    return np.asarray((is_soft & beside(is_soft)).any(axis=0).ravel())
 
 
 def fine_detail(pixels: Pixels) -> float:
@@ -90,8 +101,8 @@ def _lacks_detail(by_band: Floats, least_ratios: Sequence[tuple[int, int, float]
     return np.asarray(np.any([by_band[fine] < least * by_band[coarse] for fine, coarse, least in least_ratios], axis=0))
 
 
-def _have_blurred_lanes(grey: Floats, is_tissue: Mask) -> Mask:
-    """Each lane is judged along its length."""
+def _blurred_lanes(grey: Floats, is_tissue: Mask) -> Mask:
+    """Each tile's rows of blocks, and its columns, [N,2,8]. Each is judged along its length."""
     waves, bands, lanes = _lane_filters(grey.shape[1])
     spectra = np.stack([grey[:, _LINES], grey[:, :, _LINES].swapaxes(1, 2)], axis=1) @ waves
     powers = np.moveaxis(lanes @ np.square(spectra, out=spectra) @ bands, -1, 0)
@@ -100,7 +111,7 @@ def _have_blurred_lanes(grey: Floats, is_tissue: Mask) -> Mask:
     is_blurred = may_be_blurred & _lacks_detail(powers, _LEAST_LANE_RATIOS)
     for tile, turned, lane in np.argwhere(is_blurred).tolist():
         is_blurred[tile, turned, lane] = not _is_sharp_across(grey[tile].T if turned else grey[tile], lane)
-    return np.asarray((is_blurred.sum(axis=2) >= _FEWEST_LANES).any(axis=1))
+    return np.asarray(is_blurred)
 
 
 def _is_sharp_across(grey: Floats, lane: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from dbx_edge.runtime.arrays import Mask
-from dbx_edge.runtime.slides import SIDES, Blanks, Hues, Planned, Tile, TileGrid, TileState
+from dbx_edge.runtime.slides import SIDES, Blanks, Hues, Planned, Tile, TileGrid, TileState, blurred_at_seams
 
 
 class CheckedTiles:
@@ -19,6 +19,7 @@ class CheckedTiles:
         self.hues = np.zeros((len(grid), len(Hues._fields)), np.float32)
         self.has_come = np.zeros(len(grid), bool)
         self._sides = np.zeros(len(grid), np.uint8)
+        self._soft_sides = np.zeros(len(grid), np.uint8)
         self._blanks = Blanks(grid)
         self._planned = planned
         self._known_blanks = np.zeros(len(grid), bool)
@@ -30,13 +31,15 @@ class CheckedTiles:
         self.hues[tile.index] = tile.hues
         self.has_come[tile.index] = True
         self._sides[tile.index] = tile.sides * (tile.state not in (TileState.GLASS, TileState.INK))
+        self._soft_sides[tile.index] = tile.soft_sides
         self._blanks.add(tile.index, tile.crossings)
 
     def with_tiles(self, tiles: Iterable[Tile]) -> "CheckedTiles":
-        """A copy."""
+        """A copy, as if these were the last."""
         checked = copy.deepcopy(self)
         for tile in tiles:
             checked.add(tile)
+        checked.states[blurred_at_seams(self.grid, checked._soft_sides)] = TileState.BLURRED
         return checked
 
     def blanked(self) -> Mask:
