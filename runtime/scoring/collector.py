@@ -115,7 +115,7 @@ class Collector:
         They become unscanned. Any that were scored stay so, and are returned, since they are cut short.
         What else only neighbours can show is settled too: black fill is glass, and a soft seam is blur.
         """
-        is_fill = self._blanks.black_fill()
+        is_fill = self._blanks.black_fill(self._shares)
         self._has_ink[is_fill] = False
         is_bare_fill = is_fill & (self._states == TileState.INK) & (self._shares < _LEAST_UNDER_INK)
         self._states[is_bare_fill] = TileState.GLASS

@@ -73,12 +73,15 @@ class Blanks:
         down, across, shade, patch, is_square = crossings
         self._tiles[index] = (shade, is_square, *down, *across, *patch)
 
-    def black_fill(self) -> Mask:
-        """The tiles whose black no pen has drawn."""
+    def black_fill(self, tissue_shares: Floats) -> Mask:
+        """The tiles whose black no pen has drawn, if some of it lies beside glass. Else it may all be frames in fat."""
         is_black = self._tiles[:, 0] == Shade.BLACK
         if not is_black.any():
             return np.asarray(is_black)
-        return _Planes(self._grid, self._tiles).straight_parts(is_black.reshape(self._grid.rows, -1)).ravel()
+        planes = _Planes(self._grid, self._tiles)
+        is_fill = planes.straight_parts(is_black.reshape(planes.shades.shape)).ravel()
+        is_glass = (planes.shades.ravel() != Shade.DARK) & (tissue_shares < _LEAST_TISSUE) & ~is_black
+        return np.asarray(is_fill & (self._grid.grown(is_fill) & is_glass).any())
 
     def dropped(self, tissue_shares: Floats, planned: Planned | None = None) -> Mask:
         """The tiles of each blank that cuts tissue off or was planned. Any part of it may hide more tissue."""

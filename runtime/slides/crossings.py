@@ -185,7 +185,7 @@ def _patch(is_blank: Mask, is_stained: Mask) -> Patch:
         return _NO_PATCH
     # A gap in the tissue may have lengthened that run.
     rows = _longest_run(4 * _count(is_blank[:, columns]).astype(int) >= 3 * (columns.stop - columns.start))
-    columns = _longest_run(is_blank[rows.start + 1 : rows.stop - 1].all(axis=0))
+    columns = _longest_run(np.asarray(is_blank[rows.start + 1 : rows.stop - 1].all(axis=0)))
     width = columns.stop - columns.start
     height = rows.stop - rows.start
     if min(width, height) <= 2 * _BLEED or max(width, height) < _SHORTEST_PATCH:

@@ -52,7 +52,7 @@ class Blur(NamedTuple):
 
     is_whole: Mask
     is_in_lanes: Mask
-    soft_sides: NDArray[np.int64]
+    soft_sides: NDArray[np.uint8]
     """A bit for each of `SIDES` whose outermost lane is blurred."""
 
 
@@ -74,7 +74,8 @@ def find_blur(views: Tiles, is_tissue: Mask) -> Blur:
         if side >= _SMALLEST_LANE_VIEW_PX:
             lanes |= _blurred_lanes(grey, is_tissue)
     is_in_lanes = np.asarray((lanes.sum(axis=2) >= _FEWEST_LANES).any(axis=1))
-    return Blur(is_whole, is_in_lanes, lanes[:, [0, 1, 0, 1], [0, -1, -1, 0]] @ (1, 2, 4, 8))
+    outermost = lanes[:, [0, 1, 0, 1], [0, -1, -1, 0]]
+    return Blur(is_whole, is_in_lanes, np.packbits(outermost, axis=1, bitorder="little")[:, 0])
 
 
 def blurred_at_seams(grid: TileGrid, soft_sides: NDArray[np.uint8]) -> Mask:

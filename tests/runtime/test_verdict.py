@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import Analyzer, InputError, ScanCancelledError, ScanLimits, SlideError
-from dbx_edge.runtime.slides import TileGrid
+from dbx_edge.runtime.slides import TileGrid, TileState
 from dbx_edge.runtime.stream import RescanRegion
 from dbx_edge.runtime.stream.plan import unfinished_end
 from dbx_edge.runtime.stream.verdict import MOST_REGIONS, Flaw, verdict_on
@@ -95,6 +95,29 @@ def test_the_rest_of_a_blank_stays_a_fault_when_its_part_in_the_tissue_is_mended
         scan.push(sound[256:512, :512], 0, 256, replace=True)
         assert verdict_of(scan).regions == (RescanRegion(512, 256, 512, 256, "unscanned"),)
     assert scan.result.status == "partial"
+
+
+def test_black_fill_between_two_pieces_is_glass_and_no_pen_stroke(analyzer):
+    pixels = np.full((512, 1024, 3), 243, np.uint8)
+    pixels[:256, :230] = pixels[:256, 794:] = TUMOUR[:256, :230]
+    pixels[:300, 300:750] = 0
+    with analyzer.scan((1024, 512), 0.5) as scan:
+        scan.push(pixels, 0, 0)
+    assert (verdict_of(scan).verdict, scan.result.status) == ("unload", "complete")
+    assert scan.result.tiles_in(TileState.INK) == ()
+
+
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_a_lane_of_blur_on_a_seam_is_found_in_a_scan_and_in_its_file(is_turned, analyzer, tmp_path):
+    pixels = SHARP[:768, :256].copy()
+    pixels[208:304] = BLURRED[208:304, :256]
+    pixels[512:552] = BLURRED[:40, :256]
+    pixels = pixels.swapaxes(0, 1) if is_turned else pixels
+    with analyzer.scan(pixels.shape[1::-1], 0.5) as scan:
+        scan.push(pixels, 0, 0)
+        assert [region.reason for region in verdict_of(scan).regions] == ["blurred"]
+    for result in (scan.result, analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels))):
+        assert (result.status, result.tiles_in(TileState.BLURRED), result.scored) == ("partial", (0, 1), (2,))
 
 
 @pytest.mark.parametrize(
