@@ -38,7 +38,12 @@ class PlaceToCheck(Place):
 
 
 def places_to_check(
-    tissue: Tissue, found: Findings, own: Findings, gaps: Sequence[Gap], tumour_outside: Sequence[int]
+    tissue: Tissue,
+    found: Findings,
+    own: Findings,
+    gaps: Sequence[Gap],
+    tumour_outside: Sequence[int],
+    blank_band_px: tuple[int, int, int, int] | None = None,
 ) -> list[PlaceToCheck]:
     """The most suspect first. Where no tumour was found, all else follows that keeps the slide from being cleared.
 
@@ -50,8 +55,15 @@ def places_to_check(
     if _has_tumour(found):
         return suspect
     suspect += [PlaceToCheck(**vars(place), reason="outside") for place in patches_outside(tissue.grid, tumour_outside)]
-    left_out = (place for gap in gaps for place in gap.places if gap.could_hide_tumour)
+    left_out = [place for gap in gaps for place in gap.places if gap.could_hide_tumour]
+    if blank_band_px:
+        left_out += _tiles_in(blank_band_px, tissue.grid)
     return [*suspect, *(PlaceToCheck(**vars(place), reason="left_out") for place in left_out)]
+
+
+def _tiles_in(box_px: tuple[int, int, int, int], grid: TileGrid) -> list[Place]:
+    offsets = grid.boxes(range(len(grid)))[:, :2] - box_px[:2]
+    return places_of([np.flatnonzero(((offsets >= 0) & (offsets < box_px[2:])).all(axis=1))], grid)
 
 
 def patches_outside(grid: TileGrid, tumour_outside: Sequence[int]) -> list[Place]:

@@ -115,6 +115,7 @@ def _losses_inside(scores: ScoredSlide, roi: Roi) -> Arrival:
         arrival,
         padded=tuple(index for index in arrival.padded if within[index]),
         cut_short=tuple(index for index in arrival.cut_short if within[index]),
+        blank_band_px=None,
         overhang=arrival.overhang if is_at_the_edge.any() else 0,
     )
 

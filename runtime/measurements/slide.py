@@ -100,7 +100,9 @@ def measure_slide(
     to_check = []
     if tissue and findings:
         own = (uncorrected and uncorrected.findings) or findings
-        to_check = places_to_check(tissue, findings, own, gaps, slide.outline.tumour_outside)
+        to_check = places_to_check(
+            tissue, findings, own, gaps, slide.outline.tumour_outside, slide.arrival.blank_band_px
+        )
     other_beds: list[TumourBed] = []
     readings = BedReadings()
     if tissue and findings and not is_node:

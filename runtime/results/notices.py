@@ -92,6 +92,10 @@ def slide_notices(slide: ScoredSlide, measured: Measurements) -> list[Notice]:
         x, y, width, height = slide.arrival.unfinished_px
         text = f"The scan stopped before x {x} to {x + width}, y {y} to {y + height}, which was taken for glass."
         found.append(Notice("scan-stopped", f"{text} If it may hold tissue, scan again, and give the `planned` areas."))
+    if slide.arrival.blank_band_px:
+        x, y, width, height = slide.arrival.blank_band_px
+        text = f"The slide is pure black or white at x {x} to {x + width}, y {y} to {y + height}, unlike its glass."
+        found.append(Notice("blank-band", f"{text} If that may hide tissue, scan again. If not, outline the tissue."))
     if not slide.scored and measured.mean_cellularity is None and not any(gap.matters for gap in measured.gaps):
         found.append(_NO_TISSUE)
     tumour = measured.findings

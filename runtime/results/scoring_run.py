@@ -95,11 +95,13 @@ class ScoringRun:
         return outlined(slide, self.roi)
 
     def conclude(
-        self, again: TileSource, arrival: Arrival, clock: StageClock, unmet: Mask | None = None
+        self, again: TileSource, arrival: Arrival, clock: StageClock, unmet: Mask | None = None, has_plan: bool = False
     ) -> SlideResult:
         """`unmet` marks the tiles of a scan that lack planned pixels."""
         self.collector.check(self.name)
         arrival = replace(arrival, cut_short=tuple(sorted({*arrival.cut_short, *self.collector.mark_lost(unmet)})))
+        if not has_plan:
+            arrival = replace(arrival, blank_band_px=self.collector.blank_band_px())
         audit = None
         if self.first_pass:
             audit = conclude_audit(self.first_pass.ledger, _Audited(self, again), self.collector.scored)

@@ -130,6 +130,11 @@ class Collector:
         self._states[lost & ~self.scored] = TileState.UNSCANNED
         return list(np.flatnonzero(lost & self.scored).tolist())
 
+    def blank_band_px(self) -> tuple[int, int, int, int] | None:
+        """After `mark_lost`. An outline says where the tissue is."""
+        band = self._blanks.wide_band(self._shares) if self._outlined is None else None
+        return band.box_px if band and TileState.UNSCANNED not in self._states[band.indices] else None
+
     def to_be_scored(self, tiles: Iterable[tuple[int, Pixels]]) -> Iterator[tuple[int, Pixels]]:
         """Tiles must pass through here on their way to the model, so that the galleries can keep some."""
         return self._gallery.watch(tiles)

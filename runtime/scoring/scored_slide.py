@@ -38,6 +38,8 @@ class Arrival:
     """Of a scan's stained pixels, the share that lay beyond its stated size."""
     unfinished_px: tuple[int, int, int, int] | None = None
     """The box that a scan without a plan never reached, if it had skipped nothing until it stopped."""
+    blank_band_px: tuple[int, int, int, int] | None = None
+    """The box of a wide blank that was taken for glass, since it cuts no tissue and no plan or outline says more."""
     has_dropped_rescan: bool = False
     """Whether a region that the verdict asked for was pushed again without `replace`."""
 

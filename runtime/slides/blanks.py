@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dbx_edge.runtime.arrays import Floats, Mask
-from dbx_edge.runtime.slides.components import label
+from dbx_edge.runtime.slides.components import Place, label, places
 from dbx_edge.runtime.slides.crossings import (
     BLANK,
     CUTS,
@@ -82,6 +82,30 @@ class Blanks:
         is_fill = planes.straight_parts(is_black.reshape(planes.shades.shape)).ravel()
         is_glass = (planes.shades.ravel() != Shade.DARK) & (tissue_shares < _LEAST_TISSUE) & ~is_black
         return np.asarray(is_fill & (self._grid.grown(is_fill) & is_glass).any())
+
+    def wide_band(self, tissue_shares: Floats) -> Place | None:
+        """A blank from edge to edge that is too deep for padding, on a slide whose other glass was all scanned.
+
+        A camera may have died there between two pieces of tissue. It may also be fill, so it is no proof.
+        """
+        grid = self._grid
+        if grid.mpp is None or self._tiles[:, 0].max() < Shade.BLACK:
+            return None
+        planes = _Planes(grid, self._tiles)
+        glass = planes.shades.ravel()[tissue_shares < 1 / 2]
+        has_glass = bool(np.isin(glass, (Shade.LIGHT, Shade.NEARLY_WHITE, Shade.WHITE)).any())
+        for shade in [Shade.BLACK] * has_glass + [Shade.WHITE] * (not _is_glass_white(glass)):
+            is_blank = planes.shades == shade
+            is_bare = is_blank & (planes.down[0] == BLANK)
+            for axis in (0, 1):
+                lines = is_bare.all(axis=axis, keepdims=True)
+                is_deep = lines.sum() * grid.tile_px[axis] * grid.mpp[axis] > _DEEPEST_PADDING_UM
+                band = np.broadcast_to(lines, is_blank.shape)
+                # Fill and a surround lie in other places too.
+                is_alone = label(lines, diagonal=False).max() == 1 and not (is_bare & ~grown(band)).any()
+                if is_deep and is_alone and planes.straight_parts(is_blank)[band].all():
+                    return places(band.astype(np.int64), grid)[0]
+        return None
 
     def dropped(self, tissue_shares: Floats, planned: Planned | None = None) -> Mask:
         """The tiles of each blank that cuts tissue off or was planned. Any part of it may hide more tissue."""

@@ -251,7 +251,8 @@ class Scan:
             unfinished_px=None if is_bounded else unfinished_end(feed.checked.grid, feed.checked.has_come),
             has_dropped_rescan=bool(self._dropped),
         )
-        return feed.run.conclude(feed.again, arrival, self._clock, self._unmet_at_close[lane] | feed.checked.blanked())
+        unmet = self._unmet_at_close[lane] | feed.checked.blanked()
+        return feed.run.conclude(feed.again, arrival, self._clock, unmet, has_plan=self._plan is not None)
 
     def _wind_down(self) -> None:
         for lane in self._lanes:

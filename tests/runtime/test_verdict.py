@@ -97,6 +97,19 @@ def test_the_rest_of_a_blank_stays_a_fault_when_its_part_in_the_tissue_is_mended
     assert scan.result.status == "partial"
 
 
+@pytest.mark.parametrize(("fill", "glass", "is_named"), [(0, 255, True), (255, 243, True), (255, 255, False)])
+def test_a_wide_blank_unlike_the_glass_keeps_a_slide_from_being_cleared(fill, glass, is_named, analyzer, tmp_path):
+    pixels = np.full((2304, 256, 3), fill, np.uint8)
+    pixels[:900] = glass
+    pixels[:200] = STROMA[:200]
+    with analyzer.scan((256, 2304), 0.5) as scan:
+        scan.push(pixels, 0, 0)
+    for result in (scan.result, analyzer.analyze(save_tiff(tmp_path / "a.tif", pixels))):
+        assert (result.status, result.finding) == ("complete", "doubtful" if is_named else "no_tumour")
+        assert ("blank-band" in codes(result)) == is_named
+    scan.result.save(tmp_path / "result")
+
+
 def test_black_fill_between_two_pieces_is_glass_and_no_pen_stroke(analyzer):
     pixels = np.full((512, 1024, 3), 243, np.uint8)
     pixels[:256, :230] = pixels[:256, 794:] = TUMOUR[:256, :230]
