@@ -17,7 +17,7 @@ from dbx_edge.runtime.patients.case_table import (
 )
 from dbx_edge.runtime.patients.cases import case_of
 from dbx_edge.runtime.patients.entries import BREAST, NODE, NOT_THEIRS, read_entry, value_of, with_entries
-from dbx_edge.runtime.patients.matching import slides_by_patient
+from dbx_edge.runtime.patients.matching import Matcher
 from dbx_edge.runtime.patients.names import MISSING, PatientIds, endings, patient_id, patient_key, plain, plain_id
 from dbx_edge.runtime.patients.needs import Need, need_of, slides_to_check
 from dbx_edge.runtime.patients.row_index import RowIndex

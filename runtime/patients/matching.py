@@ -1,50 +1,91 @@
 """Finds the slides that the table lists for each patient."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple, TypeAlias
 
 from dbx_edge.runtime.patients.case_table import CaseTable, ListedSlide
-from dbx_edge.runtime.patients.row_index import RowPosition
 from dbx_edge.runtime.patients.slide_records import SlideFigures, SlideRecord
 from dbx_edge.runtime.progress import some
 
+_Matches: TypeAlias = list[tuple[int, SlideRecord]]
+"""The slides that fit a patient's rows, each after its row's position."""
 
-def slides_by_patient(table: CaseTable, slides: Iterable[SlideRecord]) -> list[tuple[SlideRecord, ...]]:
-    """In the table's order. A slide that cannot be used has another status than `complete`."""
-    patients = list(_matched(table, slides))
+
+class _Matched(NamedTuple):
+    listed: Sequence[ListedSlide]
+    matches: _Matches
+    slides: tuple[SlideRecord, ...]
+    pixel_hashes: frozenset[str]
+
+
+class Matcher:
+    """It remembers its last answer, since an edit or an entry changes one patient among thousands."""
+
+    def __init__(self) -> None:
+        self._earlier: list[_Matched] = []
+
+    def slides_by_patient(self, table: CaseTable, slides: Iterable[SlideRecord]) -> list[tuple[SlideRecord, ...]]:
+        """In the table's order. A slide that cannot be used has another status than `complete`."""
+        matches = _matches(table, slides)
+        patients = [self._one(number, own.slides, matches[number]) for number, own in enumerate(table.patients)]
+        self._earlier = patients
+        return _unless_shared(patients, table)
+
+    def _one(self, number: int, listed: Sequence[ListedSlide], matches: _Matches) -> _Matched:
+        earlier = self._earlier[number] if number < len(self._earlier) else None
+        if earlier and earlier.listed == listed and earlier.matches == matches:
+            return earlier
+        by_row: defaultdict[int, list[SlideRecord]] = defaultdict(list)
+        for position, slide in matches:
+            by_row[position].append(slide)
+        # Two of a patient's rows may mean one slide.
+        by_folder = {
+            slide.folder or slide.slide: slide
+            for position, row in enumerate(listed)
+            for slide in _slides_of_row(row, by_row[position])
+        }
+        slides = tuple(by_folder.values())
+        pixel_hashes = frozenset(pixels for slide in slides for pixels in slide.figures.pixel_hashes)
+        return _Matched(listed, matches, slides, pixel_hashes)
+
+
+def _matches(table: CaseTable, slides: Iterable[SlideRecord]) -> list[_Matches]:
+    matches: list[_Matches] = [[] for _ in table.patients]
+    for slide in slides:
+        rows = table.rows_for(slide.name, slide.folder)
+        # They are sorted by patient.
+        if rows and rows[0].patient != rows[-1].patient:
+            names = some(list(dict.fromkeys(table.patients[row.patient].name for row in rows)))
+            slide = slide.with_status("ambiguous", f"It fits the rows of two patients: {names}. Take it from one.")
+        for row in rows:
+            matches[row.patient].append((row.slide, slide))
+    return matches
+
+
+def _unless_shared(patients: Sequence[_Matched], table: CaseTable) -> list[tuple[SlideRecord, ...]]:
+    """Each patient's slides. One that has the pixels of another patient's cannot be used."""
+    counts = Counter(chain.from_iterable(own.pixel_hashes for own in patients))
+    shared = {pixels for pixels, count in counts.items() if count > 1}
+    sharing = [number for number, own in enumerate(patients) if not shared.isdisjoint(own.pixel_hashes)]
     holders: defaultdict[str, dict[int, str]] = defaultdict(dict)
-    for number, own in enumerate(patients):
-        for slide in own:
+    for number in sharing:
+        for slide in patients[number].slides:
             for pixels in slide.figures.pixel_hashes:
                 holders[pixels][number] = f"{slide.name} of {table.patients[number].name}"
 
-    def unless_shared(slide: SlideRecord, number: int) -> SlideRecord:
-        shared = (held for pixels in slide.figures.pixel_hashes for held in holders[pixels].items())
-        other = next((name for patient, name in shared if patient != number), None)
+    def checked(slide: SlideRecord, number: int) -> SlideRecord:
+        held = (holder for pixels in slide.figures.pixel_hashes for holder in holders[pixels].items())
+        other = next((name for patient, name in held if patient != number), None)
         if other is None or slide.status != "complete":
             return slide
         return slide.with_status("ambiguous", f"It has the same pixels as {other}. Find out whose it is.")
 
-    return [tuple(unless_shared(slide, number) for slide in own) for number, own in enumerate(patients)]
-
-
-def _matched(table: CaseTable, slides: Iterable[SlideRecord]) -> Iterator[tuple[SlideRecord, ...]]:
-    matches: defaultdict[RowPosition, list[SlideRecord]] = defaultdict(list)
-    for slide in slides:
-        rows = table.rows_for(slide.name, slide.folder)
-        if len({row.patient for row in rows}) > 1:
-            names = some(list(dict.fromkeys(table.patients[row.patient].name for row in rows)))
-            slide = slide.with_status("ambiguous", f"It fits the rows of two patients: {names}. Take it from one.")
-        for row in rows:
-            matches[row].append(slide)
-    for number, patient in enumerate(table.patients):
-        # Two of a patient's rows may mean one slide.
-        by_folder = {
-            slide.folder or slide.slide: slide
-            for position, listed in enumerate(patient.slides)
-            for slide in _slides_of_row(listed, matches[RowPosition(number, position)])
-        }
-        yield tuple(by_folder.values())
+    slides = [own.slides for own in patients]
+    for number in sharing:
+        slides[number] = tuple(checked(slide, number) for slide in slides[number])
+    return slides
 
 
 def _slides_of_row(listed: ListedSlide, matches: Sequence[SlideRecord]) -> list[SlideRecord]:

@@ -1,5 +1,6 @@
 """When two names that people write in tables are one."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -40,6 +41,7 @@ def check_id(text: str, column: str, where: str) -> None:
         raise InputError(f"{where} has the error {text} as its {column}. Correct the cell.")
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def patient_id(text: str) -> str:
     """For a patient's own figures. Ids are one only if they differ in case, outer spaces or Unicode form."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()

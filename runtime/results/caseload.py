@@ -10,12 +10,12 @@ from dbx_edge.runtime.patients import (
     Case,
     CaseTable,
     Entry,
+    Matcher,
     Need,
     Patient,
     SlideRecord,
     case_of,
     patient_id,
-    slides_by_patient,
     with_entries,
 )
 from dbx_edge.runtime.results.entered import entries_in
@@ -42,6 +42,7 @@ class Caseload:
         self.table = table
         """As the user's file has it."""
         self._history = history
+        self._matcher = Matcher()
         self._entries: dict[str, tuple[int, list[Entry]]] = {}
         self._overlaid: tuple[CaseTable | None, int, CaseTable | None] = (None, 0, None)
         self._worked_out: dict[str, WorkedOut] = {}
@@ -65,7 +66,8 @@ class Caseload:
             return self._worked_out
         worked_out = {}
         if patients:
-            for patient, slides in zip(patients.patients, slides_by_patient(patients, records), strict=True):
+            matched = self._matcher.slides_by_patient(patients, records)
+            for patient, slides in zip(patients.patients, matched, strict=True):
                 worked_out[patient_id(patient.name)] = self._one(patient, slides, patients.has_in_situ)
         self._worked_out = worked_out
         self._made_from = (patients, records)

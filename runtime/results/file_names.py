@@ -12,6 +12,7 @@ PATIENTS = "patients"
 CORRECTIONS = "corrections"
 KEPT_SCANS = "kept-scans"
 HISTORY = "history.jsonl"
+LOCK = ".dbx-edge.lock"
 MODELS = "models"
 """In a slide's folder. It has a folder for each model but the first."""
 

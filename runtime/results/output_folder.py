@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import shutil
 import sqlite3
 import threading
@@ -12,31 +11,25 @@ from pathlib import Path
 
 import filelock
 
-from dbx_edge.runtime.bundle import json_hash
-from dbx_edge.runtime.errors import DbxError, OutputError, OutputFullError
-from dbx_edge.runtime.patients import Case, CaseTable, SlideFigures, SlideRecord
-from dbx_edge.runtime.progress import Notice, Reporter, some
+from dbx_edge.runtime.errors import OutputError, OutputFullError
+from dbx_edge.runtime.patients import Case, CaseTable, SlideRecord
+from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results.caseload import Caseload, WorkedOut
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
 from dbx_edge.runtime.results.file_names import (
     CASES,
-    CORRECTIONS,
-    HEATMAP,
-    HISTORY,
     INDEX,
+    LOCK,
     MODELS,
     PATIENTS,
     REPLACED,
-    REPORT,
-    SCORES,
     SUMMARY,
     TABLE,
 )
 from dbx_edge.runtime.results.folder_names import FolderNames
 from dbx_edge.runtime.results.history import History
-from dbx_edge.runtime.results.other_models import replaced_folder
+from dbx_edge.runtime.results.listing import Listing
 from dbx_edge.runtime.results.patient_pages import PatientPages
-from dbx_edge.runtime.results.places import open_places
 from dbx_edge.runtime.results.result import SlideResult, write_result
 from dbx_edge.runtime.results.result_folder import (
     ResultFolder,
@@ -46,10 +39,7 @@ from dbx_edge.runtime.results.result_folder import (
     portable,
     tagged,
 )
-from dbx_edge.runtime.results.saved_corrections import SavedCorrections
-from dbx_edge.runtime.results.signatures import checked, standing
 from dbx_edge.runtime.results.signed_files import follow_signature
-from dbx_edge.runtime.results.slide_figures import figures_of
 from dbx_edge.runtime.results.summary import Summary
 from dbx_edge.runtime.results.table_files import TableFiles
 from dbx_edge.runtime.results.writers.case_table import CASES_MARK, cases_table
@@ -60,11 +50,8 @@ from dbx_edge.runtime.slides import SlideFiles, location_of, scene_name
 from dbx_edge.runtime.system import remove_leftovers, scratch_in
 
 _CATALOGUE = ".dbx-edge.catalogue"
-_LOCK = ".dbx-edge.lock"
 _PROBE_BYTES = 1 << 18
 _FEW_SLIDES = 200
-_DELETED = "deleted"
-_SCENE = re.compile(r" scene \d+$")
 
 
 class OutputFolder:
@@ -95,9 +82,8 @@ class OutputFolder:
             """Where the page and the tables are, since a user's own file may have the usual name."""
             self._remembered_table = self._remembered_patients()
             self._caseload = Caseload(self.history, self._remembered_table)
-            self._catch_up()
-            self._follow_corrections()
-            self._catch_up_with_history()
+            self._listing = Listing(path, self._catalogue, self.history, reporter)
+            self._listing.catch_up(self.names, self.page)
             self.close = opened.pop_all().close
 
     @property
@@ -160,19 +146,8 @@ class OutputFolder:
 
     def record(self, slide: SlideFiles, given: Path, record: SlideRecord, summary: Summary | None) -> None:
         """Set the row of a slide that lies below `given`. The summary supplies the record's page and figures."""
-        folder = self.path / record.folder
-        has_failed = record.status == "failed"
-        entry = None
         with self._writing():
-            # With the earlier result, if there is one, whose figures would otherwise come back.
-            held = summary or (ResultFolder(folder).read() if has_failed else None)
-            if held:
-                entry = _entry(folder, held)._replace(location=slide.location())
-            elif has_failed and os.path.lexists(slide.path):
-                entry = Entry(slide.location(), "", NO_RESULT, location_of(given))
-            self._put(record, summary, entry)
-            if entry:
-                self._catalogue.commit()
+            self._listing.record(slide, given, record, summary)
 
     def add_scan(self, result: SlideResult, folder: Path) -> None:
         """Save a scan in its new folder. It takes the turn only once the files are written."""
@@ -196,7 +171,7 @@ class OutputFolder:
     def take_in(self, folder: Path, summary: Summary) -> None:
         """For a result that has just been written, other than by a cohort."""
         with self.turn, self._writing():
-            self._take_in(folder, summary)
+            self._listing.take_in(folder, summary)
             self._catalogue.commit()
 
     def forget_failures(self, given: Path) -> None:
@@ -240,7 +215,7 @@ class OutputFolder:
         with self.turn, self._writing():
             self._tables_are_behind = True
             self.deletions += 1
-            self._drop([name for name in gone if is_deleted(f"{self.path}/{name}")])
+            self._listing.drop([name for name in gone if is_deleted(f"{self.path}/{name}")])
             self._catalogue.commit()
         return True
 
@@ -303,7 +278,7 @@ class OutputFolder:
         with self.turn:
             try:
                 with self._writing():
-                    self._follow_signatures(folders)
+                    self._listing.follow_signatures(folders)
                 self.write_tables_soon()
             except OutputError as error:
                 self._reporter.note(Notice("table-not-written", f"{error} It will be tried again."))
@@ -314,127 +289,6 @@ class OutputFolder:
             record = self.slide(folder)
             if record and record.page and self.history.of_slide(folder):
                 follow_signature(ResultFolder(self.path / folder), record)
-
-    def _catch_up(self) -> None:
-        """Read the results that have come, gone or changed since the catalogue last saw them."""
-        known = self._catalogue.times()
-        foreign = []
-        without_result = []
-        with os.scandir(self.path) as entries:
-            for entry in entries:
-                if entry.name == REPLACED or not entry.is_dir():
-                    continue
-                is_as_known = known.pop(entry.name, None) == entry.stat().st_mtime_ns
-                if os.path.isdir(f"{entry.path}/{MODELS}"):  # noqa: PTH112 - it is quicker, and there are thousands
-                    self._recover_other_models(ResultFolder(Path(entry)))
-                if is_as_known:
-                    continue
-                folder = ResultFolder(Path(entry))
-                if not (folder.path / _LOCK).exists():
-                    folder.recover(self.path / REPLACED)
-                summary = folder.read()
-                if summary:
-                    self._take_in(folder.path, summary)
-                    continue
-                without_result.append(entry.name)
-                cause = folder.why_foreign()
-                if cause:
-                    self.names.leave_alone(entry.name)
-                    foreign.append(f"{entry.name}/summary.json {cause}")
-        self._drop([*known, *without_result])
-        self._catalogue.commit()
-        if foreign:
-            text = f"Left alone, and not in the table: {some(sorted(foreign))}."
-            self._reporter.note(Notice("foreign-result", text))
-
-    def _drop(self, folders: Sequence[str]) -> None:
-        """A scene keeps a row while another of its file has a result, or the file would seem whole to its patient."""
-        catalogue = self._catalogue
-        records = [catalogue.record(folder) for folder in folders if self.holds(folder)]
-        for record in records:
-            entry = catalogue.entry(record.folder)
-            assert entry is not None
-            catalogue.remove(record.folder)
-            if entry.location and _SCENE.search(record.slide):
-                deleted = record.with_status("failed", "Its result has been deleted. Score the file again.")
-                self._put(deleted, None, Entry(entry.location, "", NO_RESULT, _DELETED))
-        if records:
-            catalogue.forget_failures_without_results(_DELETED)
-
-    def _recover_other_models(self, folder: ResultFolder) -> None:
-        for other in filter(Path.is_dir, list((folder.path / MODELS).iterdir())):
-            ResultFolder(other).recover(replaced_folder(folder, self.path / REPLACED))
-
-    def _follow_corrections(self) -> None:
-        """A kill or a full disk may have come between an edit and the files that follow from it."""
-        for file in sorted((self.path / CORRECTIONS).glob("*.geojson")):
-            if not self.holds(file.stem) or self._catalogue.record(file.stem).status == "failed":
-                continue
-            folder = ResultFolder(self.path / file.stem, self.page)
-            try:
-                summary = SavedCorrections(folder.path).bring_up_to_date(folder, self.history)
-            except DbxError as error:
-                self._reporter.note(Notice("corrections-not-applied", f"{file.stem} keeps its figures: {error}"))
-            else:
-                if summary:
-                    self.take_in(folder.path, summary)
-
-    def _catch_up_with_history(self) -> None:
-        """A kill may have come between a signature and what follows from it."""
-        history = self.history
-        if history.unreadable_lines:
-            text = f"{history.unreadable_lines:,} lines of {self.path / HISTORY} are damaged. Restore it from a copy."
-            self._reporter.note(Notice("history-damaged", text))
-        signed = {folder for folder in history.slides if standing(history.of_slide(folder))}
-        self._follow_signatures(signed ^ self._catalogue.signed())
-
-    def _follow_signatures(self, folders: Iterable[str]) -> None:
-        stored = (self._catalogue.record(folder) for folder in folders if self.holds(folder))
-        records = [checked(record.with_review(None), self.history) for record in stored if record.status != "failed"]
-        for record in records:
-            self._catalogue.set_review(record)
-        # Before the commit, so that the next start does again what a kill cuts short here.
-        for record in records:
-            follow_signature(ResultFolder(self.path / record.folder), record)
-        self._catalogue.commit()
-
-    def _take_in(self, folder: Path, summary: Summary) -> None:
-        entry = _entry(folder, summary)
-        earlier = self._catalogue.entry(folder.name)
-        if earlier and earlier.result == entry.result:
-            # Only the catalogue knows that the slide has moved, or that its rerun has failed.
-            entry = entry._replace(location=earlier.location)
-            record = self._catalogue.record(folder.name)
-        else:
-            path = self._catalogue.record(folder.name).path if earlier else None
-            record = SlideRecord(
-                slide=summary.slide, status=summary.status, cause=summary.cause, folder=folder.name, path=path
-            )
-        self._put(record, None if record.status == "failed" else summary, entry)
-
-    def _put(self, record: SlideRecord, summary: Summary | None, entry: Entry | None) -> None:
-        record = record.model_copy(update={"page": None, "figures": SlideFigures()}).with_review(None)
-        if summary:
-            record = self._with_result(record, summary)
-        self._catalogue.put(record, cohort_row(record, summary), entry)
-
-    def _with_result(self, record: SlideRecord, summary: Summary) -> SlideRecord:
-        folder = ResultFolder(self.path / record.folder)
-        # A new summary lacks its files' hashes. That of the scores is the saved one's, whatever the outline.
-        saved = summary if summary.files else folder.read()
-        files = saved.files if saved else {}
-        page = _page_in(folder.path)
-        if saved is None and self.holds(record.folder):
-            # A review is just moving its files into place.
-            earlier = self._catalogue.record(record.folder)
-            files = {SCORES: earlier.figures.scores_sha256}
-            page = earlier.page
-        places = len(open_places(summary, self.history, record.folder))
-        figures = figures_of(summary.model_copy(update={"files": files}), places)
-        record = checked(record.model_copy(update={"page": page, "figures": figures}), self.history)
-        if saved and saved.signature != record.signature:
-            follow_signature(folder, record)
-        return record
 
     def _remembered_patients(self) -> CaseTable | None:
         """Deleting `cases.csv` makes the folder forget them."""
@@ -479,17 +333,6 @@ def check_writable(out: Path) -> None:
 def _lock(out: Path) -> AbstractContextManager[object]:
     """The system lets go of it when the process ends, however it ends."""
     try:
-        return filelock.FileLock(out / _LOCK, thread_local=False).acquire(blocking=False)
+        return filelock.FileLock(out / LOCK, thread_local=False).acquire(blocking=False)
     except filelock.Timeout as error:
         raise OutputError(f"Another run is writing to {out}. Wait for it to end, or give -o another folder.") from error
-
-
-def _entry(folder: Path, summary: Summary) -> Entry:
-    location = summary.source.location if summary.source else ""
-    content = summary.source.sha256 if summary.source else ""
-    result = json_hash(summary.model_dump(include={"source", "timings", "mean_cellularity"}))[:16]
-    return Entry(location, content, folder.stat().st_mtime_ns, result)
-
-
-def _page_in(folder: Path) -> str | None:
-    return next((name for name in (REPORT, HEATMAP) if (folder / name).is_file()), None)

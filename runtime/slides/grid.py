@@ -70,7 +70,10 @@ class TileGrid:
 
     def tiles_at(self, points_px: ArrayLike) -> NDArray[np.int64]:
         """The tile that holds each point [N,2] of the slide. Its far edges belong to the last tiles."""
-        column, row = np.minimum(np.asarray(points_px).astype(int) // self.tile_px, (self.columns - 1, self.rows - 1)).T
+        # Each axis by itself, since numpy is several times slower along one of length 2.
+        x, y = np.asarray(points_px).T
+        column = np.minimum(x.astype(int) // self.tile_px[0], self.columns - 1)
+        row = np.minimum(y.astype(int) // self.tile_px[1], self.rows - 1)
         return np.asarray(row * self.columns + column)
 
     def neighbourhoods(self, indices: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

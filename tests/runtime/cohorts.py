@@ -12,14 +12,14 @@ import psutil
 import tifffile
 
 from dbx_edge.calibration.phantom import Phantom
-from dbx_edge.runtime.patients import case_of, slides_by_patient
+from dbx_edge.runtime.patients import Matcher, case_of
 from tests.samples import save_tiff
 
 PATIENCE_S = 120
 
 
 def work_out(table, slides):
-    matched = zip(table.patients, slides_by_patient(table, slides), strict=True)
+    matched = zip(table.patients, Matcher().slides_by_patient(table, slides), strict=True)
     return [case_of(patient, own, table.has_in_situ) for patient, own in matched]
 
 

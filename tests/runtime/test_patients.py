@@ -8,7 +8,7 @@ import pytest
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import InputError
 from dbx_edge.runtime.cli import main
-from dbx_edge.runtime.patients import BedFigures, SlideFigures, SlideRecord, read_case_table
+from dbx_edge.runtime.patients import BedFigures, Matcher, SlideFigures, SlideRecord, read_case_table
 from dbx_edge.runtime.patients.burden import burden, rcb_class
 from dbx_edge.runtime.progress import SILENT
 from dbx_edge.runtime.results import result_of
@@ -289,6 +289,24 @@ def test_a_name_that_fits_two_slides_gives_neither_and_similar_patients_stay_apa
 def test_a_table_that_could_mean_two_things_is_refused(cases, lines, header, words):
     with pytest.raises(InputError, match=words):
         cases(lines, header=header)
+
+
+def test_a_matcher_that_is_asked_again_follows_each_change_of_a_slide_or_a_row(tmp_path):
+    def table_of(*lines):
+        (tmp_path / "t.csv").write_text("\n".join(["slide,patient,tissue", *lines]))
+        return read_case_table(tmp_path / "t.csv", SILENT)
+
+    def statuses(table, *slides):
+        return [[own.status for own in held] for held in matcher.slides_by_patient(table, slides)]
+
+    matcher = Matcher()
+    table = table_of("a,P,breast", "b,Q,breast")
+    first = slide("a.svs", 30, pixel_hashes=("1",))
+    second = slide("b.svs", 30, pixel_hashes=("2",))
+    assert statuses(table, first) == [["complete"], ["missing"]]
+    assert statuses(table, first, slide("b.svs", 30, pixel_hashes=("1",))) == [["ambiguous"], ["ambiguous"]]
+    assert statuses(table, first, second) == [["complete"], ["complete"]]
+    assert statuses(table_of("a,P,breast", "b,Q,node"), first, second) == [["complete"], ["out of date"]]
 
 
 def test_the_same_pixels_under_two_patients_give_neither_an_index(tmp_path):
