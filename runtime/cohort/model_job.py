@@ -114,7 +114,7 @@ class ModelJob:
             return summary, self.folder.write(result, result.measurements, summary, None, {}, staying)
         writers = {} if self._staying else dict(model_files(result))
         if self._settings.dicom:
-            writers |= dicom_export(self._job.slide)(result)
+            writers |= dicom_export(self._job.slide)(result, self.folder)
         return summary, self.folder.write(result, result.measurements, summary, keep_in, writers, self._staying)
 
     def _is_as_asked(self, earlier: Summary) -> bool:

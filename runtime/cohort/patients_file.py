@@ -49,7 +49,7 @@ class PatientsFile:
     def _read(self) -> None:
         content = self._file.read_bytes()
         if _is_cut_short(content, self._content):
-            raise InputError(f"{self._file} ends in the middle of a row, so it seems half saved. Complete that row.")
+            raise InputError(f"{self._file} ends in the middle of a row, so it seems half saved. Save it whole.")
         is_fresh = time.monotonic() - self._still_since < _HELD_SECONDS
         if is_fresh and len(content) < len(self._content) and being_written([self._file]):
             return

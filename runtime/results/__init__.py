@@ -2,7 +2,7 @@
 No other code writes in an output folder."""
 
 from dbx_edge.runtime.results.caseload import WorkedOut
-from dbx_edge.runtime.results.dicom_export import dicom_export
+from dbx_edge.runtime.results.dicom_export import dicom_export, kept_dicom
 from dbx_edge.runtime.results.entered import ENTRY, entry_step, latest_entries, subject_of
 from dbx_edge.runtime.results.file_names import (
     CASES,

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from dbx_edge.runtime.bundle import json_hash
@@ -10,8 +11,10 @@ from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.patients import SlideFigures, SlideRecord
 from dbx_edge.runtime.progress import Notice, Reporter, some
 from dbx_edge.runtime.results.catalogue import NO_RESULT, Catalogue, Entry
+from dbx_edge.runtime.results.dicom_export import kept_dicom
 from dbx_edge.runtime.results.file_names import (
     CORRECTIONS,
+    DICOM_REPORT,
     HEATMAP,
     HISTORY,
     LOCK,
@@ -24,8 +27,10 @@ from dbx_edge.runtime.results.folder_names import FolderNames
 from dbx_edge.runtime.results.history import History
 from dbx_edge.runtime.results.other_models import replaced_folder
 from dbx_edge.runtime.results.places import open_places
+from dbx_edge.runtime.results.result import SlideResult
 from dbx_edge.runtime.results.result_folder import (
     ResultFolder,
+    Writer,
 )
 from dbx_edge.runtime.results.saved_corrections import SavedCorrections
 from dbx_edge.runtime.results.signatures import checked, standing
@@ -33,7 +38,7 @@ from dbx_edge.runtime.results.signed_files import follow_signature
 from dbx_edge.runtime.results.slide_figures import figures_of
 from dbx_edge.runtime.results.summary import Summary
 from dbx_edge.runtime.results.writers.cohort_table import cohort_row
-from dbx_edge.runtime.slides import SlideFiles, location_of
+from dbx_edge.runtime.slides import SlideFiles, list_slides, location_of
 
 _DELETED = "deleted"
 _SCENE = re.compile(r" scene \d+$")
@@ -48,10 +53,10 @@ class Listing:
         self._history = history
         self._reporter = reporter
 
-    def catch_up(self, names: FolderNames, page: str) -> None:
+    def catch_up(self, names: FolderNames, page: str, slide_folders: Sequence[Path]) -> None:
         """With all that has happened since the folder was last open. `page` names the cohort's."""
         self._read_changes(names)
-        self._follow_corrections(page)
+        self._follow_corrections(page, slide_folders)
         self._catch_up_with_history()
 
     def record(self, slide: SlideFiles, given: Path, record: SlideRecord, summary: Summary | None) -> None:
@@ -118,20 +123,31 @@ class Listing:
         for other in filter(Path.is_dir, list((folder.path / MODELS).iterdir())):
             ResultFolder(other).recover(replaced_folder(folder, self._path / REPLACED))
 
-    def _follow_corrections(self, page: str) -> None:
+    def _follow_corrections(self, page: str, slide_folders: Sequence[Path]) -> None:
         """A kill or a full disk may have come between an edit and the files that follow from it."""
         for file in sorted((self._path / CORRECTIONS).glob("*.geojson")):
             if not self._catalogue.holds(file.stem) or self._catalogue.record(file.stem).status == "failed":
                 continue
             folder = ResultFolder(self._path / file.stem, page)
+            dicom = partial(self._dicom, folder, slide_folders)
             try:
-                summary = SavedCorrections(folder.path).bring_up_to_date(folder, self._history)
+                summary = SavedCorrections(folder.path).bring_up_to_date(folder, self._history, dicom)
             except DbxError as error:
                 self._reporter.note(Notice("corrections-not-applied", f"{file.stem} keeps its figures: {error}"))
             else:
                 if summary:
                     self.take_in(folder.path, summary)
                     self._catalogue.commit()
+
+    def _dicom(
+        self, folder: ResultFolder, slide_folders: Sequence[Path], stored: Summary, result: SlideResult
+    ) -> Mapping[str, Writer]:
+        if DICOM_REPORT not in stored.files or stored.source is None:
+            return {}
+        slides = list_slides(filter(Path.is_dir, slide_folders), skip=self._path, masks=False).slides
+        named = (own for own in slides if own.name == stored.slide)
+        slide = next((own for own in named if own.content_hash() == stored.source.sha256), None)
+        return kept_dicom(folder, stored, result, slide, self._reporter)
 
     def _catch_up_with_history(self) -> None:
         """A kill may have come between a signature and what follows from it."""

@@ -57,7 +57,8 @@ _FEW_SLIDES = 200
 class OutputFolder:
     """Close it to unlock it."""
 
-    def __init__(self, path: Path, reporter: Reporter) -> None:
+    def __init__(self, path: Path, reporter: Reporter, slide_folders: Sequence[Path] = ()) -> None:
+        """A result that a kill left behind its corrections needs its slide to keep its DICOM objects."""
         if path.is_file():
             raise OutputError(f"{path} is a file, so results cannot go there. Give -o a folder.")
         self.path = path
@@ -83,7 +84,7 @@ class OutputFolder:
             self._remembered_table = self._remembered_patients()
             self._caseload = Caseload(self.history, self._remembered_table)
             self._listing = Listing(path, self._catalogue, self.history, reporter)
-            self._listing.catch_up(self.names, self.page)
+            self._listing.catch_up(self.names, self.page, slide_folders)
             self.close = opened.pop_all().close
 
     @property

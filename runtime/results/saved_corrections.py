@@ -3,7 +3,7 @@
 import json
 import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from dbx_edge.runtime.results.history import History, Step
 from dbx_edge.runtime.results.other_models import OtherResults
 from dbx_edge.runtime.results.places import made_on
 from dbx_edge.runtime.results.result import SlideResult, result_of
-from dbx_edge.runtime.results.result_folder import ResultFolder, explained, vacant_name
+from dbx_edge.runtime.results.result_folder import ResultFolder, Writer, explained, vacant_name
 from dbx_edge.runtime.results.summary import Recipe, Summary
 from dbx_edge.runtime.results.writers.geojson import areas_as_geojson
 from dbx_edge.runtime.scoring import ScoredSlide
@@ -129,8 +129,13 @@ class SavedCorrections:
             scores, roi, source=source, is_node=recipe.is_node, external_id=stored.reference, models=others
         )
 
-    def bring_up_to_date(self, folder: ResultFolder, history: History) -> Summary | None:
-        """Measure the folder's result again if it is not of this file as it is now, and return its new summary."""
+    def bring_up_to_date(
+        self, folder: ResultFolder, history: History, more: Callable[[Summary, SlideResult], Mapping[str, Writer]]
+    ) -> Summary | None:
+        """Measure the folder's result again if it is not of this file as it is now, and return its new summary.
+
+        `more` gives the writers of further files, for the stored result and the new one.
+        """
         stored = folder.read()
         if stored is None or stored.source is None:
             return None
@@ -143,7 +148,10 @@ class SavedCorrections:
         if scores is not None:
             result = self.result(scores, stored, roi_for(scores, file), outline)
             summary = result.typed_summary
-            folder.write(result, result.measurements, summary, self._out / REPLACED, {}, folder.model_hashes(stored))
+            writers = more(stored, result)
+            folder.write(
+                result, result.measurements, summary, self._out / REPLACED, writers, folder.model_hashes(stored)
+            )
         if summary or not is_behind:
             self.remove_if_empty()
         return summary

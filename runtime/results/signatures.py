@@ -22,6 +22,9 @@ Facts = dict[str, str]
 """By what a sentence calls each."""
 
 _HASH = "sha256:"
+_INDEX = "the index"
+_CLASS = "the class"
+_NOT_GIVEN = "not given"
 _MOST_CHANGES = 6
 _Signed = TypeVar("_Signed", SlideRecord, Case)
 
@@ -51,8 +54,11 @@ def signature_step(subject: SlideRecord | Case, person: str) -> Step:
     return _about(subject, Step(person=person, action=SIGNATURE, text=text, data=data))
 
 
-def withdrawal_step(signed: Step, person: str) -> Step:
-    changed = {"action": SIGNATURE_END, "text": f"{person} withdrew it.", "takes_back": signed.number, "data": {}}
+def withdrawal_step(signed: Step, person: str, withdrawn: Step) -> Step:
+    """`withdrawn` is that signature itself, or one on which it rests."""
+    what = "it" if withdrawn is signed else f"that of {withdrawn.slide or withdrawn.patient}"
+    text = f"{person} withdrew {what}."
+    changed = {"action": SIGNATURE_END, "text": text, "takes_back": signed.number, "data": {}}
     return signed.model_copy(update=changed | {"person": person})
 
 
@@ -115,17 +121,19 @@ def _case_facts(case: Case) -> Facts:
         facts[f"the {title.lower()}"] = words_for(column, figure and figure.value)
     facts["the word that no invasive carcinoma remains"] = "given" if case.cleared_by else "not given"
     ends = dict.fromkeys(f"{end:.3f}" for end in case.index_interval or ())
-    facts["the index"] = (" to ".join(ends) or "not given") if case.index is None else f"{case.index:.3f}"
-    facts["the class"] = case.rcb_class or "not given"
+    facts[_INDEX] = (" to ".join(ends) or _NOT_GIVEN) if case.index is None else f"{case.index:.3f}"
+    facts[_CLASS] = case.rcb_class or _NOT_GIVEN
     return facts
 
 
 def _changes(signed: Mapping[str, str], now: Mapping[str, str]) -> str:
-    sentences = []
+    sentences: list[str] = []
     for name in {**signed, **now}:
         before = signed.get(name)
         after = now.get(name)
-        if before == after:
+        # A changed slide withholds these only until it has been measured again.
+        is_withheld = bool(sentences) and name in (_INDEX, _CLASS) and after == _NOT_GIVEN
+        if before == after or is_withheld:
             continue
         if before is None or after is None:
             change = "was added" if after else "was taken away"

@@ -120,7 +120,7 @@ class Desk:
             if step is None or not self.can_take_back(step):
                 raise _changed("That step can no longer be taken back, since a later one has replaced it.")
             if step.action == SIGNATURE:
-                self._add(*(withdrawal_step(own, person.name) for own in (step, *self._resting_on(step))))
+                self._add(*(withdrawal_step(own, person.name, step) for own in (step, *self._resting_on(step))))
                 return
             name = step.patient or ""
             earlier = latest_entries(own for own in self._out.history.of_patient(name) if own.number < number)

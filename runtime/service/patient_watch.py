@@ -8,7 +8,7 @@ from dbx_edge.runtime.cohort import PatientsFile, change_tissue
 from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.patients import SlideRecord
 from dbx_edge.runtime.progress import Notice
-from dbx_edge.runtime.results import ResultFolder
+from dbx_edge.runtime.results import DICOM_REPORT, ResultFolder
 from dbx_edge.runtime.service.board import PATIENTS_TABLE, cause_of
 from dbx_edge.runtime.service.reviews import Reviews
 from dbx_edge.runtime.service.scans import Scans
@@ -103,7 +103,8 @@ class PatientWatch:
                 out.take_in(folder.path, stored)
             return False
         with self._reviews.closed(slide.folder):
-            summary = change_tissue(folder, is_node)
+            files = self._reviews.find_slide(folder, stored) if DICOM_REPORT in stored.files else None
+            summary = change_tissue(folder, is_node, files, self._reviews.reporter)
             if summary:
                 out.take_in(folder.path, summary)
         return summary is not None

@@ -2,13 +2,11 @@
 
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 
 from dbx_edge.runtime.errors import DbxError
 from dbx_edge.runtime.progress import Notice, Reporter
 from dbx_edge.runtime.results import (
-    DICOM_REPORT,
     REPLACED,
     SCORES,
     SUMMARY,
@@ -17,8 +15,7 @@ from dbx_edge.runtime.results import (
     SavedCorrections,
     SlideResult,
     Summary,
-    Writer,
-    dicom_export,
+    kept_dicom,
 )
 from dbx_edge.runtime.slides import SlideFiles
 from dbx_edge.runtime.system import file_stamp
@@ -126,24 +123,13 @@ class ReviewFiles:
         # The step before in a review follows from the scores and the history, so only other results are kept.
         is_a_step = self._written is not None and folder.is_whole(was)
         keep_in = None if is_a_step else self._out.path / REPLACED
-        folder.write(
-            result, result.measurements, result.typed_summary, keep_in, self._dicom(result), folder.model_hashes(was)
-        )
+        dicom = kept_dicom(folder, was, result, self._slide, self._reporter)
+        folder.write(result, result.measurements, result.typed_summary, keep_in, dicom, folder.model_hashes(was))
         self._stored = folder.read() or was
         self._written = result
         if result.roi is None:
             self._saved.remove_if_empty()
         self._out.mark_files(folder.path.name)
-
-    def _dicom(self, result: SlideResult) -> Mapping[str, Writer]:
-        """A result that has DICOM objects keeps them, so that the report which is signed can be verified."""
-        if DICOM_REPORT not in self._stored.files:
-            return {}
-        try:
-            return dicom_export(self._slide)(result)
-        except DbxError as error:
-            self._reporter.note(Notice("dicom-dropped", f"{self._slide.name} has lost its DICOM objects. {error}"))
-            return {}
 
 
 def _identity(summary: Summary) -> object:

@@ -25,7 +25,7 @@ class Reviews:
                 raise InputError(f"--slides takes folders, and {folder} is not one. Check the path.")
         self.out = out
         self._folders = [folder.resolve() for folder in folders]
-        self._reporter = reporter
+        self.reporter = reporter
         self._open: OrderedDict[str, Review] = OrderedDict()
         self._turns: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
         self._at_work = 0
@@ -81,6 +81,13 @@ class Reviews:
         with self._turn(folder):
             self._close(folder)
 
+    def find_slide(self, folder: ResultFolder, summary: Summary) -> SlideFiles | None:
+        slide = self._kept_scan(folder, summary) or self._slide_of(folder, summary)
+        if slide is None and summary.source:
+            self._slides = self._list()
+            slide = self._slide_of(folder, summary)
+        return slide
+
     def close(self) -> None:
         for folder in list(self._open):
             with self._turn(folder):
@@ -125,16 +132,13 @@ class Reviews:
         summary = folder.read() if self.out.holds(name) else None
         if summary is None:
             return None
-        slide = self._kept_scan(folder, summary) or self._slide_of(folder, summary)
-        if slide is None and summary.source:
-            self._slides = self._list()
-            slide = self._slide_of(folder, summary)
+        slide = self.find_slide(folder, summary)
         if slide is None:
             return None
         scores = folder.scores(summary)
         if scores is None or scores.grid.mpp is None:
             return None
-        return Review(folder, summary, scores, slide, self.out, self._reporter)
+        return Review(folder, summary, scores, slide, self.out, self.reporter)
 
     def _slide_of(self, folder: ResultFolder, summary: Summary) -> SlideFiles | None:
         """By its content, so that a file which has taken its name is never shown under its scores."""

@@ -49,7 +49,7 @@ def serve(
         settings.check_gives_a_bed()
     patients = PatientsFile(intake.patients, reporter) if intake.patients else None
     with (
-        closing(OutputFolder(out, reporter)) as folder,
+        closing(OutputFolder(out, reporter, intake.slides)) as folder,
         closing(Reviews(intake.slides, folder, reporter, intake.watch)) as reviews,
         access.address.listen() as listener,
         settings.load(reporter) as analyzer,

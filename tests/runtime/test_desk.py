@@ -322,6 +322,21 @@ def test_a_double_click_signs_once_and_an_open_page_never_prints_a_signature_tha
     assert not [step for step in served.folder.history.steps if step.takes_back]
 
 
+@in_chromium_only
+def test_a_patient_is_printed_as_they_are_now_and_never_on_a_slides_sheet(browser, served):
+    with browser.new_page() as page:
+        page.goto(served.url + "a.tif/report.html")
+        shows(page, "The patient's figures are provisional")
+        page.emulate_media(media="print")
+        assert not re.search("(?i)burden class|Undo|Draw bed", page.inner_text("body"))
+
+        page.goto(served.url + "patients/P1.html")
+        before = page.inner_text("#burden")
+        assert enter(served, "P1", "cellularity", "3").status_code == 200
+        printed = "() => (dispatchEvent(new Event('beforeprint')), document.getElementById('burden').innerText)"
+        assert page.evaluate(printed) != before
+
+
 def test_by_touch_a_slide_is_signed(tablet, served):
     tablet.goto(served.url + "c.tif/report.html")
     tablet.evaluate("() => { document.querySelector('[name=signer]').value = 'Ada' }")

@@ -17,10 +17,11 @@ import shapely
 from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime.bundle import Bundle, Output
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.cohort import change_tissue
 from dbx_edge.runtime.kinds import Kinds
 from dbx_edge.runtime.kinds.answers import CELL
 from dbx_edge.runtime.progress import SILENT
-from dbx_edge.runtime.results import OutputFolder, as_seen
+from dbx_edge.runtime.results import OutputFolder, ResultFolder, as_seen
 from dbx_edge.runtime.results.summary import Summary
 from dbx_edge.runtime.results.writers.dicom import SourceImage
 from dbx_edge.runtime.results.writers.dicom.cells import write_cells
@@ -29,7 +30,7 @@ from dbx_edge.runtime.results.writers.dicom.report import _one_ring, write_repor
 from dbx_edge.runtime.service.board import Board
 from dbx_edge.runtime.service.desk import Desk, NewSignature
 from dbx_edge.runtime.service.people import Person
-from dbx_edge.runtime.slides import TileGrid
+from dbx_edge.runtime.slides import TileGrid, list_slides
 from tests.runtime.dicom_slides import NAME, ORIGIN_MM, PATIENT_ID, item, save_dicom_slide
 from tests.runtime.hosts import InProcess
 from tests.samples import corners, invoke, save_tiff, sedeen
@@ -39,7 +40,7 @@ PIXELS = np.pad(
     Phantom(3, even_cellularity=70).render((0, 0), (768, 492), 0.5), ((0, 246), (256, 0), (0, 0)), constant_values=245
 )
 FILES = ("cellularity.dcm", "measurements.dcm", "cells.dcm")
-NOTHING_FOUND = SimpleNamespace(bed=None, findings=None)
+NOTHING_FOUND = SimpleNamespace(bed=None, findings=None, roi=None)
 
 
 @pytest.fixture(scope="module")
@@ -176,7 +177,7 @@ def test_a_report_of_bare_glass_has_a_region_and_names_only_a_sole_specimen(
 ):
     source.data.SpecimenDescriptionSequence = [item(SpecimenUID=hd.UID(), SpecimenIdentifier="")] * specimens
     glass = SimpleNamespace(grid=TileGrid((1000, 200), (256, 256), MPP), scored=())
-    write_report(source, glass, NOTHING_FOUND, summary, tmp_path / "report.dcm")
+    write_report(source, glass, NOTHING_FOUND, summary, tmp_path / "none.dcm", tmp_path / "report.dcm")
     assert [own.TextValue for own in named(pydicom.dcmread(tmp_path / "report.dcm"), "121041")] == identifiers
     (group,) = groups_in(tmp_path / "report.dcm")
     assert shapely.Polygon(region_of(group)).bounds == pytest.approx((0, 0, 1000, 200), abs=0.05)
@@ -300,9 +301,38 @@ def test_the_report_is_verified_by_its_observer_for_as_long_as_the_slide_is_sign
     assert "VerifyingObserverSequence" not in pydicom.dcmread(file)
 
 
-def test_an_edit_in_the_review_is_in_the_report(exported_to, tmp_path):
-    out = shutil.copytree(exported_to.parent, tmp_path / "out")
-    with InProcess(out, slides=[exported_to.parents[1] / "slide"]) as host:
-        host.http.post("/a.dcm/edits", json={"stroke": {"tool": "healthy", "points": corners(300, 0, 300, 300)}})
+def predecessors(report):
+    series = (study.ReferencedSeriesSequence[0] for study in report.PredecessorDocumentsSequence)
+    return [own.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for own in series]
 
-    assert pydicom.dcmread(out / "a.dcm/measurements.dcm").SeriesDescription.startswith("CORRECTED")
+
+def test_the_report_follows_an_edit_also_after_a_kill_and_names_all_that_it_replaces(exported_to, tmp_path):
+    out = shutil.copytree(exported_to.parent, tmp_path / "out")
+    slides = [exported_to.parents[1] / "slide"]
+    file = out / "a.dcm/measurements.dcm"
+    earlier = [pydicom.dcmread(file).SOPInstanceUID]
+    with InProcess(out, slides=slides) as host:
+        for x in (300, 0):
+            host.http.post("/a.dcm/edits", json={"stroke": {"tool": "healthy", "points": corners(x, 0, 200, 200)}})
+            edited = pydicom.dcmread(file)
+            assert predecessors(edited) == earlier
+            earlier.insert(0, edited.SOPInstanceUID)
+    assert edited.SeriesDescription.startswith("CORRECTED")
+
+    # A kill has come between the edits and the files.
+    shutil.rmtree(out / "a.dcm")
+    shutil.copytree(exported_to, out / "a.dcm")
+    OutputFolder(out, SILENT, slides).close()
+    assert pydicom.dcmread(file).SeriesDescription.startswith("CORRECTED")
+    assert predecessors(pydicom.dcmread(file)) == earlier[-1:]
+
+
+def test_a_slide_that_turns_out_to_be_a_node_keeps_its_objects_and_reports_its_deposits(exported_to, tmp_path):
+    folder = ResultFolder(shutil.copytree(exported_to.parent, tmp_path / "out") / "a.dcm")
+    (slide,) = list_slides([exported_to.parents[1] / "slide"]).slides
+    summary = change_tissue(folder, True, slide, SILENT)
+
+    assert {file.name for file in folder.path.glob("*.dcm")} == {file.name for file in exported_to.glob("*.dcm")}
+    groups = hd.sr.srread(folder.path / "measurements.dcm").content.get_planar_roi_measurement_groups()
+    assert summary.is_node
+    assert [group.tracking_identifier for group in groups][:2] == ["Scored tissue", "Deposit 1"]

@@ -1,7 +1,9 @@
-"""Marks a DICOM report as verified, with its observer, or as no longer so."""
+"""Marks a DICOM report as verified, with its observer, or as no longer so, and names the reports that it replaces."""
 
 import io
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
 import pydicom
 from pydicom import Dataset
@@ -11,14 +13,15 @@ from pydicom.uid import generate_uid
 from dbx_edge.runtime.patients import Signature
 
 _NAME_BYTES = 64
+_DAMAGE = (InvalidDicomError, AttributeError, EOFError)
 
 
 def verified(stored: bytes, signature: Signature | None) -> bytes:
     """An archive may hold the earlier report, so this is a new instance that names it. A damaged one stays."""
     try:
         report = pydicom.dcmread(io.BytesIO(stored))
-        report.PredecessorDocumentsSequence = [_reference_to(report)]
-    except (InvalidDicomError, AttributeError, EOFError):
+        report.PredecessorDocumentsSequence = _lineage(report)
+    except _DAMAGE:
         return stored
     report.SOPInstanceUID = generate_uid(None)
     report.file_meta.MediaStorageSOPInstanceUID = report.SOPInstanceUID
@@ -30,6 +33,19 @@ def verified(stored: bytes, signature: Signature | None) -> bytes:
     written = io.BytesIO()
     report.save_as(written)
     return written.getvalue()
+
+
+def name_predecessors(report: Dataset, file: Path) -> None:
+    """The report in `file` and those before it, if there is one of the same image."""
+    with suppress(OSError, *_DAMAGE):
+        earlier = pydicom.dcmread(file)
+        if earlier.CurrentRequestedProcedureEvidenceSequence == report.CurrentRequestedProcedureEvidenceSequence:
+            report.PredecessorDocumentsSequence = _lineage(earlier)
+
+
+def _lineage(report: Dataset) -> list[Dataset]:
+    """It and all before it, since an archive may have been sent any one of them."""
+    return [_reference_to(report), *report.get("PredecessorDocumentsSequence", ())]
 
 
 def _observer(signature: Signature, organization: str) -> Dataset:

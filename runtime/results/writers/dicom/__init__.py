@@ -18,9 +18,9 @@ __all__ = ["SourceImage", "dicom_writers"]
 
 
 def dicom_writers(
-    source: SourceImage, slide: ScoredSlide, measured: Measurements, summary: Summary
+    source: SourceImage, slide: ScoredSlide, measured: Measurements, summary: Summary, earlier_report: Path
 ) -> dict[str, Callable[[Path], None]]:
-    writers = {DICOM_REPORT: partial(write_report, source, slide, measured, summary)}
+    writers = {DICOM_REPORT: partial(write_report, source, slide, measured, summary, earlier_report)}
     if slide.cellularity is not None:
         writers[DICOM_MAP] = partial(write_map, source, slide, summary)
     # An object of annotations cannot be empty.

@@ -20,6 +20,7 @@ from dbx_edge.runtime.measurements import Extent, Measurements, TumourBed
 from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
 from dbx_edge.runtime.results.writers.dicom.parametric_map import CELLULARITY
 from dbx_edge.runtime.results.writers.dicom.source import SourceImage, short, term
+from dbx_edge.runtime.results.writers.verification import name_predecessors
 from dbx_edge.runtime.scoring import ScoredSlide
 
 _MOST_POINTS = 5000
@@ -29,10 +30,13 @@ _AREA = codes.SCT.AreaOfDefinedRegion
 _MM2 = Code("mm2", "UCUM", "square millimeter")
 
 
-def write_report(source: SourceImage, slide: ScoredSlide, measured: Measurements, summary: Summary, path: Path) -> None:
+def write_report(
+    source: SourceImage, slide: ScoredSlide, measured: Measurements, summary: Summary, earlier: Path, path: Path
+) -> None:
+    """`earlier` is where the report that it replaces would lie."""
     model = summary.model
     with source.making(summary, "Report", 2) as series:
-        groups = [_scored_tissue(source, slide, summary)]
+        groups = [_scored_tissue(source, slide, measured, summary)]
         if measured.bed:
             groups.append(_bed(source, measured.bed, summary))
         foci = measured.findings.separate_foci if measured.findings else ()
@@ -40,6 +44,12 @@ def write_report(source: SourceImage, slide: ScoredSlide, measured: Measurements
             finding = term("FOCUS", "Separate focus of tumour")
             ring_px = _one_ring(focus.outline_px)
             groups.append(_group(source, summary, f"Separate focus {number}", finding, ring_px, _sizes(focus)))
+        deposits = measured.findings.deposits if measured.findings else ()
+        for number, deposit in enumerate(deposits, 1):
+            finding = term("DEPOSIT", "Deposit in a lymph node")
+            ring_px = _one_ring(deposit.outline_px)
+            notes = _drawn(deposit.source)
+            groups.append(_group(source, summary, f"Deposit {number}", finding, ring_px, _sizes(deposit), notes))
         device = hd.sr.DeviceObserverIdentifyingAttributes(
             hd.UID.from_uuid(str(uuid.uuid5(uuid.NAMESPACE_OID, model.id))), "dbx-edge", model_name=short(model.name)
         )
@@ -52,7 +62,9 @@ def write_report(source: SourceImage, slide: ScoredSlide, measured: Measurements
             imaging_measurements=groups,
             title=codes.DCM.ImagingMeasurementReport,
         )
-        hd.sr.Comprehensive3DSR([source.data], content, is_complete=not summary.cause, **series).save_as(path)
+        report = hd.sr.Comprehensive3DSR([source.data], content, is_complete=not summary.cause, **series)
+        name_predecessors(report, earlier)
+        report.save_as(path)
 
 
 def _group(
@@ -91,7 +103,7 @@ def _cautions(summary: Summary) -> list[Any]:
     ]
 
 
-def _scored_tissue(source: SourceImage, slide: ScoredSlide, summary: Summary) -> Any:
+def _scored_tissue(source: SourceImage, slide: ScoredSlide, measured: Measurements, summary: Summary) -> Any:
     figures = _mean(summary.mean_cellularity)
     if summary.scored_area_mm2 is not None:
         figures.append(hd.sr.Measurement(term("SCORED-AREA", "Scored area"), round(summary.scored_area_mm2, 6), _MM2))
@@ -101,7 +113,10 @@ def _scored_tissue(source: SourceImage, slide: ScoredSlide, summary: Summary) ->
         evaluations.append(hd.sr.QualitativeEvaluation(term("FINDING", "Finding of the model"), finding))
     box = _ring_around(slide)
     group = _group(source, summary, "Scored tissue", codes.SCT.Tissue, box, figures, evaluations, codes.SCT.BoundedBy)
-    outlined = [f"Only the tissue inside the outline in {summary.roi.file} is measured."] if summary.roi else []
+    roi = measured.roi
+    outlined = []
+    if roi and (roi.is_bed or (roi.shares < 1).any()):
+        outlined.append(f"Only the tissue inside the outline in {roi.file} is measured.")
     if summary.tumour_bed and summary.tumour_bed.source == "roi":
         outlined.append("The bed's outline is that file's, and not the algorithm's.")
     for notice in (*outlined, *summary.notices):
@@ -113,10 +128,13 @@ def _bed(source: SourceImage, bed: TumourBed, summary: Summary) -> Any:
     figures = _sizes(bed) + _mean(bed.mean_cellularity)
     if bed.in_situ_percent is not None:
         figures.append(hd.sr.Measurement(term("IN-SITU", "Tumour in situ"), bed.in_situ_percent, codes.UCUM.Percent))
-    notes = []
-    if bed.source == "roi":
-        notes.append(hd.sr.QualitativeEvaluation(term("NOTE", "Note"), term("DRAWN", "Outlined by a person")))
+    notes = _drawn(bed.source)
     return _group(source, summary, "Tumour bed", term("BED", "Tumour bed"), _one_ring(bed.outline_px), figures, notes)
+
+
+def _drawn(source: str) -> list[Any]:
+    note = hd.sr.QualitativeEvaluation(term("NOTE", "Note"), term("DRAWN", "Outlined by a person"))
+    return [note] if source == "roi" else []
 
 
 def _sizes(extent: Extent) -> list[Any]:

@@ -39,4 +39,16 @@ document.getElementById("add-slide").addEventListener("submit", async (event) =>
   if (await desk.post("entries", () => asked)) form.slide.value = "";
 });
 
-desk.refreshEvery(10);
+// A print must have the figures as they are now, so it waits for them.
+addEventListener("beforeprint", () => {
+  const request = new XMLHttpRequest();
+  request.open("GET", location.href, false);
+  try {
+    request.send();
+  } catch {
+    return;
+  }
+  if (request.status === 200) desk.adopt(request.responseText);
+});
+
+desk.refreshEvery(3);

@@ -12,7 +12,11 @@ desk.refresh = async () => {
   const answer = await fetch(location.href);
   // The login has ended, or the patient has gone. The service's page for that says what to do.
   if (!answer.ok) return [401, 404].includes(answer.status) && location.reload();
-  const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+  desk.adopt(await answer.text());
+};
+
+desk.adopt = (page) => {
+  const fresh = new DOMParser().parseFromString(page, "text/html");
   for (const part of document.querySelectorAll(desk.parts)) {
     const other = fresh.getElementById(part.id);
     // One that is as it was keeps its focus, and any click that has begun on it.

@@ -11,8 +11,9 @@ function adopt(page) {
   if (page === adopted) return;
   adopted = page;
   const fresh = new DOMParser().parseFromString(page, "text/html");
-  // Other scores may have other tiles.
-  if (JSON.stringify(JSON.parse(fresh.getElementById("data").textContent).madeOn) !== JSON.stringify(data.madeOn)) return location.reload();
+  const { madeOn, isNode } = JSON.parse(fresh.getElementById("data").textContent);
+  // Other scores may have other tiles, and a node has other tools.
+  if (JSON.stringify(madeOn) !== JSON.stringify(data.madeOn) || isNode !== data.isNode) return location.reload();
   for (const part of document.querySelectorAll("[data-live]")) part.replaceChildren(...fresh.getElementById(part.id).childNodes);
   readData();
   if (chosen) choose(chosen);
