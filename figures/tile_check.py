@@ -140,15 +140,15 @@ def crumbs(width_um: float) -> Mask:
     return np.asarray(nearest % 4 == 0)
 
 
-def gritty(width_um: float) -> Spoil:
+def gritty(width_um: float, colour: tuple[int, int, int] = (75, 35, 115)) -> Spoil:
     cover = ndimage.gaussian_filter(crumbs(width_um).astype(np.float32), 0.8)[..., None]
-    return lambda tile: (tile * (1 - cover) + cover * (75, 35, 115)).astype(np.float32)
+    return lambda tile: (tile * (1 - cover) + cover * colour).astype(np.float32)
 
 
-def beaded(tile: Pixels) -> Floats:
-    """A blue pen that has drawn together into drops, out of focus on the coverslip."""
+def beaded(absorbed: tuple[float, float, float]) -> Spoil:
+    """A pen that has drawn together into drops, out of focus on the coverslip."""
     cover = ndimage.gaussian_filter(crumbs(7).astype(np.float32), 2.5)[..., None]
-    return np.asarray(tile * (1 - cover * (0.75, 0.65, 0.25)), np.float32)
+    return lambda tile: (tile * (1 - cover * absorbed)).astype(np.float32)
 
 
 _RADII = np.hypot(_X, _Y)
@@ -164,7 +164,10 @@ SPOILS = {
     "a fold over the whole tile": lambda tile: folded(tile, 1000),
     "calcium": calcified,
     **{f"grains of calcium, {um} µm": gritty(um) for um in (5, 8)},
-    "a pen in beads": beaded,
+    "pale grains of calcium, 6 µm": gritty(6, (125, 80, 155)),
+    "a blue pen in beads": beaded((0.75, 0.65, 0.25)),
+    "a violet pen in beads": beaded((0.55, 0.75, 0.25)),
+    "a black pen in beads": beaded((0.7, 0.7, 0.65)),
     "an immunostain, negative": immunostained(0),
     "an immunostain, positive": immunostained(1.5),
     **{f"green pen, {share:.0%}": dyed((0, 140, 60), share) for share in (0.5, 0.8)},

@@ -120,6 +120,12 @@ def test_most_tiles_under_a_pen_that_is_faint_or_in_fine_beads_are_left_out(real
 
 
 @needs_public_data
+@pytest.mark.parametrize("passed", [(0.45, 0.25, 0.75), (0.3, 0.3, 0.35)], ids=["violet", "black"])
+def test_many_tiles_under_beads_of_another_colour_are_left_out_too(real_tiles, passed):
+    assert share_lost(laid(own, own * passed, crumbs(335), 2.5) for own in real_tiles) > 0.4
+
+
+@needs_public_data
 def test_overstained_nuclei_and_a_dim_lamp_are_not_taken_for_calcium_or_a_pen(real_tiles):
     nuclear = [np.maximum(-np.log((own[..., :1] + 1) / 256) - 0.3, 0) for own in real_tiles]
     assert share_lost(real_tiles * np.exp(-np.multiply(nuclear, (1.2, 1.4, 0.6)))) == 0

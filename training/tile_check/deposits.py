@@ -99,7 +99,7 @@ def grains(rng: Generator) -> tuple[Floats, Floats]:
     cover = (_crumbs, _crumbs, _clumps, _splinters)[rng.integers(4)](rng)
     cover = cover * inside(any_shape(rng) + rng.uniform(0, 110))
     shade = np.exp(hills(rng, 10, 100) * log_uniform(rng, 0.02, 0.25))
-    hue = np.array([rng.uniform(0.5, 0.9), 1, rng.uniform(0.28, 0.55)]) * rng.uniform(1.35, 2.6)
+    hue = np.array([rng.uniform(0.5, 0.9), 1, rng.uniform(0.28, 0.55)]) * rng.uniform(0.9, 2.6)
     return np.asarray(shade[..., None] * hue, np.float32), cover
 
 

@@ -93,9 +93,13 @@ def beads(rng: Generator) -> tuple[Ink, float]:
     drops = inside(hills(rng, 10, 40) - rng.uniform(0, 1), 0.3)
     amount = ndimage.gaussian_filter(drops * inside(any_shape(rng) + rng.uniform(0, 110)), rng.uniform(0.8, 2))
     # Red drops could not be told from blood.
-    hue = np.array([1, rng.uniform(0.55, 1.3), rng.uniform(0.1, 0.45)])
-    if rng.random() < 0.2:
-        hue = np.array([1, rng.uniform(0.25, 1), rng.uniform(0.5, 1)])
+    hues = (
+        (1, rng.uniform(0.55, 1.3), rng.uniform(0.1, 0.45)),  # blue
+        (rng.uniform(0.45, 0.9), 1, rng.uniform(0.1, 0.45)),  # violet
+        (1, rng.uniform(0.85, 1.15), rng.uniform(0.55, 1.1)),  # grey or black
+        (1, rng.uniform(0.25, 1), rng.uniform(0.5, 1)),  # green
+    )
+    hue = np.array(hues[rng.choice(len(hues), p=(0.35, 0.3, 0.25, 0.1))])
     return _dye(1 - amount[..., None] * (1 - np.exp(-hue * log_uniform(rng, 0.8, 2.4)))), 0.14
 
 

@@ -66,10 +66,10 @@ FIRST_LOOK = Mix(
 )
 SECOND_LOOK = Mix(
     {
-        "grains": 0.19,
-        "beads": 0.1,
-        "faint pen": 0.06,
-        "wide fold": 0.08,
+        "grains": 0.18,
+        "beads": 0.14,
+        "faint pen": 0.05,
+        "wide fold": 0.06,
         # These must not be taken for them.
         "none": 0.25,
         "overstained": 0.14,

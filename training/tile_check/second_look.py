@@ -41,7 +41,7 @@ _CAUTION = 4.5
 
 _DOUBT_WIDTH = 64
 _SUSPICION_BATCH = 256
-_LEAST_SUSPICION = -1.0
+_LEAST_SUSPICION = -1.6
 """The log odds of finding a tile covered, from which a second look is worth its time."""
 
 
