@@ -20,7 +20,7 @@ from dbx_edge.runtime.slides.readers.opening import (
 )
 from dbx_edge.runtime.system import file_stamp, sha256
 
-_IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".qptiff", ".jp2", ".webp", ".avif"}
+_IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".qptiff", ".jp2", ".webp", ".avif"}
 SLIDE_SUFFIXES = SCANNER_SUFFIXES | UNSUPPORTED_SUFFIXES | _IMAGE_SUFFIXES | {ZARR_SUFFIX}
 MASK_SUFFIX = "_mask"
 _UNFINISHED = frozenset({".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp"})

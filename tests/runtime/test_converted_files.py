@@ -18,6 +18,7 @@ from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.cli import main
 from dbx_edge.runtime.slides import TileCutter, list_slides, open_slide
 from tests.runtime.cohorts import rows
+from tests.runtime.dicom_slides import save_dicom_slide
 from tests.samples import PUBLIC_DATA, invoke, needs_public_data, save_tiff
 
 TISSUE = Phantom(6, even_cellularity=45).render((0, 0), (512, 384), 0.5)
@@ -277,3 +278,50 @@ def test_qupaths_own_export_is_read_under_any_name(tmp_path):
     source = PUBLIC_DATA / "slides/OS-1-detail.ome.tif"
     (tmp_path / "renamed.tiff").write_bytes(source.read_bytes())
     assert_shows(whole(tmp_path / "renamed.tiff"), tifffile.imread(source), 1)
+
+
+def test_a_jpeg_gives_pillows_pixels_even_with_stray_bytes_and_is_refused_if_it_is_damaged(tmp_path):
+    file = tmp_path / "a.jpg"
+    Image.fromarray(TISSUE).save(file, quality=90)
+    sound = file.read_bytes()
+    expected = np.asarray(Image.open(io.BytesIO(sound)))
+    for content in (sound, sound[:-2] + bytes(20) + sound[-2:], sound + bytes(5000)):
+        file.write_bytes(content)
+        np.testing.assert_array_equal(whole(file), expected)
+    half = len(sound) // 2
+    for content in (sound[:half] + sound[-2:], sound[:half] + sound[half + 10_000 :]):
+        file.write_bytes(content)
+        with pytest.raises(SlideError, match="copied whole"):
+            open_slide(file)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.bmp"])
+def test_a_raw_file_that_ends_in_zeros_is_refused_but_not_for_black_padding_or_a_round_field(tmp_path, name):
+    file = tmp_path / name
+    y, x = np.ogrid[:384, :512]
+    for is_kept in ((y >= 60) & (y < 300) & (x >= 0), np.hypot(x - 256, y - 192) < 150):
+        Image.fromarray(TISSUE * is_kept[..., None]).save(file)
+        np.testing.assert_array_equal(whole(file), TISSUE * is_kept[..., None])
+    Image.fromarray(TISSUE).save(file)
+    file.write_bytes(file.read_bytes()[:300_000].ljust(file.stat().st_size, b"\0"))
+    with pytest.raises(SlideError, match=r"last 49% .* zeros"):
+        open_slide(file)
+
+
+def test_a_second_scan_in_strips_is_a_scene_and_a_thumbnail_with_the_scans_scale_is_not(tmp_path):
+    scale = {"resolution": (2e4, 2e4), "resolutionunit": "CENTIMETER", "metadata": None}
+    thumbnail = np.asarray(Image.fromarray(TISSUE).resize((400, 300), Image.Resampling.BOX))
+    for second, scenes in ((TISSUE[::-1], 2), (thumbnail, 1)):
+        with tifffile.TiffWriter(tmp_path / f"{scenes}.tif") as tiff:
+            tiff.write(TISSUE, **TILED, **scale)
+            tiff.write(second, **scale)
+        assert len(list_slides([tmp_path / f"{scenes}.tif"]).slides[0].scenes()) == scenes
+
+
+def test_a_dicom_series_of_two_scanned_areas_is_refused(tmp_path):
+    for name, pixels in (("one", TISSUE), ("two", TISSUE[:256, :300])):
+        save_dicom_slide(tmp_path / name, pixels, SeriesInstanceUID="1.2.3", PyramidUID=f"1.2.{len(pixels)}")
+    assert whole(tmp_path / "one/b.dcm").shape == TISSUE.shape
+    (tmp_path / "two/b.dcm").rename(tmp_path / "one/c.dcm")
+    with pytest.raises(SlideError, match="2 scanned areas"):
+        open_slide(tmp_path / "one/b.dcm")

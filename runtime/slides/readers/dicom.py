@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from dbx_edge.runtime.arrays import Mask
-from dbx_edge.runtime.errors import UnreadableRegionError
+from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.readers.colour_space import from_ycbcr, holds_ycbcr
 from dbx_edge.runtime.slides.readers.levels import unstored_in
@@ -30,6 +30,7 @@ class _Level:
     tiles: TileGrid
     spacing_mm: float | None
     is_sparse: bool
+    pyramid: str | None
 
 
 class DicomSlide(PyramidSlide):
@@ -37,10 +38,12 @@ class DicomSlide(PyramidSlide):
     frames are absent. It also believes a file that calls its YCbCr frames RGB."""
 
     def __init__(self, path: Path) -> None:
+        levels = _levels_of(path)
+        _check_one_area(levels, path)
         super().__init__(path)
         self._is_ycbcr = functools.cache(self._holds_ycbcr)
         self._by_size = self.downsamples
-        described = {level.tiles.slide_px: level for level in _levels_of(path)}
+        described = {level.tiles.slide_px: level for level in levels}
         self._levels = [described.get(size_px) for size_px in self.level_sizes_px]
         self.downsamples = tuple(map(self._true_downsample, range(len(self._levels))))
         self._stored = [
@@ -115,6 +118,14 @@ def _levels_of(path: Path) -> list[_Level]:
     return [level for level in found if level]
 
 
+def _check_one_area(levels: list[_Level], path: Path) -> None:
+    """OpenSlide would take the smaller of two areas for a level of the larger."""
+    finest_mm = min((level.spacing_mm for level in levels if level.spacing_mm), default=None)
+    pyramids = {level.pyramid for level in levels if level.pyramid and level.spacing_mm == finest_mm}
+    if len(pyramids) > 1:
+        raise SlideError(f"The series of {path.name} holds {len(pyramids)} scanned areas. Give each its own folder.")
+
+
 def _level_in(file: Path, series: str | None) -> _Level | None:
     from pydicom.filereader import read_partial
 
@@ -129,7 +140,8 @@ def _level_in(file: Path, series: str | None) -> _Level | None:
                 spacing_mm = float(data.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing[1])
             is_full = data.get("DimensionOrganizationType") == "TILED_FULL"
             planes = int(data.get("TotalPixelMatrixFocalPlanes") or 1)
-            return _Level(tiles, spacing_mm, not is_full and int(data.NumberOfFrames) != len(tiles) * planes)
+            is_sparse = not is_full and int(data.NumberOfFrames) != len(tiles) * planes
+            return _Level(tiles, spacing_mm, is_sparse, data.get("PyramidUID"))
     except Exception:  # noqa: BLE001 - the folder may hold anything, and OpenSlide has passed over it too
         return None
 

@@ -1,4 +1,4 @@
-"""Plain images, such as PNG and JPEG, decoded whole by Pillow."""
+"""Plain images, such as PNG and JPEG, decoded whole."""
 
 import struct
 import warnings
@@ -6,12 +6,14 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import BmpImagePlugin, ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from dbx_edge.runtime.arrays import Mask, Pixels
 from dbx_edge.runtime.errors import NotColourError, SlideError
 from dbx_edge.runtime.slides.contract import GLASS, MAX_DECODED_PIXELS, on_glass
 from dbx_edge.runtime.slides.readers.bit_depth import to_8_bits, used_bits
+from dbx_edge.runtime.slides.readers.jpeg import decode_jpeg_file
+from dbx_edge.runtime.slides.readers.zero_tail import check_no_zero_tail
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "CMYK", "YCbCr")
@@ -78,18 +80,31 @@ def _as_viewed(image: Image.Image, path: Path) -> Image.Image:
     except (SyntaxError, struct.error):
         orientation = 1  # Viewers pass over damaged EXIF data too.
     is_tiff = image.format == "TIFF"
-    if image.format == "PNG" and _has_16_bits(path):
-        # Pillow keeps only the upper byte, which is dark if the camera filled few of the bits.
-        samples = imagecodecs.png_decode(path.read_bytes())
-        step = -(-max(samples.shape) // _SAMPLED_PX)
-        image = Image.fromarray(to_8_bits(samples, used_bits([samples[::step, ::step]])))
-    rgb = on_glass(image.convert("RGBA")) if image.has_transparency_data else image.convert("RGB")
+    rgb = _decoded(image, path)
     # Pillow has turned a TIFF as it loaded it. Only quarter turns do not undo themselves.
     turn = {6: 8, 8: 6}.get(orientation, orientation) if is_tiff else orientation
     rgb.info.clear()
     rgb.getexif()[ExifTags.Base.Orientation] = turn
     ImageOps.exif_transpose(rgb, in_place=True)
     return rgb
+
+
+def _decoded(image: Image.Image, path: Path) -> Image.Image:
+    if image.format in ("JPEG", "MPO") and image.mode == "RGB":
+        # Pillow garbles what follows any damage, and says nothing.
+        decoded = decode_jpeg_file(path.read_bytes())
+        if decoded is not None:
+            return Image.fromarray(decoded)
+    if isinstance(image, BmpImagePlugin.BmpImageFile) and image.mode == "RGB" and image.tile[0].codec_name == "raw":
+        stored = image.tile[0]
+        assert isinstance(stored.args, tuple)
+        check_no_zero_tail(path, stored.offset, stored.args[1], image.height)
+    if image.format == "PNG" and _has_16_bits(path):
+        # Pillow keeps only the upper byte, which is dark if the camera filled few of the bits.
+        samples = imagecodecs.png_decode(path.read_bytes())
+        step = -(-max(samples.shape) // _SAMPLED_PX)
+        image = Image.fromarray(to_8_bits(samples, used_bits([samples[::step, ::step]])))
+    return on_glass(image.convert("RGBA")) if image.has_transparency_data else image.convert("RGB")
 
 
 def _has_16_bits(png: Path) -> bool:

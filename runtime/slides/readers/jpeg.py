@@ -1,4 +1,6 @@
-"""Decodes the JPEG of one stored tile, in a colour space that the caller decides."""
+"""Decodes JPEG so that damage is noticed: a stored tile in a colour space that the caller decides, or a whole file."""
+
+import re
 
 import numpy as np
 import simplejpeg
@@ -9,6 +11,8 @@ _START = b"\xff\xd8"
 _END = b"\xff\xd9"
 _SCAN = 0xDA
 _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+_DAMAGE = re.compile(r"premature end|bad Huffman|instead of RST|\d{3} extraneous bytes", re.IGNORECASE)
+"""libjpeg's words. Sound cameras leave a few extraneous bytes, so only a hundred or more count."""
 
 
 def decode_jpeg(data: bytes, tables: bytes | None, shape: tuple[int, int, int], is_ycbcr: bool) -> Pixels:
@@ -19,6 +23,17 @@ def decode_jpeg(data: bytes, tables: bytes | None, shape: tuple[int, int, int], 
     pixels: Pixels = simplejpeg.decode_jpeg(
         whole, "RGB" if shape[2] == 3 else "GRAY", buffer=np.empty(shape, np.uint8), strict=True
     )
+    return pixels
+
+
+def decode_jpeg_file(data: bytes) -> Pixels | None:
+    """Raises `ValueError` if it is damaged. None if it is only unusual, so that a lenient decoder must read it."""
+    try:
+        pixels: Pixels = simplejpeg.decode_jpeg(data, strict=True)
+    except ValueError as error:
+        if _DAMAGE.search(str(error)):
+            raise
+        return None
     return pixels
 
 

@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 from defusedxml import ElementTree
-from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries
+from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from dbx_edge.runtime.errors import NotColourError, SlideError
 from dbx_edge.runtime.slides.readers.padding import padded_steps
@@ -25,6 +25,7 @@ from dbx_edge.runtime.slides.readers.scenes import (
     without_overviews,
 )
 from dbx_edge.runtime.slides.readers.tiff_level import Pages, TiffLevel, form_of, is_understood, tiles_of
+from dbx_edge.runtime.slides.readers.zero_tail import check_no_zero_tail
 
 _UM_PER_RESOLUTION_UNIT: dict[int, float] = {
     RESUNIT.INCH: 25_400,
@@ -32,6 +33,8 @@ _UM_PER_RESOLUTION_UNIT: dict[int, float] = {
     RESUNIT.MILLIMETER: 1e3,
     RESUNIT.MICROMETER: 1,
 }
+
+_LEAST_AREA = 1 / 3
 
 # Without a handler of its own, tifffile's complaints about a damaged file would be printed.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -85,6 +88,7 @@ def scenes_of(tiff: TiffFile, path: Path) -> list[Scene]:
         scans = _scans_among(found)
         for scene in scans:
             _check_whole([page for plane in scene.planes for level in plane for page in level], path)
+            _check_strips(scene.planes[0][0][-1], path)
     coloured = [scene for scene in scans if _is_colour(scene)]
     if not coloured:
         raise NotColourError(f"{path.name} is greyscale or fluorescence. Give a brightfield colour scan.")
@@ -97,6 +101,13 @@ def _check_whole(pages: Pages, path: Path) -> None:
     size = path.stat().st_size
     if end > size:
         raise SlideError(f"{path.name} ends at {size:,} of its {end:,} bytes. Check that it was copied whole.")
+
+
+def _check_strips(page: TiffPage | TiffFrame, path: Path) -> None:
+    form = form_of([page])
+    if form.is_contiguous and not form.is_tiled:
+        rows = form.shaped[0] * form.imagelength
+        check_no_zero_tail(path, page.dataoffsets[0], form.nbytes // rows, rows)
 
 
 def _is_colour(scene: Scene) -> bool:
@@ -180,7 +191,15 @@ def _scans_among(found: list[Scene]) -> list[Scene]:
             scans[0] = replace(scans[0], planes=[finer + coarser for finer, coarser in planes])
         elif not (scans and scene.page.is_reduced):
             scans.append(scene)
-    return without_overviews([scene for scene in scans if scene.page.is_tiled] or scans)
+    tiled = next((scene for scene in scans if scene.page.is_tiled), None)
+    return without_overviews([own for own in scans if not tiled or own.page.is_tiled or _is_scan_beside(own, tiled)])
+
+
+def _is_scan_beside(scene: Scene, tiled: Scene) -> bool:
+    """Beside tiles, a picture in strips is mostly a thumbnail or a label, even if it states the scan's scale."""
+    area, tiled_area = (own.page.imagewidth * own.page.imagelength for own in (scene, tiled))
+    is_alike = scene.mpp is not None and scene.mpp == tiled.mpp and area > _LEAST_AREA * tiled_area
+    return is_alike and not _shows_the_same(scene.planes[0][0], tiled.planes[0][0])
 
 
 def _is_level(scene: Scene, of: Scene) -> bool:

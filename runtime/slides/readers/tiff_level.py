@@ -97,7 +97,7 @@ class TiffLevel(TiledLevel):
 
     def padded_step(self, finer: "TiffLevel") -> int | None:
         """By how much it was shrunk from a finer level, if it was then padded."""
-        steps = padding.padded_steps(finer.size_px, self.tiles)
+        steps = padding.padded_steps(finer.size_px, self.tiles) if self.page.is_tiled else []
         return padding.padded_step(finer, self, steps, finer.fullest_places()) if steps else None
 
     def is_reduction_of(self, finer: "TiffLevel") -> bool:
