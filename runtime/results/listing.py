@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -28,10 +29,7 @@ from dbx_edge.runtime.results.history import History
 from dbx_edge.runtime.results.other_models import replaced_folder
 from dbx_edge.runtime.results.places import open_places
 from dbx_edge.runtime.results.result import SlideResult
-from dbx_edge.runtime.results.result_folder import (
-    ResultFolder,
-    Writer,
-)
+from dbx_edge.runtime.results.result_folder import ResultFolder, Writer
 from dbx_edge.runtime.results.saved_corrections import SavedCorrections
 from dbx_edge.runtime.results.signatures import checked, standing
 from dbx_edge.runtime.results.signed_files import follow_signature
@@ -146,7 +144,9 @@ class Listing:
             return {}
         slides = list_slides(filter(Path.is_dir, slide_folders), skip=self._path, masks=False).slides
         named = (own for own in slides if own.name == stored.slide)
-        slide = next((own for own in named if own.content_hash() == stored.source.sha256), None)
+        slide = None
+        with suppress(OSError):
+            slide = next((own for own in named if own.content_hash() == stored.source.sha256), None)
         return kept_dicom(folder, stored, result, slide, self._reporter)
 
     def _catch_up_with_history(self) -> None:
