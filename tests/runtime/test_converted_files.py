@@ -325,3 +325,13 @@ def test_a_dicom_series_of_two_scanned_areas_is_refused(tmp_path):
     (tmp_path / "two/b.dcm").rename(tmp_path / "one/c.dcm")
     with pytest.raises(SlideError, match="2 scanned areas"):
         open_slide(tmp_path / "one/b.dcm")
+
+
+def test_different_fields_that_were_saved_as_focal_planes_are_refused(tmp_path):
+    soft = np.asarray(Image.fromarray(TISSUE).filter(ImageFilter.GaussianBlur(10)))
+    stack = {"imagej": True, "metadata": {"axes": "ZYXS"}}
+    tifffile.imwrite(tmp_path / "focus.tif", np.stack([soft, TISSUE]), **stack)
+    tifffile.imwrite(tmp_path / "fields.tif", np.stack([TISSUE[::-1, ::-1], TISSUE]), **stack)
+    np.testing.assert_array_equal(whole(tmp_path / "focus.tif"), TISSUE)
+    with pytest.raises(SlideError, match="show different tissue"):
+        open_slide(tmp_path / "fields.tif")

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dbx_edge.runtime.arrays import Floats, Pixels
+from dbx_edge.runtime.errors import SlideError
 from dbx_edge.runtime.slides.readers.levels import Box, TiledLevel
 from dbx_edge.runtime.slides.resizing import averaged
 from dbx_edge.runtime.slides.sharpness import fine_detail
@@ -14,15 +16,35 @@ PLACES = 6
 _PLACE_PX = 256
 _SEARCHED_TILES = 64
 _VIEW_PX = 8
+_LEAST_CONTRAST = 5
+"""In grey levels. A plane with less shows too little to be compared."""
+_LEAST_CORRELATION = 0.6
+"""Real tissue keeps over 0.8 under a blur of 6 µm. Two fields seldom reach this by chance."""
 
 
 def sharpest(planes: Iterable[TiledLevel], places: list[Box]) -> int:
     """`planes` has the finest level of each. They are closed one by one, so that only one holds pixels."""
     details = []
+    outlines = []
     for level in planes:
         with contextlib.closing(level):
-            details.append(sum(map(fine_detail, level.samples(places))))
-    return details.index(max(details))
+            samples = list(level.samples(places))
+            details.append(sum(map(fine_detail, samples)))
+            outlines.append(_outline(samples))
+    best = details.index(max(details))
+    if any(_are_unrelated(own, outlines[best]) for own in outlines):
+        raise SlideError(f"The focal planes of {level.name} show different tissue. Save each as a file of its own.")
+    return best
+
+
+def _outline(samples: list[Pixels]) -> Floats:
+    """So coarse that focus does not change it."""
+    return np.array([averaged(pixels, _VIEW_PX)[..., 1] for pixels in samples], np.float32).ravel()
+
+
+def _are_unrelated(one: Floats, other: Floats) -> bool:
+    can_be_compared = one.size == other.size > 0 and min(one.std(), other.std()) >= _LEAST_CONTRAST
+    return bool(can_be_compared and np.corrcoef(one, other)[0, 1] < _LEAST_CORRELATION)
 
 
 def stained_places(coarse: TiledLevel, full_px: tuple[int, int]) -> list[Box]:
