@@ -2,6 +2,8 @@
 const BLOCK_PX = 512;
 const COARSEST_FOR_CELLS = 1.5;
 const blocks = new Map();
+// Set from a move until its fetches start. An answer that comes meanwhile is for the view before.
+let fetching = null;
 let cellsAsked = null;
 let cells = {};
 
@@ -47,7 +49,7 @@ pictureOf = fetchTile;
 function prune() {
   if ([...blocks.values()].some((block) => block.isWanted && !block.isDone)) return;
   for (const [key, block] of blocks) if (!block.isWanted && !block.isAhead) forget(key);
-  frame.dataset.pixels = "ready";
+  if (fetching === null) frame.dataset.pixels = "ready";
 }
 
 function forget(key) {
@@ -116,10 +118,9 @@ async function fetchCells() {
   if (asked !== cellsAsked) return;
   cells = found;
   paintCells();
-  frame.dataset.cells = "ready";
+  if (fetching === null) frame.dataset.cells = "ready";
 }
 
-let fetching = null;
 frame.addEventListener("moved", () => {
   Object.assign(frame.dataset, { pixels: "coming", cells: "coming" });
   // Close up, the heatmap thins, so that the stain can be read.
