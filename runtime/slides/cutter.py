@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Self
@@ -12,7 +13,7 @@ import numpy as np
 from dbx_edge.runtime.arrays import Mask, Pixels
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.errors import UnreadableRegionError
-from dbx_edge.runtime.slides import tissue
+from dbx_edge.runtime.slides import blank_levels, tissue
 from dbx_edge.runtime.slides.clock import StageClock
 from dbx_edge.runtime.slides.contract import GLASS, Slide
 from dbx_edge.runtime.slides.crossings import crossings_of_glass
@@ -52,8 +53,6 @@ class GridCutter:
         self.own_tiling = without_margin(tiling)
         self.margin_px = Windows(grid, tiling).margin_px
         """Across and down, at level 0."""
-        self._level = self._coarsest_level(self.own_tiling.size_px)
-        self._coarse_level = self._coarsest_level(COARSE_PX)
         self._holes = Holes(slide, grid)
 
     def read_at(self, origin_px: tuple[int, int]) -> Pixels:
@@ -174,10 +173,21 @@ class GridCutter:
             level -= 1
         return level
 
+    @cached_property
+    def _level(self) -> int:
+        return self._coarsest_level(self.own_tiling.size_px)
+
+    @cached_property
+    def _coarse_level(self) -> int:
+        return self._coarsest_level(COARSE_PX)
+
     def _coarsest_level(self, side_px: int) -> int:
-        """The coarsest level at which a tile still has about `side_px` pixels a side."""
+        """The coarsest sound level at which a tile still has about `side_px` pixels a side."""
         coarsest = min(self.grid.tile_px) / side_px * _LEVEL_TOLERANCE if self.grid.mpp else 0
-        return max((level for level, factor in enumerate(self.slide.downsamples) if factor <= coarsest), default=0)
+        level = max((level for level, factor in enumerate(self.slide.downsamples) if factor <= coarsest), default=0)
+        while level and blank_levels.hides_tissue(self.slide, self.grid, level):
+            level -= 1
+        return level
 
     def _read(self, origin_px: tuple[int, int], level: int) -> Pixels:
         return self.slide.read(origin_px, level, self._size_at(level))

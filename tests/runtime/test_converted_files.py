@@ -228,6 +228,17 @@ def test_each_scene_gets_a_row_and_no_label_or_overview_does(exported, tmp_path)
         open_slide(tmp_path / "a.ome.tif")
 
 
+@pytest.mark.parametrize(
+    ("name", "step", "stated", "scenes"),
+    [("Overview", 1, OME, 2), ("Overview", 4, OME, 1), ("Overview", 1, {}, 1), ("Label", 1, OME, 1)],
+)
+def test_an_overview_is_a_scene_if_it_is_as_large_and_fine_as_a_scan(name, step, stated, scenes, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
+        tiff.write(TISSUE[::-step, ::step], metadata={"Name": name, **stated}, **TILED)
+        tiff.write(TISSUE, metadata={"Name": "detail", **OME}, **TILED)
+    assert len(list_slides([tmp_path]).slides[0].scenes()) == scenes
+
+
 def test_a_folders_slides_are_known_by_their_content_and_the_other_files_are_counted(exported, tmp_path):
     folder = tmp_path / "in"
     folder.mkdir()
@@ -293,6 +304,19 @@ def test_a_jpeg_gives_pillows_pixels_even_with_stray_bytes_and_is_refused_if_it_
         file.write_bytes(content)
         with pytest.raises(SlideError, match="copied whole"):
             open_slide(file)
+
+
+def test_a_jpeg_that_lost_sectors_is_refused_but_not_one_whose_glass_is_coded_as_zeros(tmp_path):
+    file = tmp_path / "a.jpg"
+    Image.fromarray(TISSUE).save(file, quality=90)
+    sound = file.read_bytes()
+    for start in range(4096, len(sound) - 8192, 4096):
+        file.write_bytes(sound[:start] + bytes(512) + sound[start + 512 :])
+        with pytest.raises(SlideError, match="copied whole"):
+            open_slide(file)
+    Image.fromarray(np.pad(TISSUE, ((0, 4000), (0, 0), (0, 0)), constant_values=255)).save(file, optimize=True)
+    assert bytes(1024) in file.read_bytes()
+    np.testing.assert_array_equal(whole(file), Image.open(io.BytesIO(file.read_bytes())))
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.bmp"])

@@ -234,6 +234,17 @@ def test_tiles_that_one_level_lacks_are_read_from_another_that_is_fine_enough(na
         assert np.abs(cutter.read(0) - expected).mean() < 6
 
 
+@pytest.mark.parametrize("fill", [0, GLASS, 255])
+@pytest.mark.parametrize(("name", "blank"), [("a.tif", (4,)), ("a.svs", (2, 4)), ("a.dcm", (2,))])
+def test_a_level_that_is_blank_by_mistake_hides_no_tissue(name, blank, fill, tmp_path):
+    levels = pyramid(np.asarray(Image.fromarray(TISSUE[:768, :512]).resize((1024, 1536))), 2, 4)
+    levels |= {factor: np.full_like(levels[factor], fill) for factor in blank}
+    with TileCutter(save(tmp_path / name, levels, mpp=0.25), Tiling()) as cutter:
+        tiles = cutter.cut_several(range(len(cutter.grid)))
+    assert [tile.state for tile in tiles] == [TileState.TISSUE] * 6
+    assert np.abs(tiles[0].pixels - np.array(Image.fromarray(TISSUE[:256, :256]).resize((224, 224)), int)).mean() < 6
+
+
 def test_the_black_that_fills_a_coarser_levels_gap_is_not_tissue_outside_an_outline(tmp_path):
     levels = {1: np.full((512, 512, 3), GLASS, np.uint8), 4: np.zeros((128, 128, 3), np.uint8)}
     with TileCutter(save(tmp_path / "a.tif", levels, {1: at((1, 1))}), Tiling()) as cutter:

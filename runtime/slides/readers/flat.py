@@ -55,7 +55,8 @@ class FlatImage:
             raise too_large from error
         except UnidentifiedImageError as error:
             raise SlideError(
-                f"{path.name} is not a slide or an image in a known format. Export it as OME-TIFF, PNG or JPEG."
+                f"{path.name} is not a slide or an image in a format that dbx-edge reads. "
+                "Export it as OME-TIFF, PNG or 8-bit JPEG."
             ) from error
         except (OSError, SyntaxError, ValueError, imagecodecs.PngError) as error:
             raise SlideError(f"{path.name} cannot be decoded ({error}). Check that it was copied whole.") from error

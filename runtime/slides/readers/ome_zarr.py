@@ -22,9 +22,9 @@ from dbx_edge.runtime.slides.readers.padding import scale_by_statement
 from dbx_edge.runtime.slides.readers.scenes import (
     UM_PER_UNIT,
     check_scene_count,
-    is_associated,
     rgb_order,
     scene_index,
+    without_associated,
     without_overviews,
 )
 from dbx_edge.runtime.system import extras
@@ -59,6 +59,10 @@ class _Image:
     """For each level, the step along each axis."""
     mpp: tuple[float, float] | None
     channels: list[int]
+
+    @property
+    def area_px(self) -> int:
+        return self.length("x") * self.length("y")
 
     def length(self, axis: str) -> int:
         return int(self.arrays[0].shape[self.axes.index(axis)]) if axis in self.axes else 1
@@ -179,7 +183,7 @@ def _scans(path: Path) -> list[_Image]:
             f"{path.name} is Zarr, but has no OME `multiscales`. Copy it again with its hidden files, such as .zattrs, "
             "or export it as OME-Zarr or OME-TIFF."
         )
-    return without_overviews([image for image in images if not is_associated(image.name)] or images)
+    return without_overviews(without_associated(images))
 
 
 def _attributes(node: Any) -> dict[str, Any]:

@@ -15,11 +15,19 @@ UM_PER_UNIT = {
     **dict.fromkeys(("cm", "centimeter"), 1e4),
     **dict.fromkeys(("m", "meter"), 1e6),
 }
+LEAST_AREA = 1 / 3
+"""Of a scan's pixels. A picture beside it has fewer."""
 _ASSOCIATED = re.compile(r"(slide )?(label|macro|overview|thumbnail|preview)( image)?", re.IGNORECASE)
 _OVERVIEW_MPP = 1.5
 
 
 class _Scaled(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def area_px(self) -> int: ...
+
     @property
     def mpp(self) -> tuple[float, float] | None: ...
 
@@ -27,9 +35,17 @@ class _Scaled(Protocol):
 _Image = TypeVar("_Image", bound=_Scaled)
 
 
-def is_associated(name: str) -> bool:
-    """Whether an image is named as a picture beside the scan."""
-    return _ASSOCIATED.fullmatch(name.strip()) is not None
+def without_associated(images: list[_Image]) -> list[_Image]:
+    """Without those that are named as a picture beside the scan, unless all are. Some people call a scan so."""
+    largest_px = max((image.area_px for image in images), default=0)
+
+    def is_scan(image: _Image) -> bool:
+        named = _ASSOCIATED.fullmatch(image.name.strip())
+        is_fine = image.mpp is not None and image.mpp[0] < _OVERVIEW_MPP
+        is_large = image.area_px > LEAST_AREA * largest_px
+        return named is None or (named[2].lower() in ("overview", "preview") and is_fine and is_large)
+
+    return list(filter(is_scan, images)) or images
 
 
 def without_overviews(images: list[_Image]) -> list[_Image]:

@@ -17,11 +17,12 @@ from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffFrame, TiffPage, TiffPa
 from dbx_edge.runtime.errors import NotColourError, SlideError
 from dbx_edge.runtime.slides.readers.padding import padded_steps
 from dbx_edge.runtime.slides.readers.scenes import (
+    LEAST_AREA,
     MAX_SCENES,
     UM_PER_UNIT,
     check_scene_count,
-    is_associated,
     rgb_order,
+    without_associated,
     without_overviews,
 )
 from dbx_edge.runtime.slides.readers.tiff_level import Pages, TiffLevel, form_of, is_understood, tiles_of
@@ -33,8 +34,6 @@ _UM_PER_RESOLUTION_UNIT: dict[int, float] = {
     RESUNIT.MILLIMETER: 1e3,
     RESUNIT.MICROMETER: 1,
 }
-
-_LEAST_AREA = 1 / 3
 
 # Without a handler of its own, tifffile's complaints about a damaged file would be printed.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -52,6 +51,10 @@ class Scene:
     @property
     def page(self) -> TiffPage:
         return form_of(self.planes[0][0])
+
+    @property
+    def area_px(self) -> int:
+        return self.page.imagewidth * self.page.imagelength
 
 
 @contextlib.contextmanager
@@ -183,9 +186,7 @@ def _scenes_in(levels: list[TiffPageSeries], described: Element | None, path: Pa
 def _scans_among(found: list[Scene]) -> list[Scene]:
     """A picture that is marked as reduced is a level of the scan before it, or else a thumbnail."""
     scans: list[Scene] = []
-    for scene in sorted(found, key=lambda scene: scene.page.is_reduced):
-        if is_associated(scene.name) and len(found) > 1:
-            continue
+    for scene in sorted(without_associated(found), key=lambda scene: scene.page.is_reduced):
         if len(scans) == 1 and _is_level(scene, scans[0]):
             planes = zip(scans[0].planes, scene.planes, strict=True)
             scans[0] = replace(scans[0], planes=[finer + coarser for finer, coarser in planes])
@@ -197,8 +198,7 @@ def _scans_among(found: list[Scene]) -> list[Scene]:
 
 def _is_scan_beside(scene: Scene, tiled: Scene) -> bool:
     """Beside tiles, a picture in strips is mostly a thumbnail or a label, even if it states the scan's scale."""
-    area, tiled_area = (own.page.imagewidth * own.page.imagelength for own in (scene, tiled))
-    is_alike = scene.mpp is not None and scene.mpp == tiled.mpp and area > _LEAST_AREA * tiled_area
+    is_alike = scene.mpp is not None and scene.mpp == tiled.mpp and scene.area_px > LEAST_AREA * tiled.area_px
     return is_alike and not _shows_the_same(scene.planes[0][0], tiled.planes[0][0])
 
 
