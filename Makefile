@@ -54,6 +54,8 @@ test: .venv/test.stamp
 	$(MAKE) --no-print-directory --jobs 2 lint pytest
 
 pytest: .venv/test.stamp
+	@# Where Python may not write bytecode, each command that a test starts would compile the source again.
+	$(BIN)/python -m compileall -q $(PACKAGES) figures tests
 	@# One process for each of two cores. More threads in each would only wait for one another.
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 

@@ -35,6 +35,13 @@ def _own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _libraries_kept_from_the_collector():
+    """Each export collects garbage. Going through all that has been imported would take a second each time."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _phantoms_drawn_once():
     """Every export draws the same phantoms for its probes and its gate, which takes it a second."""

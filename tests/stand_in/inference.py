@@ -29,6 +29,21 @@ def session_for(file):
     return RealSession(file, options, ["CPUExecutionProvider"])
 
 
+_RESULTS = {}
+
+
+def results_of(file, values):
+    """Many tests give the same tiles to copies of one graph."""
+    digest = hashlib.sha256(values)
+    for part in sorted(Path(file).parent.glob(f"{Path(file).name}*")):
+        digest.update(part.read_bytes())
+    key = (digest.digest(), values.shape)
+    if key not in _RESULTS:
+        session = session_for(file)
+        _RESULTS[key] = session.run(None, {session.get_inputs()[0].name: values})
+    return _RESULTS[key]
+
+
 def queue_graph(machine, stream, file, shape, source, targets, scratch=None):
     session = session_for(file)
     (port,) = session.get_inputs()
@@ -38,7 +53,7 @@ def queue_graph(machine, stream, file, shape, source, targets, scratch=None):
         if scratch:
             machine.view(machine.memory, *scratch)
         values = machine.view(machine.memory, source, math.prod(shape) * kind.itemsize).view(kind).reshape(shape)
-        for result, target in zip(session.run(None, {port.name: values}), targets, strict=True):
+        for result, target in zip(results_of(file, values), targets, strict=True):
             machine.view(machine.memory, target, result.nbytes)[:] = result.view(np.uint8).ravel()
 
     label = f"{session.get_outputs()[0].name} {shape[0]}"
