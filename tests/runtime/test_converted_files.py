@@ -16,6 +16,7 @@ from dbx_edge.calibration.phantom import Phantom
 from dbx_edge.runtime import SlideError
 from dbx_edge.runtime.bundle import Tiling
 from dbx_edge.runtime.cli import main
+from dbx_edge.runtime.errors import UnreadableRegionError
 from dbx_edge.runtime.slides import TileCutter, list_slides, open_slide
 from tests.runtime.cohorts import rows
 from tests.runtime.dicom_slides import save_dicom_slide
@@ -101,7 +102,9 @@ def test_planes_that_are_called_ycbcr_are_converted_only_if_they_are(holds, tmp_
     assert_shows(whole(tmp_path / "a.tif"))
 
 
-def save_dicom(path, pixels, photometric, series="1.2.3", kind=pydicom.uid.VLWholeSlideMicroscopyImageStorage):
+def save_dicom(
+    path, pixels, photometric, series="1.2.3", kind=pydicom.uid.VLWholeSlideMicroscopyImageStorage, frames=None
+):
     data = pydicom.Dataset()
     measures = pydicom.Dataset()
     shared = pydicom.Dataset()
@@ -109,7 +112,7 @@ def save_dicom(path, pixels, photometric, series="1.2.3", kind=pydicom.uid.VLWho
     data.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
     measures.PixelSpacing = [0.0005] * 2
     shared.PixelMeasuresSequence = [measures]
-    frames = list(jpegs(pixels, subsampling=0))
+    frames = frames or list(jpegs(pixels, subsampling=0))
     data.update(
         {"SOPClassUID": kind, "SOPInstanceUID": pydicom.uid.generate_uid(), "SeriesInstanceUID": series}
         | {"ImageType": ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"], "DimensionOrganizationType": "TILED_FULL"}
@@ -230,7 +233,13 @@ def test_each_scene_gets_a_row_and_no_label_or_overview_does(exported, tmp_path)
 
 @pytest.mark.parametrize(
     ("name", "step", "stated", "scenes"),
-    [("Overview", 1, OME, 2), ("Overview", 4, OME, 1), ("Overview", 1, {}, 1), ("Label", 1, OME, 1)],
+    [
+        ("Overview", 1, OME, 2),
+        ("Overview", 4, OME, 1),
+        ("Overview", 1, {}, 1),
+        ("Label", 1, OME, 1),
+        ("Overview", 2, {"PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}, 2),
+    ],
 )
 def test_an_overview_is_a_scene_if_it_is_as_large_and_fine_as_a_scan(name, step, stated, scenes, tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
@@ -317,6 +326,28 @@ def test_a_jpeg_that_lost_sectors_is_refused_but_not_one_whose_glass_is_coded_as
     Image.fromarray(np.pad(TISSUE, ((0, 4000), (0, 0), (0, 0)), constant_values=255)).save(file, optimize=True)
     assert bytes(1024) in file.read_bytes()
     np.testing.assert_array_equal(whole(file), Image.open(io.BytesIO(file.read_bytes())))
+
+
+def save_frames(path, frames):
+    if path.suffix == ".dcm":
+        return save_dicom(path, TISSUE, "YBR_FULL_422", frames=frames)
+    layout = {"shape": TISSUE.shape, "dtype": "u1", "tile": (128, 128), "compression": "jpeg", "subsampling": (1, 1)}
+    tifffile.imwrite(path, iter(frames), description="Aperio\n|MPP = 0.5", metadata=None, **layout)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.svs", "a.dcm"])
+def test_a_scanners_tile_that_lost_a_sector_is_unreadable_but_not_one_that_is_padded(name, tmp_path):
+    frames = list(jpegs(TISSUE, subsampling=0))
+    frames[1] = frames[1][:-2] + bytes(1024) + frames[1][-2:]
+    frames[6] = frames[6][:2048] + bytes(2048) + frames[6][4096:]
+    path = save_frames(tmp_path / name, frames)
+    shown = np.asarray(openslide.OpenSlide(path).read_region((0, 0), 0, (512, 384)).convert("RGB"))
+    with closing(open_slide(path)) as slide:
+        np.testing.assert_array_equal(slide.read((0, 0), 0, (256, 384)), shown[:, :256])
+        np.testing.assert_array_equal(slide.read((70, 260), 0, (400, 100)), shown[260:360, 70:470])
+        with pytest.raises(UnreadableRegionError, match="zeros"):
+            slide.read((256, 128), 0, (128, 128))
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.bmp"])

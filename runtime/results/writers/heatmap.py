@@ -32,6 +32,7 @@ _ALERT = (175, 30, 30)
 _QUIET = (90, 100, 116)
 _BED = (0, 0, 0)
 _HALO = (255, 255, 255)
+_SPELLINGS = str.maketrans({"µ": "u", "±": "+/-"})
 
 
 def overlay(slide: ScoredSlide, overview: Image.Image) -> Image.Image:
@@ -143,7 +144,8 @@ def _headline(slide: ScoredSlide, summary: Summary) -> str:
 
 def _printable(text: str) -> str:
     """Pillow's built-in font has little beyond ASCII: drop accents, and spell what is left by its code."""
-    letters = (letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
+    plain = unicodedata.normalize("NFKD", text.translate(_SPELLINGS))
+    letters = (letter for letter in plain if not unicodedata.combining(letter))
     return "".join(letters).encode("ascii", "backslashreplace").decode()
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 from tifffile import COMPRESSION, TiffFile
 
 from dbx_edge.runtime.arrays import Mask, Pixels
-from dbx_edge.runtime.errors import UnreadableRegionError
+from dbx_edge.runtime.slides.readers.direct_reads import read_directly
 from dbx_edge.runtime.slides.readers.pyramid import PyramidSlide
 from dbx_edge.runtime.slides.readers.tiff_slide import TiffSlide
 
-_ALIGNMENT_PX = 0.02
 _CODECS = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
 
 
@@ -37,16 +36,10 @@ class AperioSlide(PyramidSlide):
 
     def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Pixels:
         stored = self._levels[level]
-        x, y = (at / self.downsamples[level] for at in origin_px)
-        box = (round(x), round(y), *size_px)
-        # Between a level's pixels, OpenSlide interpolates. It fills a coarse level's missing tiles from a finer one.
-        is_aligned = max(abs(x - box[0]), abs(y - box[1])) <= _ALIGNMENT_PX
-        if stored and stored.is_plain_jpeg and is_aligned and (level == 0 or stored.unstored(box) is None):
-            try:
-                return stored.read(box)
-            except UnreadableRegionError:
-                pass  # It may only be of a form that OpenSlide tolerates.
-        return super().read(origin_px, level, size_px)
+        pixels = None
+        if stored and stored.is_plain_jpeg:
+            pixels = read_directly(stored, self.downsamples[level], origin_px, size_px)
+        return super().read(origin_px, level, size_px) if pixels is None else pixels
 
     def unstored(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Mask | None:
         stored = self._levels[level]

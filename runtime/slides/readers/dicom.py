@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,15 +11,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dbx_edge.runtime.arrays import Mask
+from dbx_edge.runtime.arrays import Mask, Pixels
 from dbx_edge.runtime.errors import SlideError, UnreadableRegionError
 from dbx_edge.runtime.slides.grid import TileGrid
 from dbx_edge.runtime.slides.readers.colour_space import from_ycbcr, holds_ycbcr
+from dbx_edge.runtime.slides.readers.dicom_frames import DicomFrames
+from dbx_edge.runtime.slides.readers.direct_reads import read_directly
 from dbx_edge.runtime.slides.readers.levels import unstored_in
 from dbx_edge.runtime.slides.readers.padding import is_padded
 from dbx_edge.runtime.slides.readers.pyramid import PyramidSlide
 
 _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
+_BASELINE_JPEG = "1.2.840.10008.1.2.4.50"
 _PER_FRAME_GROUPS = 0x52009230
 _SAMPLE_PX = 64
 _PLACES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -31,6 +35,10 @@ class _Level:
     spacing_mm: float | None
     is_sparse: bool
     pyramid: str | None
+    file: Path
+    is_plain_jpeg: bool
+    """Each tile is there once, in row order."""
+    states_ycbcr: bool
 
 
 class DicomSlide(PyramidSlide):
@@ -50,6 +58,16 @@ class DicomSlide(PyramidSlide):
             np.zeros(len(level.tiles) if level and level.is_sparse else 0, np.int8) for level in self._levels
         ]
         """For each frame of a sparse level, 1 or -1 once it is known."""
+        self._frames: dict[int, DicomFrames | None] = {}
+        self._opening = threading.Lock()
+
+    def read(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Pixels:
+        with self._opening:
+            if level not in self._frames:
+                self._frames[level] = self._open_frames(level)
+        frames = self._frames[level]
+        pixels = read_directly(frames, self.downsamples[level], origin_px, size_px) if frames else None
+        return super().read(origin_px, level, size_px) if pixels is None else pixels
 
     def unstored(self, origin_px: tuple[int, int], level: int, size_px: tuple[int, int]) -> Mask | None:
         held = self._levels[level]
@@ -64,6 +82,18 @@ class DicomSlide(PyramidSlide):
             return region
         stored = np.asarray(region)
         return Image.fromarray(np.dstack([from_ycbcr(stored[..., :3]), stored[..., 3]]))
+
+    def close(self) -> None:
+        for frames in filter(None, self._frames.values()):
+            frames.close()
+        super().close()
+
+    def _open_frames(self, level: int) -> DicomFrames | None:
+        """None too where the colours were converted twice."""
+        held = self._levels[level]
+        if not (held and held.is_plain_jpeg) or (held.states_ycbcr and self._is_ycbcr(level)):
+            return None
+        return DicomFrames(held.file, held.tiles, held.states_ycbcr or self._is_ycbcr(level))
 
     def _true_downsample(self, level: int) -> float:
         finest = self._levels[0]
@@ -141,7 +171,10 @@ def _level_in(file: Path, series: str | None) -> _Level | None:
             is_full = data.get("DimensionOrganizationType") == "TILED_FULL"
             planes = int(data.get("TotalPixelMatrixFocalPlanes") or 1)
             is_sparse = not is_full and int(data.NumberOfFrames) != len(tiles) * planes
-            return _Level(tiles, spacing_mm, is_sparse, data.get("PyramidUID"))
+            is_jpeg = data.file_meta.TransferSyntaxUID == _BASELINE_JPEG
+            is_plain_jpeg = is_jpeg and is_full and int(data.get("NumberOfFrames") or 1) == len(tiles)
+            states_ycbcr = data.get("PhotometricInterpretation") != "RGB"
+            return _Level(tiles, spacing_mm, is_sparse, data.get("PyramidUID"), file, is_plain_jpeg, states_ycbcr)
     except Exception:  # noqa: BLE001 - the folder may hold anything, and OpenSlide has passed over it too
         return None
 

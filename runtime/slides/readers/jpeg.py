@@ -20,14 +20,24 @@ _SLACK = 2
 """Bytes. Those beside a hole may be zeros by chance."""
 
 
+class LostSectorError(ValueError):
+    """Zeros stand in the midst of a JPEG that does not decode."""
+
+
 def decode_jpeg(data: bytes, tables: bytes | None, shape: tuple[int, int, int], is_ycbcr: bool) -> Pixels:
     """`tables` are those that a TIFF's tiles share. Raises `ValueError` if it is damaged, or larger than `shape`."""
     shared = _without_markers(tables.rstrip(b"\0")).removesuffix(_END) if tables else b""
     whole = _START + _ADOBE + bytes([is_ycbcr]) + shared + _without_markers(data)
-    # Strict, since libjpeg otherwise paints the rest of a damaged tile grey and says nothing.
-    pixels: Pixels = simplejpeg.decode_jpeg(
-        whole, "RGB" if shape[2] == 3 else "GRAY", buffer=np.empty(shape, np.uint8), strict=True
-    )
+    colours = "RGB" if shape[2] == 3 else "GRAY"
+    try:
+        # Strict, since libjpeg otherwise paints the rest of a damaged tile grey and says nothing.
+        pixels: Pixels = simplejpeg.decode_jpeg(whole, colours, buffer=np.empty(shape, np.uint8), strict=True)
+    except ValueError as error:
+        # Some encoders pad a tile with zeros, before its last marker or after it.
+        unpadded = whole.rstrip(b"\0").removesuffix(_END).rstrip(b"\0")
+        if _ZEROS.search(unpadded):
+            raise LostSectorError("a part of it is zeros") from error
+        raise
     return pixels
 
 

@@ -107,8 +107,8 @@ def open_slide(path: Path, scene: int | None = None) -> Slide:
         raise SlideError(f"{path.name} does not start as a CZI file does. Check that it was copied whole.")
     if suffix in SCANNER_SUFFIXES:
         raise SlideError(
-            f"{path.name} is not a {suffix} file that OpenSlide knows. If a viewer opens it, export it as OME-TIFF. "
-            "Otherwise check that it was copied whole."
+            f"{path.name} is not a {suffix} file that OpenSlide knows. Check that it was copied or downloaded whole. "
+            "If a viewer opens it, export it as OME-TIFF."
         )
     return FlatImage(path)
 

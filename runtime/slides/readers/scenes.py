@@ -37,13 +37,13 @@ _Image = TypeVar("_Image", bound=_Scaled)
 
 def without_associated(images: list[_Image]) -> list[_Image]:
     """Without those that are named as a picture beside the scan, unless all are. Some people call a scan so."""
-    largest_px = max((image.area_px for image in images), default=0)
 
     def is_scan(image: _Image) -> bool:
         named = _ASSOCIATED.fullmatch(image.name.strip())
         is_fine = image.mpp is not None and image.mpp[0] < _OVERVIEW_MPP
-        is_large = image.area_px > LEAST_AREA * largest_px
-        return named is None or (named[2].lower() in ("overview", "preview") and is_fine and is_large)
+        # A small picture that states a scan's very pixel size may only have had it copied.
+        is_copied = any(image.mpp == other.mpp and image.area_px <= LEAST_AREA * other.area_px for other in images)
+        return named is None or (named[2].lower() in ("overview", "preview") and is_fine and not is_copied)
 
     return list(filter(is_scan, images)) or images
 
