@@ -176,8 +176,6 @@ def test_the_advice_after_a_nan_works_with_tensorrt_alone(stand_in, engine_bundl
         analyzer.predict(sample.gate[:1])
     monkeypatch.chdir(tmp_path)
     assert invoke(export_command, *shlex.split(str(failure.value).split("`")[1])[1:]).exit_code == 0
-    # This folder goes when the test ends, so the shared bundle's files must come back.
-    monkeypatch.setattr(inference, "GRAPH_OF_ENGINE", {})
     with Analyzer(register_engines(tmp_path / "NEW_BUNDLE"), "3060", precision="fp32") as exact:
         assert exact.provenance.path.backend == "tensorrt"
         assert np.isfinite(exact.predict(sample.gate[:2])).all()

@@ -6,6 +6,7 @@ import pytest
 from dbx_edge.export.exporter import export
 from dbx_edge.runtime.execution.gpu import trt
 from dbx_edge.runtime.execution.gpu.devices import find_gpu
+from tests.stand_in import inference
 from tests.stand_in.install import install, register_engines
 from tests.stand_in.machine import Machine
 
@@ -32,6 +33,8 @@ def stand_in(monkeypatch, tmp_path):
     """Installs a stand-in machine. When the test ends, nothing may be left on it and nothing misused."""
     machines = []
     monkeypatch.setenv("DBX_EDGE_CACHE", str(tmp_path / "cache"))
+    # A test may build the same engines from files that go when it ends.
+    monkeypatch.setattr(inference, "GRAPH_OF_ENGINE", dict(inference.GRAPH_OF_ENGINE))
 
     def start(flavours=("tensorrt-rtx",), onnxruntime_gpu=True, **settings):
         machines.append(install(monkeypatch, Machine(**settings), flavours, onnxruntime_gpu))

@@ -35,7 +35,7 @@ _RESULTS = {}
 def results_of(file, values):
     """Many tests give the same tiles to copies of one graph."""
     digest = hashlib.sha256(values)
-    for part in sorted(Path(file).parent.glob(f"{Path(file).name}*")):
+    for part in (Path(file), *Path(file).parent.glob(f"{Path(file).name}.data")):
         digest.update(part.read_bytes())
     key = (digest.digest(), values.shape)
     if key not in _RESULTS:
