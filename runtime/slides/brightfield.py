@@ -12,9 +12,10 @@ _SAMPLED_PX = 600
 def check_brightfield(name: str, overview: Pixels) -> None:
     """Otherwise such a slide would end as one with no tissue, or with scores that mean nothing."""
     step = -(-max(overview.shape) // _SAMPLED_PX)
-    overview = overview[::step, ::step]
-    brightest = overview.max(axis=2)
-    dimmest = overview.min(axis=2)
+    # numpy is many times slower along a last axis of length 3.
+    planes = np.ascontiguousarray(np.moveaxis(overview[::step, ::step], 2, 0))
+    brightest = planes.max(axis=0)
+    dimmest = planes.min(axis=0)
     scanned = dimmest < 255
     levels = brightest[scanned]
     if not levels.size:
