@@ -14,6 +14,8 @@ DEMONSTRATION = Notice(
     "demonstration", "Demonstration model: its scores show the pipeline at work and say nothing about a patient."
 )
 MODEL_LIMIT = "model-limit"
+SETTLED = ("precision-dropped", "student-distrusted", "student-found-none")
+"""Notices that say why the full model scored all of a slide. They give a reader nothing to doubt."""
 
 _NONE_FOUND = "The small model found no tumour"
 _NO_TISSUE = Notice("no-tissue", "No tile was scored. If the slide holds tissue, check that its pixels arrived.")
@@ -130,12 +132,13 @@ def _doubt_notices(measured: Measurements) -> Iterator[Notice]:
     if not count:
         return
     text = f"The model cannot tell whether the epithelium in {count:,} place{'s' * (count > 1)} is benign or malignant."
+    look = "Look at each" if count > 1 else "Look at it"
     if measured.bed and measured.bed.source == "model":
-        yield Notice("doubtful-places", f"{text} That is outside the bed, which may be larger. Look at each.")
+        yield Notice("doubtful-places", f"{text} That is outside the bed, which may be larger. {look}.")
     elif measured.finding == "tumour":
-        yield Notice("doubtful-places", f"{text} Look at each.")
+        yield Notice("doubtful-places", f"{text} {look}.")
     else:
-        yield Notice("doubtful-places", f"{text} Look at each before you call this slide free of tumour.")
+        yield Notice("doubtful-places", f"{text} {look} before you call this slide free of tumour.")
 
 
 def _correction_notices(measured: Measurements) -> Iterator[Notice]:

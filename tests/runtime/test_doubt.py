@@ -151,7 +151,7 @@ def test_doubt_in_a_drawn_bed_with_tumour_does_not_speak_of_clearing_the_slide(t
     result = judged((1, 1, 4, 4, SURE), (11, 11, 3, 3, UNSURE)).with_roi(bed)
     (text,) = (notice for notice in result.notices if notice.code == "doubtful-places")
     assert result.finding == "tumour"
-    assert text.endswith("is benign or malignant. Look at each.")
+    assert text.endswith("is benign or malignant. Look at it.")
 
 
 def test_a_drawn_bed_is_not_cleared_while_a_speck_lies_in_it_or_tumour_beside_it(tmp_path):
@@ -186,6 +186,16 @@ def test_the_files_give_doubt_its_columns_and_its_colour_and_the_scores_keep_it(
     assert np.mean(np.abs(picture - (0.8 * np.array(DOUBT_COLOUR) + 0.2 * 177)).max(axis=2) < 4) > 0.004
     folder = ResultFolder(tmp_path)
     assert boxes(result_of(folder.scores(folder.read()), None)) == boxes(result) != []
+
+
+def test_the_heatmap_frames_a_speck_that_is_to_be_checked(tmp_path):
+    def framed(*patches):
+        judged(*patches).save(tmp_path / str(len(patches)))
+        picture = np.asarray(Image.open(tmp_path / str(len(patches)) / "heatmap.png"))
+        return (picture == (213, 94, 0)).all(axis=2).sum()
+
+    assert framed((1, 1, 4, 4, SURE)) == 0
+    assert framed((1, 1, 4, 4, SURE), (20, 12, 1, 1, SURE)) > 15 * 15
 
 
 @given(

@@ -272,8 +272,8 @@ def test_doubtful_places_are_listed_and_stepped_through_with_the_most_suspect_fi
     opened(page, judged((1, 1, 3, 3, UNSURE), (12, 12, 3, 3, LIKELY)), tmp_path)
     assert (page.inner_text("#finding"), page.is_visible("span.mark")) == ("Doubtful", True)
     assert page.locator("#to-check li").all_inner_texts() == [
-        "1. Doubtful: 9 tiles at x 3072, y 3072",
-        "2. Doubtful: 9 tiles at x 256, y 256",
+        "1. Doubtful: 9 tiles in x 3072 to 3840, y 3072 to 3840",
+        "2. Doubtful: 9 tiles in x 256 to 1024, y 256 to 1024",
     ]
     for number, malignancy in ((1, "0.70"), (2, "0.50")):
         page.keyboard.press("n")

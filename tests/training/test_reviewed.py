@@ -99,6 +99,16 @@ def test_an_adapted_judge_still_knows_the_carcinoma_that_it_knew(tmp_path):
     assert new == pytest.approx(old, abs=1.5) and old > 20
 
 
+def test_images_whose_labels_are_swapped_are_refused(tmp_path):
+    for name, cellularity in (("benign", 80), ("malignant", 0)):
+        (tmp_path / "images" / name).mkdir(parents=True)
+        for seed in range(8):
+            pixels = Phantom(seed, even_cellularity=cellularity).render((0, 0), (256, 256), 0.5)
+            save_tiff(tmp_path / "images" / name / f"{name}{seed}.tif", pixels)
+    assert "not swapped" in fit(tmp_path / "images", "cells", tmp_path / "new").stderr
+    assert not (tmp_path / "new").exists()
+
+
 def test_areas_that_are_called_benign_or_malignant_count_beside_corrections(tmp_path):
     slides = reviewed(tmp_path / "slides", 50, 50, 50)
     labelled(slides / "s0.geojson", ("Malignant", "", (0, 0, 512, 256)), ("Benign", "", RIGHT))
@@ -113,7 +123,7 @@ def test_areas_that_are_called_benign_or_malignant_count_beside_corrections(tmp_
 
 def test_a_model_that_is_no_better_on_the_held_out_patient_says_so_in_each_result(checkpoint, tmp_path):
     done = fit(reviewed(tmp_path / "slides", 5, 5, 100), checkpoint.folder, tmp_path / "new", "--hold-out", "s2")
-    assert "The new model is no better than the old" in done.stdout
+    assert "The new model is no better than the old, since its mean error" in done.stdout
     assert "no better" in Checkpoint.open(tmp_path / "new").description.limits[-1]
 
 

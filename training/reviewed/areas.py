@@ -193,7 +193,9 @@ def split_reviewed(
     else:
         tested = hold_out([_testable(slides, start)], np.random.default_rng(seed), _DRAWS, lacks_a_kind)
     if lacks_a_kind(tested):
+        kinds = [area.is_malignant for slide in slides for area in slide.areas]
         raise InputError(
+            f"Found {kinds.count(False):,} benign and {kinds.count(True):,} malignant. "
             "It takes healthy areas and areas of tumour, or such images, both in patients to learn from and in others "
             "to test on. Give some of each from at least two patients, where the model is right too."
         )

@@ -8,14 +8,30 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
+from dbx_edge.runtime.errors import InputError
 from dbx_edge.training.data.census import markdown_table
 from dbx_edge.training.reviewed.areas import Bag
 from dbx_edge.training.reviewed.loop import importance
 
 _LEAST_GAIN = 1.0
 _ENOUGH_PATIENTS = 5
+_FEWEST_TO_SUSPECT = 8
+_BACKWARDS_AUC = 0.25
 _POINTS = "Mean error of an area, points"
 _BRIER = "Squared error of an area's malignancy, of 100"
+
+
+def check_not_swapped(images: Sequence[Bag], old: NDArray[np.float64]) -> None:
+    """`old` has their malignancies by the old model. Swapped labels would ruin it, and it would seem to gain."""
+    is_malignant = np.array([image.is_malignant for image in images], bool)
+    if min(is_malignant.sum(), (~is_malignant).sum()) < _FEWEST_TO_SUSPECT:
+        return
+    auc = roc_auc_score(is_malignant, old)
+    if auc < _BACKWARDS_AUC:
+        raise InputError(
+            f"The images that are called benign look far more malignant than the others (AUC {auc:.2f}). Check that "
+            "the labels are not swapped. If these are the model's mistakes, add as many images that it has right."
+        )
 
 
 @dataclass(frozen=True)
@@ -64,16 +80,23 @@ class Comparison:
 
     @property
     def is_better(self) -> bool:
+        return self._shortfall is None
+
+    @property
+    def _shortfall(self) -> str | None:
         before, after = self.errors["Both"]
+        if before - after < _LEAST_GAIN:
+            return "its mean error did not fall by a point"
         # A judge gains on the few that it had wrong, so most patients need not improve.
-        is_broad = self.aucs[1] >= self.aucs[0] if self.measure == _BRIER else 2 * self.improved > self.patients
-        return before - after >= _LEAST_GAIN and is_broad
+        if self.measure == _BRIER:
+            return "its AUC fell" if self.aucs[1] < self.aucs[0] else None
+        return None if 2 * self.improved > self.patients else "it did not gain on most patients"
 
     def text(self) -> str:
         rows = [[kind, f"{before:.1f}", f"{after:.1f}"] for kind, (before, after) in self.errors.items()]
         rows.append(["AUC of tumour against healthy", *(f"{auc:.3f}" for auc in self.aucs)])
         tally = f"Its error fell on {self.improved} of {self.patients} held-out patient{'s' * (self.patients > 1)}."
-        verdict = f"The new model is no better than the old. {tally}"
+        verdict = f"The new model is no better than the old, since {self._shortfall}. {tally}"
         if self.is_better:
             is_sure = self.patients >= _ENOUGH_PATIENTS
             verdict = f"The new model {'is' if is_sure else 'may be'} better on these areas. {tally}"

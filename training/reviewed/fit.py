@@ -23,7 +23,7 @@ from dbx_edge.training.reports.model_card import model_section
 from dbx_edge.training.reports.predictions import FITTED_PATIENTS, digest, fitted_patients
 from dbx_edge.training.reviewed import judge
 from dbx_edge.training.reviewed.areas import Bag, ReviewedSlide, cut_bags
-from dbx_edge.training.reviewed.comparison import Comparison
+from dbx_edge.training.reviewed.comparison import Comparison, check_not_swapped
 from dbx_edge.training.reviewed.learners import Learner, learner_for
 from dbx_edge.training.reviewed.loop import MOST_TILES, BagFeatures, frozen_features, mean_share, train
 
@@ -149,6 +149,9 @@ def _adapt_judge(
     tested = cut_bags(test, tiling, side, judge.LEAST_INSIDE, int(each_slide * len(test)), reporter)
     seen = judge.frozen_features(model, bags, seed, reporter)
     held_out = judge.frozen_features(model, tested, seed, reporter)
+    # Corrections are made where the model is wrong, so only images can be told to be swapped.
+    if all(slide.item.label is not None for slide in (*learnt_from, *test)):
+        check_not_swapped([*bags, *tested], judge.malignancies(model.judge.head, doubt, [*seen, *held_out]))
     head = judge.adapted_head(model, doubt, bags, seen, seed)
     old = judge.malignancies(model.judge.head, doubt, held_out)
     new = judge.malignancies(head, doubt, held_out)

@@ -14,7 +14,7 @@ from shapely.geometry.base import BaseGeometry
 
 from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.measurements import Measurements
-from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE
+from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE, SETTLED
 from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
 from dbx_edge.runtime.results.writers.colours import LEFT_OUT, class_colours, heat, ramp
 from dbx_edge.runtime.results.writers.pages import encoded
@@ -31,6 +31,7 @@ _INK = (30, 30, 30)
 _ALERT = (175, 30, 30)
 _QUIET = (90, 100, 116)
 _BED = (0, 0, 0)
+_SPECK = (213, 94, 0)
 _HALO = (255, 255, 255)
 _SPELLINGS = str.maketrans({"µ": "u", "±": "+/-"})
 
@@ -91,7 +92,10 @@ def write_heatmap(slide: ScoredSlide, measured: Measurements, summary: Summary, 
     right = panel + 2 * _MARGIN
     scores = overlay(slide, overview)
     beds = [bed.outline_px for bed in (measured.bed, *measured.other_beds) if bed]
-    _draw_outlines(scores, beds, cell / grid.tile_px)
+    specks = [place.box_px for place in measured.to_check if place.reason == "speck"]
+    frames = [shapely.box(x, y, x + across, y + down) for x, y, across, down in specks]
+    _draw_outlines(scores, frames, cell / grid.tile_px, _SPECK)
+    _draw_outlines(scores, beds, cell / grid.tile_px, _BED)
     for left, picture in ((_MARGIN, overview), (right, scores)):
         page.paste(picture.crop((0, 0, width, height)), (left, top))
         pen.rectangle((left - 1, top - 1, left + width, top + height), outline=(170, 170, 170))
@@ -99,7 +103,7 @@ def write_heatmap(slide: ScoredSlide, measured: Measurements, summary: Summary, 
     if slide.grid.mpp:
         _draw_scale_bar(pen, _MARGIN, below, grid.tile_px[0] * slide.grid.mpp[0] / cell[0], panel // 3)
     _draw_legend(pen, right, below, slide)
-    _draw_other_colours(pen, _MARGIN, below + 3 * _LINE, slide, bool(beds))
+    _draw_other_colours(pen, _MARGIN, below + 3 * _LINE, slide, bool(beds), len(specks))
     # Pillow tries every filter on every row, which takes twice as long.
     path.write_bytes(imagecodecs.png_encode(np.asarray(page), level=1, filter=imagecodecs.PNG.FILTER.SUB))
 
@@ -107,15 +111,18 @@ def write_heatmap(slide: ScoredSlide, measured: Measurements, summary: Summary, 
 def _notices(summary: Summary) -> list[tuple[str, tuple[int, int, int]]]:
     """The slide's own stand out from what every slide has."""
     by_code = zip(summary.notice_codes, summary.notices, strict=True)
-    own = [(text, _ALERT) for code, text in by_code if code not in (MODEL_LIMIT, RESEARCH_USE.code)]
+    usual = (MODEL_LIMIT, RESEARCH_USE.code)
+    own = [(text, _QUIET if code in SETTLED else _ALERT) for code, text in by_code if code not in usual]
     limits = " The model has known limits, which report.html lists." * (MODEL_LIMIT in summary.notice_codes)
     return [*own, (RESEARCH_USE + limits, _QUIET)]
 
 
-def _draw_outlines(picture: Image.Image, outlines_px: list[BaseGeometry], scale: NDArray[np.float64]) -> None:
+def _draw_outlines(
+    picture: Image.Image, outlines_px: Sequence[BaseGeometry], scale: NDArray[np.float64], ink: tuple[int, int, int]
+) -> None:
     pen = ImageDraw.Draw(picture)
     rings = [shapely.get_coordinates(ring) * scale for ring in shapely.get_rings(shapely.get_parts(outlines_px))]
-    for colour, width in ((_HALO, 7), (_BED, 3)):
+    for colour, width in ((_HALO, 7), (ink, 3)):
         for ring in rings:
             pen.line(ring.ravel().tolist(), colour, width, "curve")
 
@@ -192,8 +199,11 @@ def _draw_swatches(
         x += 40 + max(pen.textlength(text) for text, _ in column)
 
 
-def _draw_other_colours(pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide, has_bed: bool) -> None:
-    entries = [(mark.name, mark.colour, int(mark.tiles.sum())) for mark in slide.kinds.marks(slide.answers)]
+def _draw_other_colours(
+    pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide, has_bed: bool, specks: int
+) -> None:
+    entries: list[tuple[str, tuple[int, ...], int]] = [("Specks to check", _SPECK, specks)]
+    entries += [(mark.name, mark.colour, int(mark.tiles.sum())) for mark in slide.kinds.marks(slide.answers)]
     entries += [(name, colour, len(slide.tiles_in(state))) for state, (name, colour) in LEFT_OUT.items()]
     counted = [(f"{name}: {count:,}", colour) for name, colour, count in entries if count]
     _draw_swatches(pen, x, y, [("Outline: tumour bed", _BED)] * has_bed + counted)

@@ -21,7 +21,7 @@ from dbx_edge.runtime.bundle import Output
 from dbx_edge.runtime.kinds import BENIGN, MOST_CELLULAR, dot_paths
 from dbx_edge.runtime.measurements import Measurements, Roi, Stop, box_around, find_stops, points_of
 from dbx_edge.runtime.patients import Case
-from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE, faults
+from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE, SETTLED, faults
 from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary, ToCheck
 from dbx_edge.runtime.results.writers.colours import (
     LEFT_OUT,
@@ -43,10 +43,6 @@ _LEFT_OUT = {
     **{state: (name, (*colour, 190)) for state, (name, colour) in LEFT_OUT.items()},
     TileState.OUTSIDE: ("Outside the outline, or marked out", (255, 255, 255, 130)),
 }
-
-
-_SETTLED = ("precision-dropped", "student-distrusted", "student-found-none")
-"""Notices that say why the full model scored all of a slide. They give a reader nothing to doubt."""
 
 
 @dataclass(frozen=True)
@@ -138,9 +134,9 @@ def _values(
     }
     return {
         "summary": summary,
-        "settled": [text for code, text in notices if code in _SETTLED],
+        "settled": [text for code, text in notices if code in SETTLED],
         "limits": [text for code, text in notices if code == MODEL_LIMIT],
-        "warnings": [text for code, text in notices if code not in (*_SETTLED, MODEL_LIMIT, RESEARCH_USE.code)],
+        "warnings": [text for code, text in notices if code not in (*SETTLED, MODEL_LIMIT, RESEARCH_USE.code)],
         "research_use": RESEARCH_USE,
         "corrections": [(label, _path(areas_px, scale)) for label, areas_px in _marked(measured.roi).items()],
         "area_colour": area_colour,
