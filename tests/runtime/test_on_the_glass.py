@@ -42,7 +42,7 @@ def blocks_of(tile):
     return np.array([tile.blocks >> bit & 1 for bit in range(64)], bool).reshape(8, 8)
 
 
-@pytest.mark.parametrize("colour", [(14, 14, 18), (25, 55, 140), (25, 115, 75)])
+@pytest.mark.parametrize("colour", [(14, 14, 18), (25, 55, 140), (25, 115, 75), (200, 40, 45), (95, 35, 130)])
 def test_tissue_beside_a_margins_ink_is_scored_and_the_ink_is_not_tissue(colour):
     ink = (X + 8 * noise(4) > 128) & (X < 200)
     (tile,) = examined(laid(laid(GLASS, TUMOUR, X < 190), colour, ink, opacity=0.96))

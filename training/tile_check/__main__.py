@@ -26,7 +26,7 @@ _PHANTOM_SEED = 2_000_000
 @click.argument("data", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("-o", "--out", metavar="FILE.npz", required=True, type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--tiles", type=click.IntRange(64), default=60_000, help="How many to draw.")
-@click.option("--epochs", type=click.IntRange(1), help="By default 22, or 18 for the second look.")
+@click.option("--epochs", type=click.IntRange(1), help="By default 44, or 27 for the second look.")
 @click.option("--second-look", is_flag=True, help="Train that. It fits only the first look that is installed now.")
 def main(data: tuple[Path, ...], out: Path, tiles: int, epochs: int | None, second_look: bool) -> None:
     """Train the tile check on DATA, the folders that the cell model is trained on, without its test patients.
@@ -43,9 +43,9 @@ def main(data: tuple[Path, ...], out: Path, tiles: int, epochs: int | None, seco
         rng = np.random.default_rng(0)
         drawn = (scenes.draw(rng) for _ in reporter.track("Drawing tiles", range(tiles)))
         if second_look:
-            weights = fit_second_look(drawn, epochs or 18, reporter)
+            weights = fit_second_look(drawn, epochs or 27, reporter)
         else:
-            weights = fit_tile_check(drawn, epochs or 22, reporter).weights()
+            weights = fit_tile_check(drawn, epochs or 44, reporter).weights()
         with new_file(out) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, allow_pickle=False, **weights)
 

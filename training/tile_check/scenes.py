@@ -53,11 +53,11 @@ class Mix:
 
 FIRST_LOOK = Mix(
     {
-        "none": 0.41,
+        "none": 0.4,
         "smear": 0.1,
         "blur": 0.1,
         "pen": 0.14,
-        "margin": 0.07,
+        "margin": 0.08,
         "surround": 0.03,
         "fold": 0.09,
         "calcium": 0.06,
