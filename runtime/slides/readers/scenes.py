@@ -40,10 +40,12 @@ def without_associated(images: list[_Image]) -> list[_Image]:
 
     def is_scan(image: _Image) -> bool:
         named = _ASSOCIATED.fullmatch(image.name.strip())
-        is_fine = image.mpp is not None and image.mpp[0] < _OVERVIEW_MPP
+        if named is None:
+            return True
+        if named[2].lower() not in ("overview", "preview") or image.mpp is None or image.mpp[0] >= _OVERVIEW_MPP:
+            return False
         # A small picture that states a scan's very pixel size may only have had it copied.
-        is_copied = any(image.mpp == other.mpp and image.area_px <= LEAST_AREA * other.area_px for other in images)
-        return named is None or (named[2].lower() in ("overview", "preview") and is_fine and not is_copied)
+        return not any(image.mpp == other.mpp and image.area_px <= LEAST_AREA * other.area_px for other in images)
 
     return list(filter(is_scan, images)) or images
 
