@@ -13,10 +13,10 @@ from dbx_edge.runtime.cli.console import ConsoleReporter
 from dbx_edge.runtime.cohort import CohortReporter, Job, Outcome
 from dbx_edge.runtime.patients import Case
 from dbx_edge.runtime.progress import AUDIT_STAGE, Notice, Reporter, timestamp
-from dbx_edge.runtime.results import MODELS, ModelSummary, failure_notice
+from dbx_edge.runtime.results import MODELS, SETTLED, ModelSummary, failure_notice
 
 _PROGRESS_SECONDS = 0.5
-_SAID_AT_ONCE = ("several-pieces", "precision-dropped", "student-distrusted", "student-found-none")
+_SAID_AT_ONCE = ("several-pieces", *SETTLED)
 """Notices of a result that change what its line means. Those about an outline come when it is read."""
 
 

@@ -25,7 +25,7 @@ from dbx_edge.runtime.results.file_names import (
 from dbx_edge.runtime.results.file_run import FileRun, SlideFile
 from dbx_edge.runtime.results.history import History, Step
 from dbx_edge.runtime.results.kept_scan import KeptScan, kept_file
-from dbx_edge.runtime.results.notices import DEMONSTRATION, RESEARCH_USE, model_notices
+from dbx_edge.runtime.results.notices import DEMONSTRATION, RESEARCH_USE, SETTLED, model_notices
 from dbx_edge.runtime.results.other_models import (
     OtherResults,
     cause_of,

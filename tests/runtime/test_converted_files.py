@@ -241,7 +241,7 @@ def test_each_scene_gets_a_row_and_no_label_or_overview_does(exported, tmp_path)
         ("Overview", 2, {"PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}, 2),
     ],
 )
-def test_an_overview_is_a_scene_if_it_is_as_large_and_fine_as_a_scan(name, step, stated, scenes, tmp_path):
+def test_an_overview_is_a_scene_if_it_is_as_fine_as_a_scan_and_no_small_copy(name, step, stated, scenes, tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
         tiff.write(TISSUE[::-step, ::step], metadata={"Name": name, **stated}, **TILED)
         tiff.write(TISSUE, metadata={"Name": "detail", **OME}, **TILED)

@@ -13,6 +13,9 @@ from dbx_edge.runtime.slides import TileState
 
 # Lightness falls steadily along the ramp, so it reads in grey and with any colour blindness.
 RAMP = np.array([(250, 235, 110), (120, 200, 110), (35, 145, 145), (50, 80, 145), (55, 10, 85)])
+FOCUS_COLOUR = (213, 94, 0)
+"""Of a separate focus or a speck."""
+
 LEFT_OUT = {
     TileState.BLURRED: ("Out of focus", (255, 140, 0)),
     TileState.OTHER_STAIN: ("Another stain", (150, 90, 40)),

@@ -14,12 +14,12 @@ from shapely.geometry.base import BaseGeometry
 from dbx_edge.runtime.arrays import Floats
 from dbx_edge.runtime.measurements import OWN_LABELS, Extent, Measurements, Shape, class_shares
 from dbx_edge.runtime.results.summary import Summary
-from dbx_edge.runtime.results.writers.colours import area_colour, class_colours
+from dbx_edge.runtime.results.writers.colours import FOCUS_COLOUR, area_colour, class_colours
 from dbx_edge.runtime.scoring import ScoredSlide
 
 Feature = dict[str, Any]
 BED, FOCUS, REGION = OWN_LABELS
-_COLOURS = {BED: (0, 0, 0), FOCUS: (213, 94, 0), REGION: (0, 114, 178)}
+_COLOURS = {BED: (0, 0, 0), FOCUS: FOCUS_COLOUR, REGION: (0, 114, 178)}
 
 
 def write_geojson(slide: ScoredSlide, measured: Measurements, summary: Summary, path: Path) -> None:

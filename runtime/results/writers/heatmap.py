@@ -16,7 +16,7 @@ from dbx_edge.runtime.bundle import json_hash
 from dbx_edge.runtime.measurements import Measurements
 from dbx_edge.runtime.results.notices import MODEL_LIMIT, RESEARCH_USE, SETTLED
 from dbx_edge.runtime.results.summary import FINDING_WORDS, Summary
-from dbx_edge.runtime.results.writers.colours import LEFT_OUT, class_colours, heat, ramp
+from dbx_edge.runtime.results.writers.colours import FOCUS_COLOUR, LEFT_OUT, class_colours, heat, ramp
 from dbx_edge.runtime.results.writers.pages import encoded
 from dbx_edge.runtime.scoring import ScoredSlide
 
@@ -31,7 +31,6 @@ _INK = (30, 30, 30)
 _ALERT = (175, 30, 30)
 _QUIET = (90, 100, 116)
 _BED = (0, 0, 0)
-_SPECK = (213, 94, 0)
 _HALO = (255, 255, 255)
 _SPELLINGS = str.maketrans({"µ": "u", "±": "+/-"})
 
@@ -94,7 +93,7 @@ def write_heatmap(slide: ScoredSlide, measured: Measurements, summary: Summary, 
     beds = [bed.outline_px for bed in (measured.bed, *measured.other_beds) if bed]
     specks = [place.box_px for place in measured.to_check if place.reason == "speck"]
     frames = [shapely.box(x, y, x + across, y + down) for x, y, across, down in specks]
-    _draw_outlines(scores, frames, cell / grid.tile_px, _SPECK)
+    _draw_outlines(scores, frames, cell / grid.tile_px, FOCUS_COLOUR)
     _draw_outlines(scores, beds, cell / grid.tile_px, _BED)
     for left, picture in ((_MARGIN, overview), (right, scores)):
         page.paste(picture.crop((0, 0, width, height)), (left, top))
@@ -202,7 +201,7 @@ def _draw_swatches(
 def _draw_other_colours(
     pen: ImageDraw.ImageDraw, x: float, y: int, slide: ScoredSlide, has_bed: bool, specks: int
 ) -> None:
-    entries: list[tuple[str, tuple[int, ...], int]] = [("Specks to check", _SPECK, specks)]
+    entries: list[tuple[str, tuple[int, ...], int]] = [("Specks to check", FOCUS_COLOUR, specks)]
     entries += [(mark.name, mark.colour, int(mark.tiles.sum())) for mark in slide.kinds.marks(slide.answers)]
     entries += [(name, colour, len(slide.tiles_in(state))) for state, (name, colour) in LEFT_OUT.items()]
     counted = [(f"{name}: {count:,}", colour) for name, colour, count in entries if count]

@@ -42,8 +42,8 @@ class _Level:
 
 
 class DicomSlide(PyramidSlide):
-    """Mends three things that OpenSlide does. It takes a padded level's scale from its size, and does not say which
-    frames are absent. It also believes a file that calls its YCbCr frames RGB."""
+    """Mends four things that OpenSlide does. It takes a padded level's scale from its size, and does not say which
+    frames are absent. It believes a file that calls its YCbCr frames RGB, and passes a frame that lost a sector."""
 
     def __init__(self, path: Path) -> None:
         levels = _levels_of(path)
